@@ -125,6 +125,9 @@ func nextAtom(e Expr) (best linear, found bool) {
 			if found && max(linear{atom: a}.urgency(), linear{atom: a, rising: true}.urgency()) <= best.urgency() {
 				continue
 			}
+			if a.Kind != KindSymbol && e.encloses(a) {
+				continue // it may cancel once the atom around it is opened
+			}
 			weight, rest := e.splitMultiples(term{1, t.factors[i : i+1]})
 			s := weight.roughSpan()
 			l := linear{rest, weight, a, s.lo >= 0}
@@ -134,6 +137,27 @@ func nextAtom(e Expr) (best linear, found bool) {
 		}
 	}
 	return best, found
+}
+
+// encloses reports whether a occurs inside another atom of e.
+func (e Expr) encloses(a *atom) bool {
+	for _, t := range e.terms() {
+		for _, outer := range t.factors {
+			if outer.size > a.size && slices.ContainsFunc(outer.Args, a.occursIn) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (a *atom) occursIn(e Expr) bool {
+	for _, t := range e.terms() {
+		if _, found := slices.BinarySearchFunc(t.factors, a, compareAtoms); found {
+			return true
+		}
+	}
+	return e.encloses(a)
 }
 
 // lowerQuotient uses that d*(n//d) is n less a remainder, which lies from 0 toward d.

@@ -18,7 +18,7 @@ func Broadcast(a, b Expr) Expr {
 }
 
 func broadcast(operands ...Expr) Expr {
-	if slices.ContainsFunc(operands, Expr.IsUnknown) {
+	if len(operands) > maxOperands || slices.ContainsFunc(operands, Expr.IsUnknown) {
 		return Unknown()
 	}
 	if e, ok := neverOne(operands); ok {
@@ -32,9 +32,6 @@ func broadcast(operands ...Expr) Expr {
 		} else {
 			args = append(args, e)
 		}
-	}
-	if len(operands) > maxOperands {
-		return Unknown()
 	}
 	args = prune(mergePositive(args), broadcastCovers)
 	switch {
@@ -86,6 +83,9 @@ func mergePositive(args []Expr) []Expr {
 // broadcastCovers reports whether a and b broadcast to a, and whether they broadcast to b.
 // The greater dim is the result, unless it is 1 and the lesser is 0.
 func broadcastCovers(a, b Expr) (toA, toB bool) {
+	if aOne, bOne := a.span() == (span{1, 1}), b.span() == (span{1, 1}); aOne || bOne {
+		return bOne, aOne
+	}
 	d := difference(a, b)
 	return d.lo >= 0 && Min(a, Int(1)).LessEq(b) == Yes, d.hi <= 0 && Min(b, Int(1)).LessEq(a) == Yes
 }

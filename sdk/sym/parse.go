@@ -3,6 +3,7 @@ package sym
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -23,9 +24,9 @@ func Parse(text string, symbol func(name string) Expr) Expr {
 	}
 	// A dry run keeps symbol from seeing the words of a text that turns out to be one name.
 	dry := parser{rest: text, symbol: func(name string) Expr { return VarIn(name, NegInf, PosInf) }, dry: true}
-	if dry.whole(); dry.problem == "" {
+	if !dry.all().IsUnknown() {
 		p := parser{rest: text, symbol: symbol}
-		if e := p.whole(); p.problem == "" && !e.IsUnknown() {
+		if e := p.all(); !e.IsUnknown() {
 			return e
 		}
 	}
@@ -43,7 +44,7 @@ func Decode(text string) (Expr, error) {
 		}
 	}
 	p := parser{rest: text, syntax: lossless}
-	e := p.whole()
+	e := p.all()
 	if p.problem != "" {
 		return Unknown(), fmt.Errorf("invalid expression %.60q: %s at byte %d", text, p.problem, len(text)-p.left)
 	}
@@ -87,10 +88,14 @@ func (p *parser) expect(token string) {
 	}
 }
 
-func (p *parser) whole() Expr {
+// all reads the text to its end, and gives Unknown after a failure.
+func (p *parser) all() Expr {
 	e := p.integer(p.sum())
 	if p.skipSpace(); p.rest != "" {
 		p.fail("expected an operator")
+	}
+	if p.problem != "" {
+		return Unknown()
 	}
 	return e
 }
@@ -183,7 +188,9 @@ func (p *parser) primary(multiplied bool) ratio {
 		p.expect(")")
 		return r
 	}
-	if digitsLen(p.rest) > 0 {
+	if count := digitsLen(p.rest); count > 1 && p.rest[0] == '0' {
+		return p.fail("leading zero")
+	} else if count > 0 {
 		return whole(Int(p.number(0)))
 	}
 	name := p.rest[:identifierLen(p.rest)]
@@ -297,8 +304,8 @@ func (p *parser) pythonCall(name string, multiplied bool) Expr {
 }
 
 func (p *parser) apply(kind AtomKind, args []Expr) Expr {
-	if p.dry {
-		return args[0]
+	if p.dry && !slices.ContainsFunc(args, Expr.IsUnknown) {
+		return p.symbol(strconv.Itoa(p.factors)) // a stand-in, to spare the proofs
 	}
 	return Atom{Kind: kind, Args: args}.Expr()
 }
