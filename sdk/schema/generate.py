@@ -25,8 +25,17 @@ LEFT_OUT = "backward|::_test_|::get_gradients"
 # The dispatcher lacks these, but a graph reads sizes and numbers out of tensors with them.
 TENSOR_READERS = {
     f"aten::{name}"
-    for name in "Bool.Tensor Float.Tensor FloatImplicit Int.Tensor IntImplicit ScalarImplicit size sym_size "
-    "sym_stride".split()
+    for name in [
+        "Bool.Tensor",
+        "Float.Tensor",
+        "FloatImplicit",
+        "Int.Tensor",
+        "IntImplicit",
+        "ScalarImplicit",
+        "size",
+        "sym_size",
+        "sym_stride",
+    ]
 }
 
 
