@@ -25,6 +25,9 @@ func Bug(format string, args ...any) {
 	fail(wire.FailureKind_FAILURE_KIND_BUG, "%s%s", []any{fmt.Sprintf(format, args...), place()})
 }
 
+// Fail ends the rule with a failure that an inner Run returned.
+func Fail(failure *wire.Failure) { panic(ending{failure}) }
+
 func fail(kind wire.FailureKind, format string, args []any) {
 	panic(ending{failure(kind, fmt.Sprintf(format, args...))})
 }

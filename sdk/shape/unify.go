@@ -1,0 +1,99 @@
+package shape
+
+import (
+	"slices"
+
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// Same returns the more informative of two dims that the operator needs to be equal.
+// If they cannot be, the model is invalid.
+func (n *Node) Same(a, b sym.Expr) sym.Expr {
+	if a.Equal(b) {
+		return a
+	}
+	if a.Eq(b) == sym.No {
+		n.Invalid("dims %s and %s must be equal", a, b)
+	}
+	return better(a, b)
+}
+
+// SameDims applies Same to two shapes, which must have one rank.
+func (n *Node) SameDims(a, b []sym.Expr) []sym.Expr {
+	dims := slices.Clone(a)
+	for i := range max(len(a), len(b)) {
+		if len(a) != len(b) || a[i].Eq(b[i]) == sym.No {
+			n.Invalid("shapes %s and %s must be equal", fact.FormatDims(a), fact.FormatDims(b))
+		}
+		dims[i] = better(a[i], b[i])
+	}
+	return dims
+}
+
+func better(a, b sym.Expr) sym.Expr {
+	if vagueness(b) < vagueness(a) {
+		return b
+	}
+	return a
+}
+
+// vagueness orders numbers, named symbols, expressions of those, whatever has no name, and the unknown.
+func vagueness(e sym.Expr) int {
+	_, number := e.Const()
+	_, symbol := e.Symbol()
+	switch {
+	case number:
+		return 0
+	case e.IsUnknown():
+		return 4
+	case e.HasFresh():
+		return 3
+	case symbol:
+		return 1
+	}
+	return 2
+}
+
+// Broadcast returns the shape that these broadcast to, as in NumPy. If they cannot, the model is invalid.
+func (n *Node) Broadcast(shapes ...[]sym.Expr) []sym.Expr {
+	var dims []sym.Expr
+	for _, next := range shapes {
+		long, short := dims, next
+		if len(next) > len(dims) {
+			long, short = next, dims
+		}
+		merged := slices.Clone(long)
+		for i := 1; i <= len(short); i++ {
+			d, ok := n.broadcast(dims[len(dims)-i], next[len(next)-i])
+			if !ok {
+				n.Invalid("shapes %s and %s do not broadcast", fact.FormatDims(dims), fact.FormatDims(next))
+			}
+			merged[len(merged)-i] = d
+		}
+		dims = merged
+	}
+	return dims
+}
+
+func (n *Node) broadcast(a, b sym.Expr) (sym.Expr, bool) {
+	one := sym.Int(1)
+	switch {
+	case b.Is(1) || a.Equal(b):
+		return a, true
+	case a.Is(1):
+		return b, true
+	}
+	aFull, bFull := a.Eq(one) == sym.No, b.Eq(one) == sym.No
+	switch {
+	case aFull && bFull:
+		return better(a, b), a.Eq(b) != sym.No
+	case aFull:
+		return a, true
+	case bFull:
+		return b, true
+	case n.walk.mergeDims:
+		return better(a, b), true
+	}
+	return sym.Broadcast(a, b), true
+}
