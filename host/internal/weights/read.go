@@ -3,6 +3,7 @@ package weights
 import (
 	"cmp"
 	"context"
+	"math/bits"
 	"slices"
 
 	"github.com/opdock/opdock/host/internal/diag"
@@ -41,7 +42,8 @@ func (r *reader) borrow(size int64) []byte {
 			return buffer[:size]
 		}
 	}
-	return make([]byte, size)
+	// Rounding up keeps a run of growing tensors from allocating once each.
+	return make([]byte, size, min(1<<bits.Len64(uint64(max(size, 1)-1)), max(size, maxChunk)))
 }
 
 func (r *reader) release(buffer []byte) { r.spare = append(r.spare, buffer) }

@@ -32,6 +32,13 @@ func rearrange(dst, src []byte, box []axis, width int64) {
 
 // copyLine copies the elements along one axis.
 func copyLine(dst, src []byte, a axis, width int64) {
+	if a.from == 0 && a.to == width {
+		line := dst[:a.size*width]
+		for filled := copy(line, src[:width]); filled < len(line); {
+			filled += copy(line[filled:], line[:filled])
+		}
+		return
+	}
 	switch width {
 	case 1:
 		copyElements[[1]byte](dst, src, a)

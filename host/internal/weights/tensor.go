@@ -71,20 +71,21 @@ func FromProto(p *onnx.TensorProto) (*Tensor, error) {
 	if !ok {
 		return nil, fmt.Errorf("the data of a constant does not match its type and dims, %s%v", p.Type(), p.GetDims())
 	}
-	return fromBytes(p.Type(), p.GetDims(), data), nil
+	return FromBytes(p.Type(), p.GetDims(), data), nil
 }
 
 // FromInts returns a tensor in memory. The type must have a codec, and there must be a value for each element.
 func FromInts(t dtype.Type, dims, values []int64) *Tensor {
-	return fromBytes(t, dims, onnx.IntTensor(t, nil, values).GetRawData())
+	return FromBytes(t, dims, onnx.IntTensor(t, nil, values).GetRawData())
 }
 
 // FromFloats is FromInts for floating-point values.
 func FromFloats(t dtype.Type, dims []int64, values []float64) *Tensor {
-	return fromBytes(t, dims, onnx.FloatTensor(t, nil, values).GetRawData())
+	return FromBytes(t, dims, onnx.FloatTensor(t, nil, values).GetRawData())
 }
 
-func fromBytes(t dtype.Type, dims []int64, data []byte) *Tensor {
+// FromBytes returns the tensor whose row-major elements are data, which it shares.
+func FromBytes(t dtype.Type, dims []int64, data []byte) *Tensor {
 	return over(&memory{data}, t, dims, 1)
 }
 
@@ -177,7 +178,7 @@ func (t *Tensor) Load() (*Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	return fromBytes(t.typ, t.dims, data), nil
+	return FromBytes(t.typ, t.dims, data), nil
 }
 
 // Proto evaluates the tensor into a message without a name.

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package publish
+
+import "os"
+
+func startStoring(*os.File, int64, int64) {}
