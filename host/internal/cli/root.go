@@ -36,8 +36,7 @@ type app struct {
 }
 
 func (a *app) commands() []*cobra.Command {
-	return []*cobra.Command{
-	}
+	return []*cobra.Command{}
 }
 
 // usageError is a mistake on the command line that only a command's own code can notice.

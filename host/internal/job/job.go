@@ -12,8 +12,8 @@ import (
 	"maps"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"runtime/debug"
+	"slices"
 	"strings"
 
 	"github.com/opdock/opdock/host/internal/config"
