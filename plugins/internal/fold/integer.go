@@ -1,0 +1,130 @@
+package fold
+
+import (
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// exactInDouble bounds the integers that survive the kernels which compute in floating point.
+const exactInDouble = 1 << 53
+
+// NonNegative reports whether e is proven to be at least 0.
+func NonNegative(e sym.Expr) bool {
+	lo, _ := e.Bounds()
+	return lo >= 0
+}
+
+// Quotient divides as ONNX's Div does, toward zero.
+func Quotient(a, b sym.Expr) sym.Expr {
+	if q, ok := a.ExactDiv(b); ok {
+		return q
+	}
+	switch zero := sym.Int(0); {
+	case NonNegative(b):
+		return sym.Max(a, zero).FloorDiv(b).Sub(sym.Max(a.Neg(), zero).FloorDiv(b))
+	case NonNegative(b.Neg()):
+		return Quotient(a, b.Neg()).Neg()
+	}
+	return sym.Unknown()
+}
+
+// Remainder is what Quotient leaves. It has the sign of a.
+func Remainder(a, b sym.Expr) sym.Expr {
+	if large(a) || large(b) {
+		return sym.Unknown()
+	}
+	return a.Sub(b.Mul(Quotient(a, b)))
+}
+
+// Power raises a to a constant that is not negative.
+func Power(a, b sym.Expr) sym.Expr {
+	exponent, ok := b.Const()
+	if !ok || exponent < 0 || exponent > 64 {
+		return sym.Unknown()
+	}
+	product := sym.Int(1)
+	for range exponent {
+		product = product.Mul(a)
+	}
+	// Past int32, a kernel that computes in floating point does not wrap.
+	if v, ok := product.Const(); ok && v != int64(int32(v)) {
+		return sym.Unknown()
+	}
+	return product
+}
+
+func large(e sym.Expr) bool {
+	v, ok := e.Const()
+	return ok && (v > exactInDouble || v < -exactInDouble)
+}
+
+// Abs is the magnitude of a.
+func Abs(a sym.Expr) sym.Expr { return sym.Max(a, a.Neg()) }
+
+// Not negates a truth value, which is 0 or 1.
+func Not(a sym.Expr) sym.Expr { return sym.Int(1).Sub(a) }
+
+// Less is 1 where a < b, and 0 elsewhere.
+func Less(a, b sym.Expr) sym.Expr {
+	switch a.Less(b) {
+	case sym.Yes:
+		return sym.Int(1)
+	case sym.No:
+		return sym.Int(0)
+	default:
+		return sym.Min(sym.Max(b.Sub(a), sym.Int(0)), sym.Int(1))
+	}
+}
+
+// Equal is 1 where a == b, and 0 elsewhere.
+func Equal(a, b sym.Expr) sym.Expr {
+	switch a.Eq(b) {
+	case sym.Yes:
+		return sym.Int(1)
+	case sym.No:
+		return sym.Int(0)
+	default:
+		return Not(sym.Min(Abs(a.Sub(b)), sym.Int(1)))
+	}
+}
+
+// Select is a where the truth value cond is 1, and b where it is 0.
+func Select(cond, a, b sym.Expr) sym.Expr {
+	switch {
+	case cond.Is(1) || a.Equal(b):
+		return a
+	case cond.Is(0):
+		return b
+	}
+	return Simplify(b.Add(cond.Mul(a.Sub(b))))
+}
+
+// Simplify returns the form that e has for positive symbols, if that is also right where one is 0.
+func Simplify(e sym.Expr) sym.Expr {
+	const maxSymbols = 4 // the work grows with their factorial
+	simple := e.AssumingPositive()
+	symbols := e.Symbols()
+	if simple.Equal(e) || len(symbols) > maxSymbols {
+		return e
+	}
+	for _, s := range symbols {
+		if s.Min == 0 && !Simplify(AtZero(e, s)).Equal(Simplify(AtZero(simple, s))) {
+			return e
+		}
+	}
+	return simple
+}
+
+// AtZero is e where the symbol is 0.
+func AtZero(e sym.Expr, symbol sym.Symbol) sym.Expr {
+	return e.Subst(func(s sym.Symbol) (sym.Expr, bool) { return sym.Int(0), s == symbol })
+}
+
+// OnConsts makes an operation on numbers into one on expressions, which is unknown for all others.
+func OnConsts(op func(a, b int64) int64) func(a, b sym.Expr) sym.Expr {
+	return func(a, b sym.Expr) sym.Expr {
+		if v, ok := sym.Consts([]sym.Expr{a, b}); ok {
+			return sym.Int(op(v[0], v[1]))
+		}
+		return sym.Unknown()
+	}
+}

@@ -1,0 +1,237 @@
+package fold
+
+import (
+	"math"
+
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// A symbolic real Num/Den keeps this promise, for sizes that float32 holds exactly: whenever the fraction is
+// a binary one, such as an integer, the run computes it exactly, and otherwise to within rounding. So it can
+// be floored or compared. With a power of two as Den it is always exact.
+const (
+	maxDenominator = 1 << 10
+	maxNumerator   = 1 << 20
+	// maxFactor bounds the odd part of a multiplier, each bit of which takes one from the size.
+	maxFactor = 1 << 8
+)
+
+func unknownReal() fact.Real { return fact.Real{Num: sym.Unknown(), Den: 1} }
+
+// computable excludes the narrowest types, whose rounding and saturation depend on the kernel.
+func computable(t dtype.Type) bool { return t.IsFloat() && t.Bits() >= 16 }
+
+func roundTo(t dtype.Type, r fact.Real) fact.Real {
+	if r.Den == 0 {
+		r.Value = t.Round(r.Value)
+	}
+	return r
+}
+
+// Reals returns the elements of a tensor of any numeric type.
+func Reals(f *fact.Fact) []fact.Real {
+	if len(f.Ints) == 0 {
+		return f.Reals
+	}
+	return mapped(f.Ints, func(e sym.Expr) fact.Real { return fraction(e, 1) })
+}
+
+// fraction returns num/den in lowest terms.
+func fraction(num sym.Expr, den int64) fact.Real {
+	if v, ok := num.Const(); ok {
+		return fact.Real{Value: float64(v) / float64(den)}
+	}
+	if den > maxNumerator || num.IsUnknown() {
+		return unknownReal()
+	}
+	common, terms := num.Terms()
+	common = gcd(common, den)
+	for _, t := range terms {
+		common = gcd(common, t.Coef)
+	}
+	return fact.Real{Num: num.DivInt(common), Den: den / common}
+}
+
+func gcd(a, b int64) int64 {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return max(a, -a)
+}
+
+// ratio returns r as a fraction. The numerator is unknown for a constant that is no short binary fraction.
+func ratio(r fact.Real) (num sym.Expr, den int64) {
+	if r.Den != 0 {
+		return r.Num, r.Den
+	}
+	for den = 1; den <= maxDenominator; den *= 2 {
+		if v := r.Value * float64(den); v == math.Trunc(v) && math.Abs(v) <= maxNumerator {
+			return sym.Int(int64(v)), den
+		}
+	}
+	return sym.Unknown(), 1
+}
+
+func exact(r fact.Real) bool { return r.Den&(r.Den-1) == 0 }
+
+func constants(a, b fact.Real) bool { return a.Den == 0 && b.Den == 0 }
+
+// AddReals is a + b.
+func AddReals(a, b fact.Real) fact.Real {
+	if constants(a, b) {
+		return fact.Real{Value: a.Value + b.Value}
+	}
+	if !exact(a) && !exact(b) {
+		return unknownReal()
+	}
+	p, q := ratio(a)
+	r, s := ratio(b)
+	return fraction(p.MulInt(s).Add(r.MulInt(q)), q*s)
+}
+
+// NegReal is -a.
+func NegReal(a fact.Real) fact.Real { return fact.Real{Value: -a.Value, Num: a.Num.Neg(), Den: a.Den} }
+
+// SubReals is a - b.
+func SubReals(a, b fact.Real) fact.Real { return AddReals(a, NegReal(b)) }
+
+// MulReals is a * b.
+func MulReals(a, b fact.Real) fact.Real {
+	if constants(a, b) {
+		return fact.Real{Value: a.Value * b.Value}
+	}
+	if a.Den == 0 {
+		a, b = b, a
+	}
+	p, q := ratio(a)
+	r, s := ratio(b)
+	factor, number := r.Const()
+	if factor = max(factor, -factor); factor != 0 {
+		factor /= factor & -factor
+	}
+	if number && factor == 1 || exact(a) && exact(b) && factor <= maxFactor {
+		return fraction(p.Mul(r), q*s)
+	}
+	return unknownReal()
+}
+
+// DivReals is a / b.
+func DivReals(a, b fact.Real) fact.Real {
+	if constants(a, b) {
+		return fact.Real{Value: a.Value / b.Value}
+	}
+	p, q := ratio(a)
+	r, s := ratio(b)
+	if divisor, ok := r.Const(); ok && divisor != 0 {
+		if divisor < 0 {
+			p, divisor = p.Neg(), -divisor
+		}
+		return fraction(p.MulInt(s), q*divisor)
+	}
+	// Where r is 0 the run gives NaN, which a constant in its place would hide.
+	if whole, ok := p.ExactDiv(r); ok && exact(a) && exact(b) {
+		if _, number := whole.Const(); !number || r.Eq(sym.Int(0)) == sym.No {
+			return fraction(whole.MulInt(s), q)
+		}
+	}
+	return unknownReal()
+}
+
+// PowReals is a to the power b, where every kernel gives the same result.
+func PowReals(a, b fact.Real) fact.Real {
+	switch {
+	case b.Den != 0:
+	case b.Value == 1:
+		return a
+	case b.Value == 2:
+		return MulReals(a, a)
+	case a.Den == 0 && b.Value == 0.5 && a.Value > 0:
+		if root := math.Sqrt(a.Value); root == math.Trunc(root) && root < maxDenominator && root*root == a.Value {
+			return fact.Real{Value: root}
+		}
+	}
+	return unknownReal()
+}
+
+// OnReal makes a function of numbers into one of reals, which is unknown for symbolic ones.
+func OnReal(op func(float64) float64) func(fact.Real) fact.Real {
+	return func(a fact.Real) fact.Real {
+		if a.Den != 0 {
+			return unknownReal()
+		}
+		return fact.Real{Value: op(a.Value)}
+	}
+}
+
+// Rounding returns the function that rounds a real to a whole one. The division rounds the same way.
+func Rounding(round func(float64) float64, divide func(a, b sym.Expr) sym.Expr) func(fact.Real) fact.Real {
+	return func(a fact.Real) fact.Real {
+		if a.Den == 0 {
+			return fact.Real{Value: round(a.Value)}
+		}
+		return fraction(divide(a.Num, sym.Int(a.Den)), 1)
+	}
+}
+
+// Extremum returns the operator that takes the lesser or the greater operand, given as two functions.
+func Extremum(ofInts func(a, b sym.Expr) sym.Expr, ofFloats func(a, b float64) float64) Binary {
+	return Binary{Int: ofInts, Real: func(a, b fact.Real) fact.Real {
+		if constants(a, b) {
+			return fact.Real{Value: ofFloats(a.Value, b.Value)}
+		}
+		p, q := ratio(a)
+		r, s := ratio(b)
+		return fraction(ofInts(p.MulInt(s), r.MulInt(q)), q*s)
+	}}
+}
+
+// Comparison returns the operator that compares its operands, given as two functions.
+func Comparison(ofInts func(a, b sym.Expr) sym.Expr, ofFloats func(a, b float64) bool) Binary {
+	return Binary{Int: ofInts, Test: func(a, b fact.Real) sym.Expr {
+		switch {
+		case constants(a, b) && ofFloats(a.Value, b.Value):
+			return sym.Int(1)
+		case constants(a, b):
+			return sym.Int(0)
+		case !exact(a) && !exact(b):
+			return sym.Unknown()
+		}
+		p, q := ratio(a)
+		r, s := ratio(b)
+		return ofInts(p.MulInt(s), r.MulInt(q))
+	}}
+}
+
+// Steps is how many values a floating-point range has.
+func Steps(start, limit, delta fact.Real) sym.Expr {
+	if constants(start, limit) && delta.Den == 0 {
+		steps := math.Ceil((limit.Value - start.Value) / delta.Value)
+		return Truncate(fact.Real{Value: max(steps, 0)})
+	}
+	if !exact(start) || !exact(limit) {
+		return sym.Unknown()
+	}
+	steps := DivReals(SubReals(limit, start), delta)
+	return sym.Max(Truncate(Rounding(math.Ceil, sym.Expr.CeilDiv)(steps)), sym.Int(0))
+}
+
+// Scaled is the dim that Resize makes of d: their product in float32, truncated.
+func Scaled(d sym.Expr, scale fact.Real) sym.Expr {
+	if scale.Den != 0 {
+		return Truncate(MulReals(fraction(d, 1), scale))
+	}
+	if size, ok := d.Const(); ok {
+		return Truncate(fact.Real{Value: float64(float32(size) * float32(scale.Value))})
+	}
+	// A scale such as 0.7 acts as 7/10 if, at each multiple of 10, the product is not rounded below the
+	// integer. It never is when the scale falls short by at most half of the finest relative spacing.
+	for den := 1.0; den <= maxFactor; den++ {
+		num := math.Round(scale.Value * den)
+		if off := (scale.Value*den - num) / num; off >= -0x1p-25 && off <= 0x1p-24 && num <= maxDenominator {
+			return d.MulInt(int64(num)).DivInt(int64(den))
+		}
+	}
+	return sym.Unknown()
+}

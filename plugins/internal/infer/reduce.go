@@ -1,0 +1,105 @@
+package infer
+
+import (
+	"slices"
+
+	"github.com/opdock/opdock/sdk/shape"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// Ones returns count dims of 1.
+func Ones(count int) []sym.Expr { return slices.Repeat([]sym.Expr{sym.Int(1)}, count) }
+
+// Axes returns the axes that a node gives as an input or, in older opsets, as the attribute "axes".
+// It is false if they are not constants. None are an empty list.
+func Axes(n *shape.Node, input int) ([]int64, bool) {
+	if n.Has(input) {
+		return n.In(input).Consts()
+	}
+	return n.Ints("axes"), true
+}
+
+// AxesOrAll wraps axes, or returns all of rank axes if there are none.
+func AxesOrAll(n *shape.Node, axes []int64, rank int) []int {
+	if len(axes) > 0 {
+		return n.WrapAll(axes, rank)
+	}
+	all := make([]int, rank)
+	for i := range all {
+		all[i] = i
+	}
+	return all
+}
+
+// Reduced returns dims without the given axes, or with 1 in their place if keep is set.
+func Reduced(dims []sym.Expr, axes []int, keep bool) []sym.Expr {
+	var kept []sym.Expr
+	for i, d := range dims {
+		if !slices.Contains(axes, i) {
+			kept = append(kept, d)
+		} else if keep {
+			kept = append(kept, sym.Int(1))
+		}
+	}
+	return kept
+}
+
+// Reduce is the rule of ReduceSum and its kind, at any opset.
+func Reduce(n *shape.Node) {
+	axes, known := Axes(n, 1)
+	keep, noop := n.IntOr("keepdims", 1) != 0, n.Bool("noop_with_empty_axes")
+	switch {
+	case !known && keep:
+		dims := n.In(0).Dims()
+		for i, d := range dims {
+			if !d.Is(1) {
+				dims[i] = n.Fresh()
+			}
+		}
+		n.Out(0).Set(dims...)
+	case !known:
+		n.Out(0).Set(n.FreshDims(n.In(0).Rank() - len(n.In(1).Elements()))...)
+	case len(axes) == 0 && noop:
+		n.Out(0).Like(n.In(0))
+	case len(axes) == 0 && !keep:
+		n.Out(0).Set()
+	default:
+		dims := n.In(0).Dims()
+		wrapped := AxesOrAll(n, nil, len(dims))
+		if len(axes) > 0 && len(dims) > 0 {
+			wrapped = nil
+			for _, axis := range axes { // an axis may be named twice
+				wrapped = append(wrapped, n.Wrap(axis, len(dims)))
+			}
+		}
+		n.Out(0).Set(Reduced(dims, wrapped, keep)...)
+	}
+}
+
+// LayerNorm is the rule of an operator that normalises the axes from "axis" on. Outputs after the first
+// hold statistics of the type stash_type.
+func LayerNorm(n *shape.Node) {
+	n.Out(0).Like(n.In(0))
+	for i := 1; i < n.NumOutputs(); i++ {
+		n.Out(i).SetType(n.TypeOr("stash_type", n.Out(i).Type()))
+	}
+	dims := n.In(0).Dims()
+	axis := n.Wrap(n.IntOr("axis", -1), len(dims))
+	for i := 1; i < n.NumOutputs(); i++ {
+		n.Out(i).Set(slices.Concat(dims[:axis], Ones(len(dims)-axis))...)
+	}
+}
+
+// Loss is the rule of a loss of scores [N,C,...] and targets [N,...]. A second output is like the scores.
+func Loss(n *shape.Node) {
+	n.Out(1).Like(n.In(0))
+	switch {
+	case n.TextOr("reduction", "mean") != "none":
+		n.Out(0).Set()
+	case n.In(0).Ranked():
+		dims := slices.Delete(n.In(0).AtLeast(2), 1, 2)
+		n.Out(0).Set(n.SameDims(dims, n.In(1).OfRank(len(dims)))...)
+	default:
+		n.Out(0).Set(n.In(1).Dims()...)
+	}
+}
