@@ -2,6 +2,7 @@
 package program
 
 import (
+	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/host/internal/graph"
 	"github.com/opdock/opdock/host/internal/weights"
 	"github.com/opdock/opdock/sdk/fact"
@@ -17,6 +18,9 @@ type Program struct {
 	Examples map[string]int64
 	// Guards are the conditions on the inputs' dims that remain unproven, in Python syntax.
 	Guards []string
+
+	wanted []string // the user's names for the outputs
+	taken  names    // by inputs and outputs
 }
 
 // Graph lists nodes in the order in which they run. A subgraph reads only its own inputs and constants.
@@ -57,4 +61,14 @@ type Node struct {
 	WriteBack bool
 	View      int
 	Origin    *graph.Origin
+}
+
+// WritesState is the refusal of a program that changes one of its own weights. The place may be nil.
+func WritesState(weight string, place *graph.Origin) error {
+	d := diag.Errorf("the program writes to %s, a buffer, parameter or constant of its module", weight)
+	if place != nil {
+		d.Detailf("%s", place)
+	}
+	return d.Detailf("an ONNX model keeps no state from one run to the next").
+		Tryf("call eval() on the module before exporting it, or make the state an input and return its new value")
 }
