@@ -1255,7 +1255,9 @@ type LowerQuestion struct {
 	// For a write-back: which result is the view. Its new value is the last input.
 	View int32 `protobuf:"varint,8,opt,name=view,proto3" json:"view,omitempty"`
 	// For an alias question: the layouts of the inputs, then of the results.
-	Layouts       []*Layout `protobuf:"bytes,9,rep,name=layouts,proto3" json:"layouts,omitempty"`
+	Layouts []*Layout `protobuf:"bytes,9,rep,name=layouts,proto3" json:"layouts,omitempty"`
+	// A rule is being tested, so it must read or ignore even the arguments that were left to their defaults.
+	Strict        bool `protobuf:"varint,10,opt,name=strict,proto3" json:"strict,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1351,6 +1353,13 @@ func (x *LowerQuestion) GetLayouts() []*Layout {
 		return x.Layouts
 	}
 	return nil
+}
+
+func (x *LowerQuestion) GetStrict() bool {
+	if x != nil {
+		return x.Strict
+	}
+	return false
 }
 
 type LowerAnswer struct {
@@ -2123,7 +2132,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\brecorded\x18\x01 \x01(\bR\brecorded\x12\x14\n" +
 	"\x05sizes\x18\x02 \x03(\x03R\x05sizes\x12\x18\n" +
 	"\astrides\x18\x03 \x03(\x03R\astrides\x12\x16\n" +
-	"\x06offset\x18\x04 \x01(\x03R\x06offset\"\x9b\x02\n" +
+	"\x06offset\x18\x04 \x01(\x03R\x06offset\"\xb3\x02\n" +
 	"\rLowerQuestion\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\x05R\x04rule\x12\x14\n" +
 	"\x05opset\x18\x02 \x01(\x05R\x05opset\x12#\n" +
@@ -2133,7 +2142,9 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x05steps\x18\x06 \x01(\x05R\x05steps\x12%\n" +
 	"\x05built\x18\a \x03(\v2\x0f.opdock.v1.FactR\x05built\x12\x12\n" +
 	"\x04view\x18\b \x01(\x05R\x04view\x12+\n" +
-	"\alayouts\x18\t \x03(\v2\x11.opdock.v1.LayoutR\alayouts\"b\n" +
+	"\alayouts\x18\t \x03(\v2\x11.opdock.v1.LayoutR\alayouts\x12\x16\n" +
+	"\x06strict\x18\n" +
+	" \x01(\bR\x06strict\"b\n" +
 	"\vLowerAnswer\x12%\n" +
 	"\x05steps\x18\x01 \x03(\v2\x0f.opdock.v1.StepR\x05steps\x12\x12\n" +
 	"\x04asks\x18\x02 \x01(\bR\x04asks\x12\x18\n" +

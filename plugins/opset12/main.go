@@ -1,0 +1,14 @@
+// Command opset12 is the plugin with the rules that need an ONNX opset from 12 to 17.
+package main
+
+import (
+	"slices"
+
+	"github.com/opdock/opdock/sdk"
+)
+
+func main() {
+	sdk.Serve(sdk.Plugin{Name: "opset12", Version: sdk.Version, Rules: slices.Concat(
+		shapeRules,
+	)})
+}

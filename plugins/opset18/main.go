@@ -1,0 +1,14 @@
+// Command opset18 is the plugin with the rules that need ONNX opset 18 or later.
+package main
+
+import (
+	"slices"
+
+	"github.com/opdock/opdock/sdk"
+)
+
+func main() {
+	sdk.Serve(sdk.Plugin{Name: "opset18", Version: sdk.Version, Rules: slices.Concat(
+		shapeRules,
+	)})
+}

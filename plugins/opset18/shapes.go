@@ -1,0 +1,5 @@
+package main
+
+import "github.com/opdock/opdock/sdk"
+
+var shapeRules []sdk.Rule

@@ -1,0 +1,14 @@
+// Command opset9 is the plugin with the rules that need nothing newer than ONNX opset 9.
+package main
+
+import (
+	"slices"
+
+	"github.com/opdock/opdock/sdk"
+)
+
+func main() {
+	sdk.Serve(sdk.Plugin{Name: "opset9", Version: sdk.Version, Rules: slices.Concat(
+		shapeRules,
+	)})
+}

@@ -1,0 +1,161 @@
+package lower
+
+import (
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/schema"
+	"github.com/opdock/opdock/sdk/wire"
+)
+
+// Cast returns x with element type t. A number becomes a scalar tensor, unless it has that type.
+func (b *Builder) Cast(x Value, t dtype.Type) Value {
+	from := x.Type()
+	if from == t {
+		return x
+	}
+	if tensor, ok := constTensor(x); ok && b.castable(t) {
+		if cast, ok := castConstant(tensor, t); ok {
+			return b.constant(cast)
+		}
+	}
+	for _, end := range []dtype.Type{from, t} {
+		if !b.castable(end) {
+			b.Decline("Cast does not take %s at opset %d", end, b.Opset())
+		}
+	}
+	node := &onnx.NodeProto{OpType: new("Cast"), Attribute: []*onnx.AttributeProto{onnx.Attr("to", t)}}
+	cast := b.emit(&wire.Step{Kind: &wire.Step_Node{Node: node}}, []Value{x}, 1)[0]
+	cast.typ, cast.like = t, x.value
+	return cast
+}
+
+func (b *Builder) castable(t dtype.Type) bool {
+	return schema.ONNX("", "Cast", b.Opset()).Input(0).Tensors.Has(t)
+}
+
+// ResultType returns the type that PyTorch computes these values in, as torch.result_type does:
+// a scalar tensor or a number widens the result only if it is of a higher kind (bool, integer, float).
+// Values that are None are passed over.
+func ResultType(values ...Value) dtype.Type {
+	var first dtype.Type
+	mixed := false
+	for _, v := range values {
+		if !v.IsNone() {
+			if first == dtype.Unknown {
+				first = promotedAs(v)
+			}
+			mixed = mixed || promotedAs(v) != first
+		}
+	}
+	if !mixed {
+		return first // no need to ask for ranks
+	}
+	var tensors, scalars, numbers dtype.Type
+	for _, v := range values {
+		switch {
+		case v.IsNone():
+		case v.number:
+			numbers = join(numbers, promotedAs(v))
+		case v.Rank() == 0:
+			scalars = join(scalars, v.Type())
+		default:
+			tensors = join(tensors, v.Type())
+		}
+	}
+	return outrank(tensors, outrank(scalars, numbers))
+}
+
+// promotedAs returns the type that v brings to promotion. A Python float brings the default float type.
+func promotedAs(v Value) dtype.Type {
+	if v.number && v.Type().IsFloat() {
+		return dtype.Float32
+	}
+	return v.Type()
+}
+
+func join(a, b dtype.Type) dtype.Type {
+	if a == dtype.Unknown {
+		return b
+	}
+	return dtype.Promote(a, b)
+}
+
+// outrank returns the strong type, unless the weak one is of a higher kind.
+func outrank(strong, weak dtype.Type) dtype.Type {
+	if kindOf(weak) > kindOf(strong) {
+		return join(strong, weak)
+	}
+	return strong
+}
+
+func kindOf(t dtype.Type) int {
+	switch {
+	case t == dtype.Unknown:
+		return 0
+	case t == dtype.Bool:
+		return 1
+	case t.IsInt():
+		return 2
+	default:
+		return 3
+	}
+}
+
+// Promote returns x and y as tensors of their ResultType.
+func (b *Builder) Promote(x, y Value) (Value, Value) {
+	t := ResultType(x, y)
+	return b.Const(t, x), b.Const(t, y)
+}
+
+// FloatType returns t if it is a floating-point type and otherwise float32, as the result of sqrt or true division has.
+func FloatType(t dtype.Type) dtype.Type {
+	if t.IsFloat() {
+		return t
+	}
+	return dtype.Float32
+}
+
+// ComputeType returns the type in which PyTorch does the arithmetic of one operator on t: float32 for the half types.
+func ComputeType(t dtype.Type) dtype.Type {
+	if t.IsFloat() && t.Bits() < 32 {
+		return dtype.Float32
+	}
+	return t
+}
+
+// Supports reports whether an ONNX operator takes type t as its first input at the target opset,
+// by its schema and by ONNX Runtime's CPU kernels, without a cast.
+func (b *Builder) Supports(op string, t dtype.Type) bool {
+	domain, name := splitOp(op)
+	s := b.schema(domain, name)
+	return s != nil && s.Input(0) != nil && s.Input(0).Tensors.Has(t) && runs(s, b.version(domain), s.Input(0).TypeVar, t)
+}
+
+// supports reports whether t may stand for a type variable of the operator's first output.
+func supports(domain, op string, opset int, typeVar string, t dtype.Type) bool {
+	s := schema.ONNX(domain, op, opset)
+	return s.Output(0).Tensors.Has(t) && runs(s, opset, typeVar, t)
+}
+
+// runs reports whether ONNX Runtime runs the operator with t for a type variable.
+func runs(s *schema.Op, version int, typeVar string, t dtype.Type) bool {
+	kernels, constrained := schema.KernelTypes(s.Domain, s.Name, version, typeVar)
+	// ONNX Runtime runs float16 through its float32 kernels by itself.
+	return !constrained || kernels.Has(t) || t == dtype.Float16 && kernels.Has(dtype.Float32)
+}
+
+// widerTypes lists the types that hold every value of t, the nearest first.
+func widerTypes(t dtype.Type) []dtype.Type {
+	switch {
+	case t == dtype.Bool || t.IsInt() && t.Bits() <= 16:
+		return []dtype.Type{dtype.Int32, dtype.Int64, dtype.Float32, dtype.Float64}
+	case t.IsInt() && t.Bits() == 32:
+		return []dtype.Type{dtype.Int64, dtype.Float64}
+	case t.IsFloat() && t.Bits() < 32:
+		return []dtype.Type{dtype.Float32, dtype.Float64}
+	case t == dtype.Float32:
+		return []dtype.Type{dtype.Float64}
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,108 @@
+// Package sdk is what an opdock plugin is built on. A plugin is a program whose main function passes
+// a list of rules to Serve. Lowering rules are written against package lower, shape rules against
+// package shape, and both are tested with package ruletest.
+//
+// Rules are pure functions of what they are given: the host may skip, repeat or overlap calls.
+package sdk
+
+import (
+	"slices"
+
+	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/shape"
+	"github.com/opdock/opdock/sdk/wire"
+)
+
+// Rule is one thing that a plugin knows about one operator. Make it with Lower, Shape or View.
+// Its methods return a changed copy.
+type Rule struct {
+	kind           wire.RuleKind
+	op             string
+	since          int
+	setting        string
+	writes         []string
+	returnsWritten bool
+	examples       []string
+
+	lowering lower.Rule
+	shape    shape.Func
+}
+
+// Lower makes a rule that computes a PyTorch operator. op names one overload ("aten::max.dim",
+// "aten::max.default") or all of them ("aten::max"). build returns the operator's results, with lists flattened.
+func Lower[R lower.Value | []lower.Value](op string, build func(*lower.Builder, lower.Call) R) Rule {
+	r := Rule{kind: wire.RuleKind_RULE_KIND_LOWER, op: op, since: lower.FirstOpset}
+	switch build := any(build).(type) {
+	case func(*lower.Builder, lower.Call) []lower.Value:
+		r.lowering.Build = build
+	case func(*lower.Builder, lower.Call) lower.Value:
+		r.lowering.Build = func(b *lower.Builder, c lower.Call) []lower.Value { return []lower.Value{build(b, c)} }
+	}
+	return r
+}
+
+// Shape makes a rule that infers the outputs of an ONNX operator ("Concat", "com.microsoft::MoE") at all its versions.
+func Shape(op string, infer shape.Func) Rule {
+	return Rule{kind: wire.RuleKind_RULE_KIND_SHAPE, op: op, shape: infer}
+}
+
+// View declares that a PyTorch operator's results share memory with its first tensor (or, if it takes
+// a list, each with the tensor at its index). When the program writes to such a view, writeBack gets
+// the view's new value and returns the new value of the tensor that it views.
+// The operator needs a Lower rule as well.
+func View(op string, writeBack func(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value) Rule {
+	return Rule{kind: wire.RuleKind_RULE_KIND_VIEW, op: op, since: lower.FirstOpset, lowering: lower.Rule{WriteBack: writeBack}}
+}
+
+// MayCopy marks a View rule whose operator sometimes copies. aliases tells for one call, often from
+// Call.Layout, whether it does not. It declines if it cannot tell, and builds nothing.
+func (r Rule) MayCopy(aliases func(*lower.Builder, lower.Call) bool) Rule {
+	r.lowering.Aliases = aliases
+	return r
+}
+
+// Since sets the lowest opset at which a lowering rule is asked. The rule with the highest goes first.
+func (r Rule) Since(opset int) Rule {
+	r.since = opset
+	return r
+}
+
+// If makes the rule depend on a boolean setting of the plugin. When that is true, the rule goes before those without one.
+func (r Rule) If(setting string) Rule {
+	r.setting = setting
+	return r
+}
+
+// Schema declares the arguments and defaults of an operator that PyTorch does not ship, as torch.library
+// spells them: "(Tensor x, Tensor? gate=None, float eps=1e-06) -> Tensor".
+func (r Rule) Schema(signature string) Rule {
+	r.lowering.Schema = signature
+	return r
+}
+
+// Writes declares that the operator writes to these arguments. The lowering rule returns
+// the operator's results, followed by the new value of each written tensor.
+func (r Rule) Writes(arguments ...string) Rule {
+	r.writes = arguments
+	return r
+}
+
+// InPlace is Writes for an operator whose results are the written tensors themselves, such as
+// aten::add_. The lowering rule returns only their new values.
+func (r Rule) InPlace(arguments ...string) Rule {
+	r.writes, r.returnsWritten = arguments, true
+	return r
+}
+
+// Example adds a call for "opdock plugin check" to try, such as "aten::flip(x: f32[B,3], dims=[1])".
+func (r Rule) Example(call string) Rule {
+	r.examples = append(slices.Clip(r.examples), call)
+	return r
+}
+
+func (r Rule) describe() *wire.Rule {
+	return &wire.Rule{
+		Kind: r.kind, Op: r.op, Since: int32(r.since), Setting: r.setting, Examples: r.examples,
+		Writes: r.writes, ReturnsWritten: r.returnsWritten, MayCopy: r.lowering.Aliases != nil,
+	}
+}
