@@ -3,7 +3,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -36,7 +35,11 @@ type app struct {
 }
 
 func (a *app) commands() []*cobra.Command {
-	return []*cobra.Command{}
+	return []*cobra.Command{
+		a.opsCommand(),
+		a.serveCommand(),
+		a.statusCommand(),
+	}
 }
 
 // usageError is a mistake on the command line that only a command's own code can notice.
@@ -122,23 +125,4 @@ func version() string {
 		return info.Main.Version
 	}
 	return "(devel)"
-}
-
-// jsonFlag gives a command the --json flag.
-func (a *app) jsonFlag(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&a.json, "json", false, "print the result, or the error, as JSON")
-}
-
-func (a *app) printJSON(value any) error {
-	encoder := json.NewEncoder(a.stdout)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
-}
-
-// printDiagnostics shows the warnings and notes of a job that succeeded.
-func (a *app) printDiagnostics(list diag.List) {
-	if len(list) > 0 {
-		fmt.Fprintln(a.stderr, list)
-	}
 }

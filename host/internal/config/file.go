@@ -17,12 +17,15 @@ import (
 
 	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/schema"
 )
 
+// LowestOpset is the lowest opset that opdock exports at.
+const LowestOpset = 9
+
 const (
-	lowestOpset = 9
-	logLevels   = "debug, info, warn, error, off"
-	logFormats  = "text, json"
+	logLevels  = "debug, info, warn, error, off"
+	logFormats = "text, json"
 )
 
 // read lays the file at path over c.
@@ -83,7 +86,7 @@ func decodeError(path string, err error) error {
 	return diag.Errorf("%s: %s", path, cause)
 }
 
-// check lists the values that TOML allows and opdock does not, and normalises the pins.
+// check lists the values that TOML allows and opdock does not, and normalises the pins and the operators.
 func (c *Config) check(path string) diag.List {
 	var problems diag.List
 	report := func(key, problem string) {
@@ -91,11 +94,15 @@ func (c *Config) check(path string) diag.List {
 			problems = append(problems, diag.Errorf("%s: %s %s", path, key, problem))
 		}
 	}
-	report("default_opset", checkOpset(c.DefaultOpset))
+	report("default_opset", CheckOpset(c.DefaultOpset))
 	report("log.level", checkChoice(c.Log.Level, logLevels))
 	report("log.format", checkChoice(c.Log.Format, logFormats))
 	if slices.Contains(c.PluginDirs, "") {
 		report("plugin_dirs", `holds an empty path; the file's own folder is "."`)
+	}
+	for i, op := range c.ForbiddenOps {
+		c.ForbiddenOps[i] = strings.TrimPrefix(op, "ai.onnx::")
+		report("forbidden_ops", checkOperator(c.ForbiddenOps[i]))
 	}
 	if c.Socket == "" {
 		report("socket", "is empty")
@@ -118,9 +125,10 @@ func (c *Config) check(path string) diag.List {
 	return problems
 }
 
-func checkOpset(opset int) string {
-	if opset < lowestOpset || opset > onnx.LatestOpset {
-		return fmt.Sprintf("is %d, and must be from %d to %d", opset, lowestOpset, onnx.LatestOpset)
+// CheckOpset says what is wrong with a target opset, as the rest of a sentence, or returns "".
+func CheckOpset(opset int) string {
+	if opset < LowestOpset || opset > onnx.LatestOpset {
+		return fmt.Sprintf("is %d, and must be from %d to %d", opset, LowestOpset, onnx.LatestOpset)
 	}
 	return ""
 }
@@ -130,4 +138,23 @@ func checkChoice(value, choices string) string {
 		return fmt.Sprintf("is %q, and must be one of %s", value, choices)
 	}
 	return ""
+}
+
+// checkOperator refuses a misspelt operator, which would forbid nothing. A vendor's own domain cannot be checked.
+func checkOperator(qualified string) string {
+	domain, op, ok := strings.Cut(qualified, "::")
+	if !ok {
+		domain, op = "", qualified
+	}
+	if ok && (domain == "" || domain == "aten") {
+		return fmt.Sprintf(`holds %q, and takes ONNX operators such as "Gelu" or "com.microsoft::MoE"`, qualified)
+	}
+	known := schema.Operators(domain)
+	if len(known) == 0 || slices.Contains(known, op) {
+		return ""
+	}
+	if i := slices.IndexFunc(known, func(name string) bool { return strings.EqualFold(name, strings.TrimSpace(op)) }); i >= 0 {
+		return fmt.Sprintf("holds %q, which ONNX spells %q", qualified, known[i])
+	}
+	return fmt.Sprintf("holds %q, which is not an ONNX operator", qualified)
 }

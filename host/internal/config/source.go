@@ -36,7 +36,7 @@ func EnvOpset() (int, error) {
 	if err != nil {
 		return 0, diag.Errorf("OPDOCK_OPSET is %q, which is not a number", text)
 	}
-	if problem := checkOpset(opset); problem != "" {
+	if problem := CheckOpset(opset); problem != "" {
 		return 0, diag.Errorf("OPDOCK_OPSET %s", problem)
 	}
 	return opset, nil

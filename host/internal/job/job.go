@@ -136,3 +136,11 @@ func panicSite() string {
 		}
 	}
 }
+
+// WriteJSON writes a result or a Failure, as both the API and --json give it.
+func WriteJSON(w io.Writer, value any) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}

@@ -118,3 +118,21 @@ func compareStanding(a, b *Rule) int {
 	gate := func(r *Rule) int { return min(1, len(r.GetSetting())) }
 	return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(gate(b), gate(a)), cmp.Compare(b.GetSince(), a.GetSince()))
 }
+
+// Ties returns an error for each operator whose lookup fails at an opset.
+func (s *Session) Ties(opset int) diag.List {
+	var ties diag.List
+	if s.snapshot.wait() != nil {
+		return nil
+	}
+	for key, rules := range s.snapshot.rules {
+		if len(rules) == 1 && WithoutOverload(key.op) == key.op {
+			continue
+		}
+		if _, err := s.rank(lookup{key, opset}); err != nil {
+			ties = append(ties, diag.From(err)...)
+		}
+	}
+	slices.SortFunc(ties, func(a, b *diag.Diagnostic) int { return cmp.Compare(a.Summary, b.Summary) })
+	return slices.CompactFunc(ties, func(a, b *diag.Diagnostic) bool { return a.Summary == b.Summary })
+}

@@ -55,7 +55,9 @@ type run struct {
 type Health struct {
 	PID      int // 0 between processes
 	Restarts int
-	LastErr  error
+	// Down means that it does not start again, so that its questions fail.
+	Down    bool
+	LastErr error
 }
 
 // Start runs the plugin and keeps it running until Stop. The context bounds only the first start.
@@ -82,7 +84,7 @@ func (p *Plugin) Stop() {
 func (p *Plugin) Health() Health {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	h := Health{Restarts: p.restarts, LastErr: p.lastErr}
+	h := Health{Restarts: p.restarts, Down: p.failures >= patience, LastErr: p.lastErr}
 	if p.run != nil {
 		h.PID = p.run.PID()
 	}

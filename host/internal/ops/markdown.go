@@ -1,0 +1,63 @@
+package ops
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/opdock/opdock/host/internal/diag"
+)
+
+// Markdown gives a table of the PyTorch operators that can be lowered, and one of the ONNX operators that have a shape rule.
+func (r *Result) Markdown() string {
+	var out strings.Builder
+	out.WriteString("## PyTorch operators\n\n| Operator | Lowest opset | Plugins |\n|---|---|---|\n")
+	for _, rules := range r.byOperator("lower") {
+		fmt.Fprintf(&out, "| `%s` | %s | %s |\n", cell(rules[0].Operator), lowest(rules), plugins(rules))
+	}
+	out.WriteString("\n## ONNX operators\n\n| Operator | Plugins |\n|---|---|\n")
+	for _, rules := range r.byOperator("shape") {
+		fmt.Fprintf(&out, "| `%s` | %s |\n", cell(rules[0].Operator), plugins(rules))
+	}
+	return out.String()
+}
+
+func (r *Result) byOperator(kind string) (groups [][]Rule) {
+	for _, rule := range r.Rules {
+		switch last := len(groups) - 1; {
+		case rule.Kind != kind:
+		case last >= 0 && groups[last][0].Operator == rule.Operator:
+			groups[last] = append(groups[last], rule)
+		default:
+			groups = append(groups, []Rule{rule})
+		}
+	}
+	return groups
+}
+
+// lowest counts a rule that needs a setting only if there is no other.
+func lowest(rules []Rule) string {
+	if plain := slices.DeleteFunc(slices.Clone(rules), func(r Rule) bool { return r.Setting != "" }); len(plain) > 0 {
+		rules = plain
+	}
+	return strconv.Itoa(slices.MinFunc(rules, func(a, b Rule) int { return a.Since - b.Since }).Since)
+}
+
+func plugins(rules []Rule) string {
+	var names []string
+	for _, rule := range slices.Backward(rules) {
+		name := cell(rule.Plugin)
+		if rule.Setting != "" {
+			name += " (with `" + cell(rule.Setting) + "`)"
+		}
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+func cell(text string) string {
+	return strings.NewReplacer("|", `\|`, "`", "'", "<", "&lt;").Replace(diag.Printable(text))
+}
