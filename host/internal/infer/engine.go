@@ -1,0 +1,108 @@
+// Package infer finds the facts of a graph's values by asking the plugins' shape rules. It knows no operator.
+//
+// A round trip to a plugin costs far more than a rule does. So a question that was asked before is answered
+// from a memo, and a new one travels with the nodes after it that the same plugin can answer.
+package infer
+
+import (
+	"context"
+	"strconv"
+	"sync"
+
+	"github.com/opdock/opdock/host/internal/graph"
+	"github.com/opdock/opdock/host/internal/registry"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// Options changes how an Engine infers. The zero value guesses nothing.
+type Options struct {
+	// MergeDims guesses that two symbolic dims that broadcast together are equal.
+	MergeDims bool
+	// GuessRank guesses that an output of unknown rank has the rank of the node's first input.
+	GuessRank bool
+	// Body returns a new copy of the function that a node calls, or nil if it calls none.
+	Body func(*graph.Node) (*graph.Model, error)
+}
+
+// Engine serves one request. It is safe for concurrent use on distinct nodes.
+type Engine struct {
+	session *registry.Session
+	options Options
+
+	mu   sync.RWMutex
+	memo map[string]answer
+}
+
+// answer is what a rule or a function says of a node's outputs, before declared facts complete it.
+type answer struct {
+	facts []*fact.Fact
+	// unruled lists the operators without a rule that were needed.
+	unruled []string
+}
+
+// Report lists what kept a model from being inferred in full.
+type Report struct {
+	// Unruled gives, for a node, the operators without a rule: its own, or those in the function that it calls.
+	Unruled map[*graph.Node][]string
+	// Conflicts holds the nodes that cannot run but lie in a subgraph, which may never be entered.
+	Conflicts map[*graph.Node]*ConflictError
+}
+
+// New returns an engine that asks the rules of s.
+func New(s *registry.Session, o Options) *Engine {
+	return &Engine{session: s, options: o, memo: map[string]answer{}}
+}
+
+// Lowered sets Fact on every output of nodes. Each input has its fact, or is an output of an earlier node,
+// and subgraphs have their final facts. It calls fresh once for each node, in order, for a unique prefix of
+// symbol names. A node's failure is a *ConflictError or a *RuleError.
+func (e *Engine) Lowered(ctx context.Context, nodes []*graph.Node, version func(domain string) int, fresh func() string) error {
+	prefixes := make([]string, len(nodes))
+	for i := range prefixes {
+		prefixes[i] = fresh()
+	}
+	s := scope{pass: &pass{Engine: e, settled: true}, version: version}
+	return s.walk(ctx, nodes, func(i int) string { return prefixes[i] + "." })
+}
+
+// Model sets Fact on every value of m and of its subgraphs. The inputs of m and all constants have theirs.
+// A node's failure is a *ConflictError or a *RuleError.
+func (e *Engine) Model(ctx context.Context, m *graph.Model) (*Report, error) {
+	s := scope{pass: &pass{Engine: e, walks: map[*graph.Graph]int{}}, version: versions(m), report: newReport()}
+	return s.report, s.walk(ctx, m.Graph.Nodes, numbered(sym.FreshMark))
+}
+
+func newReport() *Report {
+	return &Report{Unruled: map[*graph.Node][]string{}, Conflicts: map[*graph.Node]*ConflictError{}}
+}
+
+func versions(m *graph.Model) func(string) int {
+	return func(domain string) int { return m.Opsets[domain] }
+}
+
+// numbered names symbols after the place of the node that makes them. No name then depends on the memo,
+// and all that are made in a node or inside it start with its prefix.
+func numbered(prefix string) func(int) string {
+	return func(i int) string { return prefix + strconv.Itoa(i) + "." }
+}
+
+func (e *Engine) recall(key []byte) (answer, bool) {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	a, ok := e.memo[string(key)]
+	return a, ok
+}
+
+// remember keeps an answer unless it made symbols, which stand for the values of one node only.
+func (e *Engine) remember(key []byte, a answer, prefix string) {
+	made := holds(prefix)
+	for _, f := range a.facts {
+		if f.Any(made) {
+			return
+		}
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.memo[string(key)] = a
+}

@@ -1,0 +1,116 @@
+package infer
+
+import (
+	"bytes"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// settle gives the outputs of node i their final facts, and reports whether any differs from the answer.
+// An answer without facts knows nothing.
+func (w *walker) settle(i int, a answer) (changed bool) {
+	s := &w.steps[i]
+	s.done = true
+	if len(a.unruled) > 0 && w.report != nil {
+		w.report.Unruled[s.Node] = a.unruled
+	}
+	var names namer
+	for k, out := range s.Outputs {
+		if out == nil {
+			continue
+		}
+		var given *fact.Fact
+		if k < len(a.facts) {
+			given = a.facts[k]
+		} else {
+			given = &fact.Fact{}
+		}
+		out.Fact = given
+		if isExact(given) && (out.Declared == nil || len(out.Declared.Ints) == 0) {
+			continue
+		}
+		if names.prefix == "" {
+			names.prefix = w.prefix(i)
+		}
+		f := given.Fill(out.Declared, startsWith(names.prefix))
+		if w.options.GuessRank && len(s.Inputs) > 0 {
+			f = f.Fill(rankOf(factOf(s.Inputs[0])), never)
+		}
+		if f = names.complete(f); f != given && !bytes.Equal(f.AppendKey(nil), given.AppendKey(nil)) {
+			out.Fact, changed = f, true
+		}
+	}
+	return changed
+}
+
+func isExact(f *fact.Fact) bool {
+	return f.Kind == fact.KindTensor && f.Type != dtype.Unknown && f.Ranked &&
+		!f.Any(func(e sym.Expr) bool { return e.IsUnknown() || e.HasFresh() })
+}
+
+// rankOf keeps the type and rank of a tensor, and nothing of another value.
+func rankOf(f *fact.Fact) *fact.Fact {
+	if f.Kind != fact.KindTensor {
+		return nil
+	}
+	return f.WithoutElements().Map(func(sym.Expr) sym.Expr { return sym.Unknown() })
+}
+
+func never(sym.Symbol) bool { return false }
+
+func startsWith(prefix string) func(sym.Symbol) bool {
+	return func(s sym.Symbol) bool { return strings.HasPrefix(s.Name, prefix) }
+}
+
+// holds returns a test for expressions with a symbol that was made under prefix.
+func holds(prefix string) func(sym.Expr) bool {
+	return func(e sym.Expr) bool { return e.HasFresh() && slices.ContainsFunc(e.Symbols(), startsWith(prefix)) }
+}
+
+// namer makes the symbols that the host adds at one node.
+type namer struct {
+	prefix string
+	made   int
+}
+
+func (n *namer) next(lo, hi int64) sym.Expr {
+	n.made++
+	return sym.VarIn(n.prefix+"_"+strconv.Itoa(n.made), lo, hi)
+}
+
+// complete replaces each unknown dim and element of a tensor with a symbol of its own.
+func (n *namer) complete(f *fact.Fact) *fact.Fact {
+	if !f.Any(sym.Expr.IsUnknown) {
+		return f
+	}
+	g := *f
+	g.Dims = n.replace(f.Dims, 0, sym.PosInf)
+	if f.Type == dtype.Bool {
+		g.Ints = n.replace(f.Ints, 0, 1)
+	} else {
+		g.Ints = n.replace(f.Ints, sym.NegInf, sym.PosInf)
+	}
+	if slices.ContainsFunc(f.Reals, func(r fact.Real) bool { return r.Den != 0 && r.Num.IsUnknown() }) {
+		g.Reals = nil
+	}
+	g.Items = slices.Clone(f.Items)
+	for i, item := range g.Items {
+		g.Items[i] = n.complete(item)
+	}
+	return &g
+}
+
+func (n *namer) replace(exprs []sym.Expr, lo, hi int64) []sym.Expr {
+	exprs = slices.Clone(exprs)
+	for i, e := range exprs {
+		if e.IsUnknown() {
+			exprs[i] = n.next(lo, hi)
+		}
+	}
+	return exprs
+}
