@@ -113,13 +113,11 @@ func Concat(along int, parts []*Tensor) *Tensor {
 	dims := slices.Clone(parts[0].dims)
 	item := product(dims[along+1:]) * parts[0].width()
 	dims[along] = 0
-	deepest := 0
 	for _, p := range parts {
 		dims[along] += p.dims[along]
-		deepest = max(deepest, p.cost)
 	}
 	row := dims[along] * item
-	t := compute(parts[0], dims, parts, func(r *reader, dst []byte, offset int64) error {
+	return compute(parts[0], dims, parts, func(r *reader, dst []byte, offset int64) error {
 		start := int64(0)
 		for _, p := range parts {
 			// Each row of the result holds a run of p. The runs in dst are adjacent in p, so one read gets them.
@@ -140,6 +138,4 @@ func Concat(along int, parts []*Tensor) *Tensor {
 		}
 		return nil
 	})
-	t.cost = deepest + 1
-	return t
 }

@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/opdock/opdock/host/internal/progress"
 )
 
 const (
@@ -27,6 +29,11 @@ type Placement struct {
 // Write evaluates the tensors into w, a chunk at a time on several goroutines. The chunks depend only on
 // the tensors. It fails if a file that they refer to has changed since they were made.
 func Write(ctx context.Context, w io.WriterAt, placements []Placement) error {
+	total := int64(0)
+	for _, p := range placements {
+		total += p.Tensor.Size()
+	}
+	stage := progress.Start(ctx, "writing weights", total)
 	var mutex sync.Mutex
 	rest, done := placements, int64(0)
 	next := func() (p Placement, offset, size int64) {
@@ -58,6 +65,7 @@ func Write(ctx context.Context, w io.WriterAt, placements []Placement) error {
 					return err
 				}
 				r.release(chunk)
+				stage.Add(size)
 			}
 			return ctx.Err()
 		})

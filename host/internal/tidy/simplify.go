@@ -1,0 +1,279 @@
+package tidy
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/opdock/opdock/host/internal/graph"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/schema"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// outcome is what a rewrite did to a node.
+type outcome int
+
+const (
+	unchanged outcome = iota
+	changed           // in place, with the same outputs
+	removed           // its outputs are now constants, or have aliases
+)
+
+// simplifier visits each node once, after all that it reads.
+type simplifier struct {
+	*tidier
+	// nodes collects the nodes that stay in the graph being visited.
+	nodes   []*graph.Node
+	earlier scoped[*graph.Node]
+	outputs map[*graph.Value]bool
+	// defined holds the fresh symbols that a kept value has, and renamed those whose value was replaced.
+	defined map[string]bool
+	renamed map[string]sym.Expr
+	// stored is the size of the constants that the model came with.
+	stored int64
+	norms  map[string][]*graph.Value
+}
+
+func simplify(t *tidier) {
+	s := &simplifier{
+		tidier: t, outputs: map[*graph.Value]bool{}, defined: map[string]bool{},
+		renamed: map[string]sym.Expr{}, norms: map[string][]*graph.Value{},
+	}
+	s.earlier.entries = make(map[string]*graph.Node, len(t.main.Nodes))
+	for v := range t.values {
+		if v.Data != nil {
+			s.stored += v.Data.Size()
+		}
+	}
+	for _, v := range t.main.Outputs {
+		s.outputs[v] = true
+	}
+	s.graph(t.main)
+}
+
+func (s *simplifier) graph(g *graph.Graph) {
+	outer := s.nodes
+	s.nodes = make([]*graph.Node, 0, len(g.Nodes))
+	s.rename(g.Inputs)
+	for _, v := range g.Inputs {
+		s.define(v.Fact)
+	}
+	for _, n := range g.Nodes {
+		s.visit(n)
+	}
+	s.resolveAll(g.Outputs)
+	g.Nodes, s.nodes = s.nodes, outer
+}
+
+func (s *simplifier) visit(n *graph.Node) {
+	s.resolveAll(n.Inputs)
+	for _, sub := range n.Subgraphs {
+		leave := s.earlier.enter()
+		s.graph(sub.Graph)
+		leave()
+	}
+	s.rename(n.Outputs)
+	s.spellOut(n)
+	for result := changed; result == changed && s.pure(n); {
+		if result = s.merge(n); result == unchanged {
+			result = s.rewrite(n)
+		}
+		if result == removed {
+			s.addUses(n.Inputs, -1)
+			return
+		}
+	}
+	inexact := s.mayMisreport(n)
+	for _, v := range n.Outputs {
+		if v != nil {
+			state := s.state(v)
+			state.producer, state.inexact = n, inexact
+			s.define(v.Fact)
+		}
+	}
+	s.nodes = append(s.nodes, n)
+}
+
+// rewrite applies the first rewrite that fits.
+func (s *simplifier) rewrite(n *graph.Node) outcome {
+	for _, rewrite := range [...]func(*simplifier, *graph.Node) outcome{
+		skipNoOp,
+		foldConstants,
+		foldFacts,
+		joinSizes,
+		joinTransposes,
+		transposeBeforeWidening,
+		joinReshapes,
+		joinCasts,
+		foldBatchNorm,
+	} {
+		if result := rewrite(s, n); result != unchanged {
+			return result
+		}
+	}
+	return unchanged
+}
+
+// pure reports whether n may be merged and rewritten: its results are known to depend on its inputs alone.
+func (s *simplifier) pure(n *graph.Node) bool {
+	if n.Domain != "" {
+		return isSizes(n)
+	}
+	switch n.Op {
+	case "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial":
+		return false
+	case "Dropout":
+		if training := input(n, 2); training != nil && !allEqual(training, 0) {
+			return false
+		}
+	}
+	return len(n.Subgraphs) == 0 && len(n.Metadata) == 0 && len(n.Outputs) > 0 && !s.outputs[n.Outputs[0]] &&
+		schema.ONNX("", n.Op, s.opset) != nil
+}
+
+// merge replaces n with an earlier node that computes the same.
+func (s *simplifier) merge(n *graph.Node) outcome {
+	key := s.nodeKey(n)
+	first := s.earlier.entries[string(key)]
+	if first == nil {
+		s.earlier.put(string(key), n)
+	}
+	if first == nil || first == n {
+		return unchanged
+	}
+	return s.replace(n, first.Outputs...)
+}
+
+// nodeKey returns bytes, valid until the next call, that are equal for nodes that compute the same.
+func (t *tidier) nodeKey(n *graph.Node) []byte {
+	key := append(append(t.key[:0], n.Op...), 0)
+	if isSizes(n) {
+		key = n.Outputs[0].Fact.AppendKey(key)
+	}
+	key = t.appendIDs(key, n.Inputs)
+	for _, v := range n.Outputs {
+		if key = append(key, 'o'); v == nil {
+			key = append(key, '-')
+		}
+	}
+	for _, a := range n.Attrs {
+		key = append(append(append(key, 0), a.GetName()...), 0)
+		switch a.GetType() {
+		case onnx.AttributeProto_INT:
+			key = binary.AppendVarint(key, a.GetI())
+		case onnx.AttributeProto_FLOAT:
+			key = binary.LittleEndian.AppendUint32(key, math.Float32bits(a.GetF()))
+		case onnx.AttributeProto_INTS:
+			key = binary.AppendVarint(key, int64(len(a.GetInts())))
+			for _, i := range a.GetInts() {
+				key = binary.AppendVarint(key, i)
+			}
+		default:
+			encoded, err := proto.Marshal(a)
+			if err != nil {
+				t.fail(err)
+			}
+			key = append(binary.AppendVarint(key, int64(len(encoded))), encoded...)
+		}
+	}
+	t.key = key
+	return key
+}
+
+func (t *tidier) appendIDs(key []byte, values []*graph.Value) []byte {
+	key = binary.AppendUvarint(key, uint64(len(values)))
+	for _, v := range values {
+		id := 0
+		if v != nil {
+			id = t.state(v).id
+		}
+		key = binary.AppendUvarint(key, uint64(id))
+	}
+	return key
+}
+
+// replace removes n in favour of values that equal its outputs, unless that would lose a fresh symbol.
+func (s *simplifier) replace(n *graph.Node, values ...*graph.Value) outcome {
+	for i, old := range n.Outputs {
+		if old != nil && !s.handOver(old.Fact, s.resolve(values[i])) {
+			return unchanged
+		}
+	}
+	for i, old := range n.Outputs {
+		if old != nil {
+			s.redirect(old, s.resolve(values[i]))
+		}
+	}
+	return removed
+}
+
+// handOver lets heir supply the fresh symbols that first appear in old, a fact of the same tensor.
+func (s *simplifier) handOver(old *fact.Fact, heir *graph.Value) bool {
+	if !old.Any(s.introduces) {
+		return true
+	}
+	for _, pair := range [][2][]sym.Expr{{old.Dims, heir.Fact.Dims}, {old.Ints, heir.Fact.Ints}} {
+		for i, e := range pair[0] {
+			if symbol, ok := e.Symbol(); ok && s.introduces(e) && len(pair[0]) == len(pair[1]) && !pair[1][i].IsUnknown() {
+				s.renamed[symbol.Name] = pair[1][i]
+			}
+		}
+	}
+	old = old.Map(s.substitute)
+	if len(heir.Fact.Ints) == 0 && len(old.Ints) > 0 && !old.WithoutElements().Any(s.introduces) {
+		heir.Fact = old
+		s.define(old)
+	}
+	return !old.Any(s.introduces)
+}
+
+// introduces reports whether e holds a fresh symbol that no earlier value has.
+func (s *simplifier) introduces(e sym.Expr) bool {
+	return e.HasFresh() && slices.ContainsFunc(e.Symbols(), func(x sym.Symbol) bool { return x.Fresh() && !s.defined[x.Name] })
+}
+
+func (s *simplifier) define(f *fact.Fact) {
+	f.Any(func(e sym.Expr) bool {
+		if e.HasFresh() {
+			for _, x := range e.Symbols() {
+				s.defined[x.Name] = true
+			}
+		}
+		return false
+	})
+}
+
+func (s *simplifier) substitute(e sym.Expr) sym.Expr {
+	return e.Subst(func(x sym.Symbol) (sym.Expr, bool) {
+		to, ok := s.renamed[x.Name]
+		return to, ok
+	})
+}
+
+func (s *simplifier) rename(values []*graph.Value) {
+	for _, v := range values {
+		if len(s.renamed) > 0 && v != nil && v.Fact.Any(sym.Expr.HasFresh) {
+			v.Fact = v.Fact.Map(s.substitute)
+		}
+	}
+}
+
+// producer returns the standard node that produces v, if it is one of these operators.
+func (t *tidier) producer(v *graph.Value, ops ...string) *graph.Node {
+	if n := t.state(v).producer; n != nil && n.Domain == "" && len(n.Metadata) == 0 && slices.Contains(ops, n.Op) {
+		return n
+	}
+	return nil
+}
+
+// reread gives n other inputs.
+func (s *simplifier) reread(n *graph.Node, inputs ...*graph.Value) outcome {
+	s.addUses(n.Inputs, -1)
+	s.addUses(inputs, 1)
+	n.Inputs = inputs
+	return changed
+}
