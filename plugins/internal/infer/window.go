@@ -11,7 +11,7 @@ import (
 type Window struct {
 	// Extent is the kernel's size with its dilation.
 	Extent sym.Expr
-	Stride int64
+	Stride, Dilation int64
 	// Before and After are the explicit padding. With Same, the input's size decides it.
 	Before, After int64
 	Same          bool
@@ -30,7 +30,7 @@ func Windows(n *shape.Node, kernel []sym.Expr) []Window {
 		if strides[i] < 1 || dilations[i] < 1 || k.Less(sym.Int(1)) == sym.Yes {
 			n.Invalid("kernel size %s, stride %d and dilation %d must all be positive", k, strides[i], dilations[i])
 		}
-		w := Window{Extent: k.AddInt(-1).MulInt(dilations[i]).AddInt(1), Stride: strides[i]}
+		w := Window{Extent: k.AddInt(-1).MulInt(dilations[i]).AddInt(1), Stride: strides[i], Dilation: dilations[i]}
 		if mode == "" || mode == "NOTSET" {
 			w.Before, w.After = pads[i], pads[rank+i]
 		} else {
@@ -52,12 +52,49 @@ func (w Window) Count(d sym.Expr) sym.Expr {
 // slack is how far the window can move in the padded dim.
 func (w Window) slack(d sym.Expr) sym.Expr { return d.AddInt(w.Before).AddInt(w.After).Sub(w.Extent) }
 
-// ceilCount also counts a last window that overhangs, unless it starts past the input.
-func (w Window) ceilCount(d sym.Expr) sym.Expr {
-	if w.Same {
+// pooled is Count for a pool, as ONNX Runtime runs it. Rounding up adds a last window that overhangs,
+// unless that starts past the input.
+func (w Window) pooled(d sym.Expr, roundUp bool) sym.Expr {
+	switch {
+	case w.Same && w.Dilation > 1:
+		return sym.Unknown() // ONNX Runtime pads as if there were no dilation, and the standard does not
+	case roundUp && !w.Same:
+		return sym.Min(w.slack(d).AddInt(w.Stride-1), d.AddInt(w.Before).AddInt(-1)).DivInt(w.Stride).AddInt(1)
+	case w.Same || !w.mayOverhang(d):
 		return w.Count(d)
 	}
-	return sym.Min(w.slack(d).AddInt(w.Stride-1), d.AddInt(w.Before).AddInt(-1)).DivInt(w.Stride).AddInt(1)
+	// A chain of pools keeps one max: max(h//2,1) pooled again is max(h//4,1).
+	count := sym.Int(1)
+	for _, operand := range maxOperands(d) {
+		count = sym.Max(count, w.Count(operand))
+	}
+	return count
+}
+
+// mayOverhang reports whether the first window may overhang the padded input by less than a stride.
+// ONNX Runtime then gives that one window.
+func (w Window) mayOverhang(d sym.Expr) bool {
+	const maxTries = 64
+	least, _ := w.slack(sym.Int(1)).Bounds()
+	for short := int64(-1); short > -w.Stride && short >= least; short-- {
+		if short < -maxTries || w.slack(d).Eq(sym.Int(short)) != sym.No {
+			return w.slack(d).Less(sym.Int(0)) != sym.No
+		}
+	}
+	return false
+}
+
+// maxOperands returns the expressions of which e is the greatest.
+func maxOperands(e sym.Expr) []sym.Expr {
+	constant, terms := e.Terms()
+	if len(terms) != 1 || terms[0].Coef != 1 || len(terms[0].Factors) != 1 || terms[0].Factors[0].Kind != sym.KindMax {
+		return []sym.Expr{e}
+	}
+	operands := terms[0].Factors[0].Args
+	for i := range operands {
+		operands[i] = operands[i].AddInt(constant)
+	}
+	return operands
 }
 
 // Span is the dim that d windows cover, without the explicit padding.
@@ -81,8 +118,7 @@ func ConvOperands(n *shape.Node, x, w int) (input, weights []sym.Expr) {
 	} else if rank == 2 {
 		rank = len(n.In(w).AtLeast(3))
 	}
-	input, weights = n.In(x).OfRank(rank), n.In(w).OfRank(rank)
-	return input, weights
+	return n.In(x).OfRank(rank), n.In(w).OfRank(rank)
 }
 
 // Kernel returns the spatial dims of the weights, or kernel_shape where that says more.
@@ -147,11 +183,7 @@ func PoolDims(n *shape.Node, input []sym.Expr) []sym.Expr {
 	}
 	dims := slices.Clone(input)
 	for i, w := range Windows(n, kernel) {
-		if n.Bool("ceil_mode") {
-			dims[2+i] = w.ceilCount(input[2+i])
-		} else {
-			dims[2+i] = w.Count(input[2+i])
-		}
+		dims[2+i] = w.pooled(input[2+i], n.Bool("ceil_mode"))
 	}
 	return dims
 }
