@@ -1,5 +1,11 @@
 package main
 
-import "github.com/opdock/opdock/sdk"
+import "slices"
 
-var shapeRules []sdk.Rule
+var shapeRules = slices.Concat(
+	elementwiseShapes,
+	quantizedShapes,
+	sequenceShapes,
+	tensorShapes,
+	visionShapes,
+)

@@ -1,5 +1,10 @@
 package main
 
-import "github.com/opdock/opdock/sdk"
+import "slices"
 
-var shapeRules []sdk.Rule
+var shapeRules = slices.Concat(
+	elementwiseShapes,
+	layerShapes,
+	packingShapes,
+	visionShapes,
+)

@@ -1,5 +1,15 @@
 package main
 
-import "github.com/opdock/opdock/sdk"
+import "slices"
 
-var shapeRules []sdk.Rule
+var shapeRules = slices.Concat(
+	controlShapes,
+	creationShapes,
+	elementwiseShapes,
+	indexingShapes,
+	layerShapes,
+	movementShapes,
+	reductionShapes,
+	reshapeShapes,
+	sliceShapes,
+)

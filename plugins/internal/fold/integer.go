@@ -75,6 +75,9 @@ func Less(a, b sym.Expr) sym.Expr {
 	}
 }
 
+// Greater is 1 where a > b, and 0 elsewhere.
+func Greater(a, b sym.Expr) sym.Expr { return Less(b, a) }
+
 // Equal is 1 where a == b, and 0 elsewhere.
 func Equal(a, b sym.Expr) sym.Expr {
 	switch a.Eq(b) {

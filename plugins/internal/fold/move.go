@@ -97,3 +97,16 @@ func Unbroadcast(f *fact.Fact, at []int64) []int64 {
 	}
 	return place
 }
+
+// Index returns the element at a place in indices, counted from the front of a dim of this size.
+// If it is no number, the result is out of range, and so names an unknown element.
+func Index(indices *fact.Fact, at []int64, size int64) int64 {
+	index, ok := pick(indices.Ints, offset(indices, at), sym.Unknown()).Const()
+	switch {
+	case !ok:
+		return -1
+	case index < 0:
+		return index + size
+	}
+	return index
+}

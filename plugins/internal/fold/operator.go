@@ -1,6 +1,7 @@
 package fold
 
 import (
+	"math"
 	"slices"
 
 	"github.com/opdock/opdock/sdk/fact"
@@ -35,6 +36,18 @@ type Binary struct {
 	// Test takes the place of Real in a comparison.
 	Test func(a, b fact.Real) sym.Expr
 }
+
+// Sum adds its operands.
+func Sum() Binary { return Binary{Int: sym.Expr.Add, Real: AddReals} }
+
+// Product multiplies its operands.
+func Product() Binary { return Binary{Int: sym.Expr.Mul, Real: MulReals} }
+
+// Least takes the least operand.
+func Least() Binary { return extremum(sym.Min, math.Min) }
+
+// Greatest takes the greatest operand.
+func Greatest() Binary { return extremum(sym.Max, math.Max) }
 
 // Shape is the operator's shape rule. It combines any number of inputs from left to right.
 func (op Binary) Shape(n *shape.Node) {
@@ -99,7 +112,7 @@ func Where(n *shape.Node) {
 	}
 }
 
-// Reduce gives out the result of combining, from left to right, the elements of a vector or scalar.
+// Reduce combines all the integers of in. They are kept only if out has one element.
 func (op Binary) Reduce(out shape.Output, in *fact.Fact) {
 	if len(in.Ints) > 0 {
 		total := in.Ints[0]

@@ -175,9 +175,12 @@ func Rounding(round func(float64) float64, divide func(a, b sym.Expr) sym.Expr) 
 	}
 }
 
-// Extremum returns the operator that takes the lesser or the greater operand, given as two functions.
-func Extremum(ofInts func(a, b sym.Expr) sym.Expr, ofFloats func(a, b float64) float64) Binary {
+// extremum returns the operator that takes the lesser or the greater operand, given as two functions.
+func extremum(ofInts func(a, b sym.Expr) sym.Expr, ofFloats func(a, b float64) float64) Binary {
 	return Binary{Int: ofInts, Real: func(a, b fact.Real) fact.Real {
+		if math.IsNaN(a.Value) || math.IsNaN(b.Value) {
+			return unknownReal() // kernels differ on whether it spreads
+		}
 		if constants(a, b) {
 			return fact.Real{Value: ofFloats(a.Value, b.Value)}
 		}
@@ -234,4 +237,9 @@ func Scaled(d sym.Expr, scale fact.Real) sym.Expr {
 		}
 	}
 	return sym.Unknown()
+}
+
+// Numbers returns constant reals.
+func Numbers(values []float64) []fact.Real {
+	return mapped(values, func(v float64) fact.Real { return fact.Real{Value: v} })
 }

@@ -26,14 +26,18 @@ func Scale(n *shape.Node, dims []sym.Expr, axes []int, scales []fact.Real) {
 
 // Upsample is the rule of Upsample, and of Resize at opset 10.
 func Upsample(n *shape.Node) {
-	var scales []fact.Real
+	scales := fold.Numbers(n.Floats("scales"))
 	if n.Has(1) {
 		scales = n.In(1).Fact().Reals
-	}
-	for _, v := range n.Floats("scales") {
-		scales = append(scales, fact.Real{Value: v})
 	}
 	dims := n.In(0).Dims()
 	Scale(n, dims, AxesOrAll(n, nil, len(dims)), scales)
 	n.Out(0).Set(dims...)
+}
+
+// GridSample is the rule of the operator that samples an input [N,C,...] at a grid [N,...,rank].
+func GridSample(n *shape.Node) {
+	grid := n.In(1).AtLeast(3)
+	x := n.In(0).OfRank(len(grid))
+	n.Out(0).Set(append([]sym.Expr{n.Same(x[0], grid[0]), x[1]}, grid[1:len(grid)-1]...)...)
 }

@@ -10,7 +10,7 @@ import (
 // Window is how a kernel slides along one spatial axis.
 type Window struct {
 	// Extent is the kernel's size with its dilation.
-	Extent sym.Expr
+	Extent           sym.Expr
 	Stride, Dilation int64
 	// Before and After are the explicit padding. With Same, the input's size decides it.
 	Before, After int64

@@ -1,0 +1,15 @@
+package infer
+
+import (
+	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/shape"
+)
+
+// Each returns one rule for each operator of a family that differs only by name.
+func Each(rule shape.Func, ops ...string) []sdk.Rule {
+	rules := make([]sdk.Rule, len(ops))
+	for i, op := range ops {
+		rules[i] = sdk.Shape(op, rule)
+	}
+	return rules
+}

@@ -1,0 +1,197 @@
+package main
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/opdock/opdock/plugins/internal/fold"
+	"github.com/opdock/opdock/plugins/internal/infer"
+	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/shape"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+var controlShapes = []sdk.Rule{
+	sdk.Shape("If", ifShape),
+	sdk.Shape("Loop", loopShape),
+	sdk.Shape("Scan", scanShape),
+}
+
+func ifShape(n *shape.Node) {
+	branch := func(name string) []*fact.Fact { return infer.Body(n, name, n.NumOutputs()) }
+	var results []*fact.Fact
+	switch cond := onlyInt(n.In(0).Fact()); {
+	case cond.Is(1):
+		results = branch("then_branch")
+	case cond.Is(0):
+		results = branch("else_branch")
+	default:
+		results = branch("then_branch")
+		for i, other := range branch("else_branch") {
+			results[i] = infer.JoinBy(results[i], other, func(a, b sym.Expr) sym.Expr {
+				if !a.Equal(b) && (cond.HasFresh() || a.HasFresh() || b.HasFresh()) {
+					return sym.Unknown()
+				}
+				return fold.Select(cond, a, b)
+			})
+		}
+	}
+	for i, f := range results {
+		n.Out(i).SetFact(f)
+	}
+}
+
+// iteration is what holds for every run of a loop's body.
+type iteration struct {
+	outside infer.Outside
+	initial []*fact.Fact // of the carried values
+	carried []*fact.Fact // between any two runs, with sym.Unknown for what varies
+	entered []*fact.Fact // the same, with a fresh symbol for what varies
+	results []*fact.Fact // of the body: the carried values, then the scanned ones
+}
+
+// iterate runs a body until the facts of the carried values stop changing. They only ever lose detail, so it ends.
+func iterate(n *shape.Node, initial []*fact.Fact, body func(carried []*fact.Fact) []*fact.Fact) iteration {
+	if len(initial) > n.NumOutputs() {
+		n.Invalid("the node carries %d values, but has %d outputs", len(initial), n.NumOutputs())
+	}
+	it := iteration{outside: infer.OutsideOf(n), initial: initial, entered: make([]*fact.Fact, len(initial))}
+	for _, f := range initial {
+		it.carried = append(it.carried, infer.Outline(f))
+	}
+	for changed := true; changed; {
+		for i, f := range it.carried {
+			it.entered[i] = infer.Named(n, f)
+		}
+		it.results, changed = body(it.entered), false
+		for i, f := range it.carried {
+			it.carried[i] = infer.Join(f, it.outside.Fact(it.results[i]))
+			changed = changed || !bytes.Equal(f.AppendKey(nil), it.carried[i].AppendKey(nil))
+		}
+	}
+	return it
+}
+
+// final is carried value i after this many runs.
+func (it iteration) final(i int, runs sym.Expr) *fact.Fact {
+	f, first, entered, next := *it.carried[i], it.initial[i], it.entered[i], it.results[i]
+	if runs.Greater(sym.Int(0)) == sym.Yes && (f.Kind == fact.KindUnknown || f.Kind == fact.KindTensor && !f.Ranked) {
+		return it.outside.Fact(next)
+	}
+	// What varies is still known if each run sets it to one value, or adds one amount to it.
+	after := func(first, entered, next sym.Expr) sym.Expr {
+		if last := it.outside.Keep(next); !last.IsUnknown() {
+			return fold.Select(fold.Greater(runs, sym.Int(0)), last, first)
+		}
+		return first.Add(runs.Mul(it.outside.Keep(next.Sub(entered))))
+	}
+	f.Dims = slices.Clone(f.Dims)
+	for axis, d := range f.Dims {
+		if d.IsUnknown() {
+			f.Dims[axis] = after(first.Dims[axis], entered.Dims[axis], next.Dims[axis])
+		}
+	}
+	if f.Kind == fact.KindSequence && f.Length.IsUnknown() {
+		f.Length = after(first.Length, entered.Length, next.Length)
+	}
+	return &f
+}
+
+// stacked is result i of every run, joined along a new axis.
+func (it iteration) stacked(n *shape.Node, i int, axis int64, runs sym.Expr) *fact.Fact {
+	f := it.outside.Fact(it.results[i])
+	if !f.Ranked {
+		return fact.Unranked(f.Type)
+	}
+	return fact.Tensor(f.Type, slices.Insert(f.Dims, n.Wrap(axis, len(f.Dims)+1), runs)...)
+}
+
+func loopShape(n *shape.Node) {
+	var initial []*fact.Fact
+	for i := 2; i < n.NumInputs(); i++ {
+		initial = append(initial, n.In(i).Fact())
+	}
+	running := fact.Tensor(dtype.Bool)
+	running.Ints = sym.Ints(1)
+	var goesOn sym.Expr
+	it := iterate(n, initial, func(carried []*fact.Fact) []*fact.Fact {
+		inputs := append([]*fact.Fact{fact.Scalar(n.Fresh()), running}, carried...)
+		results := infer.Body(n, "body", 1+n.NumOutputs(), inputs...)
+		goesOn = onlyInt(results[0])
+		return results[1:]
+	})
+	runs := n.Fresh()
+	if n.Has(0) && goesOn.Is(1) {
+		count := atLeastZero(onlyInt(n.In(0).Fact()))
+		if n.Has(1) {
+			count = count.Mul(onlyInt(n.In(1).Fact()))
+		}
+		if !count.IsUnknown() {
+			runs = count
+		}
+	}
+	for i := range n.NumOutputs() {
+		if i < len(initial) {
+			n.Out(i).SetFact(it.final(i, runs))
+		} else {
+			n.Out(i).SetFact(it.stacked(n, i, 0, runs))
+		}
+	}
+}
+
+func scanShape(n *shape.Node) {
+	inputs, batch := scanInputs(n)
+	states := len(inputs) - int(min(n.Positive("num_scan_inputs"), int64(len(inputs))+1))
+	if states < 0 {
+		n.Invalid("attribute \"num_scan_inputs\" is %d, but there are %d inputs", n.Int("num_scan_inputs"), len(inputs))
+	}
+	runs := sym.Unknown()
+	for i, axis := range n.IntsOf("scan_input_axes", len(inputs)-states, 0) {
+		var length sym.Expr
+		inputs[states+i], length = withoutScanAxis(n, inputs[states+i], axis)
+		runs = n.Same(runs, length)
+	}
+	it := iterate(n, inputs[:states], func(carried []*fact.Fact) []*fact.Fact {
+		return infer.Body(n, "body", n.NumOutputs(), slices.Concat(carried, inputs[states:])...)
+	})
+	axes := n.IntsOf("scan_output_axes", n.NumOutputs()-states, 0)
+	for i := range n.NumOutputs() {
+		var f *fact.Fact
+		if i < states {
+			f = it.final(i, runs)
+		} else {
+			f = it.stacked(n, i, axes[i-states], runs)
+		}
+		if f.Ranked {
+			f = fact.Tensor(f.Type, slices.Concat(batch, f.Dims)...)
+		}
+		n.Out(i).SetFact(f)
+	}
+}
+
+// scanInputs returns the states and scanned inputs. At opset 8 they follow the sequence lengths, and have a
+// batch dim that the body does not see.
+func scanInputs(n *shape.Node) (inputs []*fact.Fact, batch []sym.Expr) {
+	if n.Opset() >= 9 {
+		for _, in := range n.Inputs() {
+			inputs = append(inputs, in.Fact())
+		}
+		return inputs, nil
+	}
+	size := sym.Unknown()
+	for i := 1; i < n.NumInputs(); i++ {
+		f, d := withoutScanAxis(n, n.In(i).Fact(), 0)
+		inputs, size = append(inputs, f), n.Same(size, d)
+	}
+	return inputs, []sym.Expr{size}
+}
+
+func withoutScanAxis(n *shape.Node, f *fact.Fact, axis int64) (slice *fact.Fact, length sym.Expr) {
+	if !f.Ranked {
+		return fact.Unranked(f.Type), n.Fresh()
+	}
+	i := n.Wrap(axis, len(f.Dims))
+	return fact.Tensor(f.Type, slices.Concat(f.Dims[:i], f.Dims[i+1:])...), f.Dims[i]
+}

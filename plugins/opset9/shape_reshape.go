@@ -1,0 +1,203 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/opdock/opdock/plugins/internal/fold"
+	"github.com/opdock/opdock/plugins/internal/infer"
+	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/shape"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+var reshapeShapes = []sdk.Rule{
+	sdk.Shape("Flatten", flattenShape),
+	sdk.Shape("Reshape", reshapeShape),
+	sdk.Shape("Squeeze", squeezeShape),
+	sdk.Shape("Unsqueeze", unsqueezeShape),
+}
+
+// setReshaped gives the output new dims and the input's elements.
+func setReshaped(n *shape.Node, dims ...sym.Expr) { fold.Copy(n.Out(0).Set(dims...), n.In(0).Fact()) }
+
+func flattenShape(n *shape.Node) {
+	n.Out(0).Set(sym.Unknown(), sym.Unknown())
+	dims := n.In(0).Dims()
+	axis := len(dims)
+	if n.Int("axis") != int64(axis) {
+		axis = n.Axis("axis", len(dims))
+	}
+	setReshaped(n, sym.Product(dims[:axis]...), sym.Product(dims[axis:]...))
+}
+
+func squeezeShape(n *shape.Node) {
+	dims := n.In(0).Dims()
+	axes, known := infer.Axes(n, 1)
+	if !known {
+		setReshaped(n, n.FreshDims(len(dims)-len(n.In(1).Elements()))...)
+		return
+	}
+	var dropped []int
+	for _, axis := range axes {
+		dropped = append(dropped, n.Wrap(axis, len(dims)))
+		n.Same(dims[dropped[len(dropped)-1]], sym.Int(1))
+	}
+	for i, d := range dims {
+		if len(axes) == 0 && d.Eq(sym.Int(1)) != sym.No {
+			if !d.Is(1) {
+				n.Stop() // the rank depends on whether this dim is 1
+			}
+			dropped = append(dropped, i)
+		}
+	}
+	setReshaped(n, infer.Reduced(dims, dropped, false)...)
+}
+
+func unsqueezeShape(n *shape.Node) {
+	dims := n.In(0).Dims()
+	axes, known := infer.Axes(n, 1)
+	if !known {
+		setReshaped(n, n.FreshDims(len(dims)+len(n.In(1).Elements()))...)
+		return
+	}
+	for _, axis := range slices.Sorted(slices.Values(n.WrapAll(axes, len(dims)+len(axes)))) {
+		dims = slices.Insert(dims, axis, sym.Int(1))
+	}
+	setReshaped(n, dims...)
+}
+
+func reshapeShape(n *shape.Node) {
+	r := reshaping{n: n, dims: n.In(1).Elements(), total: sym.Unknown(), open: -1}
+	if n.In(0).Ranked() {
+		r.input = n.In(0).Dims()
+		r.total = sym.Product(r.input...)
+	}
+	r.readNumbers()
+	r.readSymbols()
+	if r.open >= 0 {
+		r.dims[r.open] = r.rest(r.open)
+	}
+	if count := sym.Product(r.dims...); count.Eq(r.total) == sym.No {
+		n.Invalid("cannot reshape %s to %s", fact.FormatDims(r.input), fact.FormatDims(r.dims))
+	}
+	setReshaped(n, r.dims...)
+}
+
+// reshaping turns the elements of Reshape's second input into dims.
+type reshaping struct {
+	n           *shape.Node
+	input, dims []sym.Expr
+	total       sym.Expr // the input's elements
+	open        int      // where the -1 is, or -1
+}
+
+func (r *reshaping) readNumbers() {
+	for i, e := range r.dims {
+		switch v, ok := e.Const(); {
+		case !ok:
+		case v < -1 || v == -1 && r.open >= 0:
+			r.n.Invalid("the shape %s may hold one -1 and no other negative number", fact.FormatDims(r.dims))
+		case v == -1:
+			r.open = i
+		case v == 0 && !r.n.Bool("allowzero"):
+			r.dims[i] = r.n.In(0).Dim(i)
+		}
+	}
+}
+
+// readSymbols deals with the symbolic elements that may be -1 or a copying 0 in some run.
+func (r *reshaping) readSymbols() {
+	for i, e := range r.dims {
+		if d, ok := guardedDim(e); ok && r.open < 0 {
+			r.dims[i] = d
+		} else if d := e.AssumingPositive(); r.mayBeOpen(e) && fold.NonNegative(d) && r.divides(d) {
+			r.dims[i] = d
+		}
+	}
+	// Elements that account for the whole input are plain: one that were 0 or -1 would leave it empty.
+	if r.open < 0 && sym.Product(r.dims...).Equal(r.total) {
+		return
+	}
+	var doubtful []int
+	for i, e := range r.dims {
+		if r.mayBeOpen(e) || r.mayCopy(i) {
+			doubtful = append(doubtful, i)
+		}
+	}
+	if r.open < 0 && len(doubtful) == 1 && !r.total.IsUnknown() {
+		if rest := r.rest(doubtful[0]); !rest.HasFresh() || r.dims[doubtful[0]].HasFresh() {
+			r.dims[doubtful[0]] = rest
+			return
+		}
+	}
+	for _, i := range doubtful {
+		if e := r.dims[i]; r.mayBeOpen(e) || e.HasFresh() && !fold.NonNegative(e) {
+			r.dims[i] = r.n.Fresh()
+		} else {
+			r.dims[i] = fold.Select(fold.Equal(e, sym.Int(0)), r.n.In(0).Dim(i), e)
+		}
+	}
+}
+
+func (r *reshaping) mayBeOpen(e sym.Expr) bool {
+	return r.open < 0 && e.Eq(sym.Int(-1)) != sym.No && !slices.ContainsFunc(r.input, e.Equal)
+}
+
+// mayCopy reports whether element i may be 0 while the input is not empty. A product of named dims is not:
+// it stands for a size of the input, even where that has other names.
+func (r *reshaping) mayCopy(i int) bool {
+	e := r.dims[i]
+	if _, number := e.Const(); number || r.n.Bool("allowzero") || e.Eq(sym.Int(0)) == sym.No {
+		return false
+	}
+	if r.n.In(0).Ranked() && (i >= len(r.input) || e.Equal(r.input[i]) || r.divides(e)) {
+		return false
+	}
+	positive := e.Subst(func(s sym.Symbol) (sym.Expr, bool) {
+		return sym.VarIn(s.Name, 1, s.Max), s.Min == 0 && !r.survives(s)
+	})
+	return positive.Eq(sym.Int(0)) != sym.No
+}
+
+// survives reports whether the symbol is part of the input's size, and need not empty it by being 0.
+func (r *reshaping) survives(s sym.Symbol) bool {
+	return slices.Contains(r.total.Symbols(), s) && !fold.AtZero(r.total, s).Is(0)
+}
+
+func (r *reshaping) divides(e sym.Expr) bool {
+	_, ok := r.total.ExactDiv(e)
+	return ok
+}
+
+// rest is the dim at i that keeps the number of elements.
+func (r *reshaping) rest(i int) sym.Expr {
+	if !r.n.In(0).Ranked() {
+		return sym.Unknown()
+	}
+	// Equal dims cancel first, so that a long product does not pass the size cap of expressions.
+	input, others := slices.Clone(r.input), sym.Int(1)
+	for j, d := range r.dims {
+		if k := slices.IndexFunc(input, d.Equal); j != i && k >= 0 && !d.Is(0) {
+			input = slices.Delete(input, k, k+1)
+		} else if j != i {
+			others = others.Mul(d)
+		}
+	}
+	return sym.Product(input...).FloorDiv(others)
+}
+
+// guardedDim returns d if e is d+min(d,1)-1. That is how a dim that may be empty is written below opset 14:
+// as -1 in place of a 0, which would copy.
+func guardedDim(e sym.Expr) (sym.Expr, bool) {
+	_, terms := e.Terms()
+	for _, t := range terms {
+		if len(t.Factors) == 1 && t.Factors[0].Kind == sym.KindMin {
+			guard := t.Factors[0].Expr()
+			if d := e.Sub(guard).AddInt(1); sym.Min(d, sym.Int(1)).Equal(guard) {
+				return d, true
+			}
+		}
+	}
+	return e, false
+}
