@@ -17,22 +17,22 @@ func countUses(t *tidier) {
 }
 
 func (t *tidier) countUsesIn(g *graph.Graph) {
-	t.addUses(g.Outputs, 1)
+	t.addUses(g.Outputs)
 	for _, n := range slices.Backward(g.Nodes) {
 		if !t.live(n) {
 			continue
 		}
-		t.addUses(n.Inputs, 1)
+		t.addUses(n.Inputs)
 		for _, sub := range n.Subgraphs {
 			t.countUsesIn(sub.Graph)
 		}
 	}
 }
 
-func (t *tidier) addUses(values []*graph.Value, count int) {
+func (t *tidier) addUses(values []*graph.Value) {
 	for _, v := range values {
 		if v != nil {
-			t.state(v).uses += count
+			t.state(v).uses++
 		}
 	}
 }

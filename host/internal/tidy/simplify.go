@@ -1,6 +1,7 @@
 package tidy
 
 import (
+	"cmp"
 	"encoding/binary"
 	"math"
 	"slices"
@@ -83,7 +84,6 @@ func (s *simplifier) visit(n *graph.Node) {
 			result = s.rewrite(n)
 		}
 		if result == removed {
-			s.addUses(n.Inputs, -1)
 			return
 		}
 	}
@@ -205,10 +205,27 @@ func (s *simplifier) replace(n *graph.Node, values ...*graph.Value) outcome {
 	}
 	for i, old := range n.Outputs {
 		if old != nil {
-			s.redirect(old, s.resolve(values[i]))
+			s.state(old).alias = s.resolve(values[i])
+			s.use(s.resolve(old), s.state(old).uses)
 		}
 	}
+	s.reread(n)
 	return removed
+}
+
+// use adds to the uses of v, and passes it on if that revives or kills v's producer.
+func (s *simplifier) use(v *graph.Value, count int) {
+	if v == nil {
+		return
+	}
+	state := s.state(v)
+	wasLive := state.producer != nil && s.live(state.producer)
+	state.uses += count
+	if state.producer != nil && s.live(state.producer) != wasLive {
+		for _, in := range state.producer.Inputs {
+			s.use(in, cmp.Compare(count, 0))
+		}
+	}
 }
 
 // handOver lets heir supply the fresh symbols that first appear in old, a fact of the same tensor.
@@ -272,8 +289,14 @@ func (t *tidier) producer(v *graph.Value, ops ...string) *graph.Node {
 
 // reread gives n other inputs.
 func (s *simplifier) reread(n *graph.Node, inputs ...*graph.Value) outcome {
-	s.addUses(n.Inputs, -1)
-	s.addUses(inputs, 1)
+	if s.live(n) {
+		for _, v := range inputs {
+			s.use(v, 1)
+		}
+		for _, v := range n.Inputs {
+			s.use(v, -1)
+		}
+	}
 	n.Inputs = inputs
 	return changed
 }
