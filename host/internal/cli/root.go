@@ -36,6 +36,7 @@ type app struct {
 
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
+		a.exportCommand(),
 		a.opsCommand(),
 		a.serveCommand(),
 		a.statusCommand(),

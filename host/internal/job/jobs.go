@@ -1,6 +1,10 @@
 package job
 
 import (
+	"cmp"
+	"context"
+
+	"github.com/opdock/opdock/host/internal/export"
 	"github.com/opdock/opdock/host/internal/ops"
 	"github.com/opdock/opdock/host/internal/registry"
 )
@@ -8,7 +12,23 @@ import (
 // All lists the jobs that the daemon serves.
 func All() []Any {
 	return []Any{
+		Export(),
 		Ops(),
+	}
+}
+
+// Export turns a PyTorch program into an ONNX file.
+func Export() Job[export.Options, *export.Result] {
+	return Job[export.Options, *export.Result]{
+		Name: "export",
+		Do: func(ctx context.Context, s *registry.Session, o export.Options) (*export.Result, error) {
+			o.Opset = cmp.Or(o.Opset, s.DefaultOpset())
+			return export.Run(ctx, s, o)
+		},
+		Paths: func(o *export.Options) map[string]*string {
+			return map[string]*string{"input": &o.Input, "output": &o.Output}
+		},
+		Settings: func(o export.Options) registry.Settings { return contrib(o.Contrib) },
 	}
 }
 
