@@ -10,5 +10,7 @@ import (
 func main() {
 	sdk.Serve(sdk.Plugin{Name: "opset9", Version: sdk.Version, Rules: slices.Concat(
 		shapeRules,
+		viewRules,
+		writingRules(),
 	)})
 }

@@ -2,6 +2,7 @@ package schema
 
 import (
 	_ "embed" // for the table
+	"iter"
 	"strings"
 	"sync"
 )
@@ -87,15 +88,22 @@ func Overloads(name string) []string {
 	return names
 }
 
-// Writing lists, in order, the full names of the aten operators whose schema marks an argument as written.
-func Writing() []string {
-	var names []string
-	for line := range torchTable.withPrefix("aten::") {
-		if strings.Contains(line, "!") {
-			names = append(names, fullName(line))
+// Writing yields, in order, the full name of each aten operator whose schema marks an argument as written,
+// with the names of those arguments. It parses no signature, so a plugin can call it as it starts.
+func Writing() iter.Seq2[string, []string] {
+	return func(yield func(string, []string) bool) {
+		for line := range torchTable.withPrefix("aten::") {
+			var written []string
+			for rest, _, _ := strings.Cut(line, ") -> "); strings.Contains(rest, "!"); {
+				_, rest, _ = strings.Cut(rest, "!")
+				_, rest, _ = strings.Cut(rest[strings.IndexByte(rest, ')')+1:], " ")
+				written = append(written, rest[:len(rest)-len(strings.TrimLeftFunc(rest, isNameRune))])
+			}
+			if written != nil && !yield(fullName(line), written) {
+				return
+			}
 		}
 	}
-	return names
 }
 
 func fullName(line string) string {

@@ -25,8 +25,21 @@ func TestEveryTorchLineParses(t *testing.T) {
 			writing = append(writing, name)
 		}
 	}
-	if len(writing) == 0 || !slices.Equal(Writing(), writing) {
-		t.Errorf("Writing lists %d operators, the signatures %d", len(Writing()), len(writing))
+	var listed []string
+	for name, written := range Writing() {
+		listed = append(listed, name)
+		var want []string
+		for _, a := range Torch(name).Args {
+			if a.Written {
+				want = append(want, a.Name)
+			}
+		}
+		if !slices.Equal(written, want) {
+			t.Errorf("%s writes to %v, not %v", name, want, written)
+		}
+	}
+	if len(writing) == 0 || !slices.Equal(listed, writing) {
+		t.Errorf("Writing lists %d operators, the signatures %d", len(listed), len(writing))
 	}
 }
 

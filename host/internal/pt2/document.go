@@ -63,6 +63,7 @@ type tensorMeta struct {
 	scalarType, layout int64
 	sizes, strides     []size
 	offset             size
+	device             string // as the file has it
 
 	// Set on first use.
 	fact     *fact.Fact
@@ -308,6 +309,8 @@ func (d *decoder) tensorMeta() *tensorMeta {
 			m.scalarType = d.int()
 		case "layout":
 			m.layout = d.int()
+		case "device":
+			m.device = d.skip()
 		case "sizes":
 			m.sizes = d.sizes()
 		case "strides":

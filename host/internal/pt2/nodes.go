@@ -107,6 +107,7 @@ func (s *scope) node(op string, raw *rawNode) error {
 		}
 		n.Graphs = append(n.Graphs, sub)
 	}
+	moves := s.changesDevice(op, raw)
 	n.Inputs = make([]*program.Value, 0, len(raw.args))
 	if err := s.link(n, raw.args); err != nil {
 		return err
@@ -128,7 +129,19 @@ func (s *scope) node(op string, raw *rawNode) error {
 		s.cast(n)
 	}
 	s.graph.Nodes = append(s.graph.Nodes, n)
+	if moves {
+		s.values[n.Outputs[0].Name] = s.clone(n.Outputs[0], n.Origin)
+	}
 	return nil
+}
+
+// changesDevice reports whether a conversion copies because its result is on another device. Rules see no devices.
+func (s *scope) changesDevice(op string, raw *rawNode) bool {
+	if !strings.HasPrefix(op, "aten::to.") && op != "aten::type_as.default" || len(raw.args) == 0 || len(raw.outputs) != 1 || !isValue(raw.outputs[0]) {
+		return false
+	}
+	from, to := s.raw.tensors[raw.args[0].GetText()], s.raw.tensors[raw.outputs[0].GetText()]
+	return from != nil && to != nil && from.device != to.device
 }
 
 // link makes the arguments refer to the node's inputs, where they named values.

@@ -60,6 +60,12 @@ func (s *scope) emit(op string, origin *graph.Origin, self *program.Value, recor
 	return result
 }
 
+func (s *scope) clone(v *program.Value, origin *graph.Origin) *program.Value {
+	copied := s.emit("aten::clone.default", origin, v, v.Recorded)
+	copied.Layout = v.Layout
+	return copied
+}
+
 // autocastType gives the type that a value has if autocast may have cast to or from it. Doubles are left alone.
 func autocastType(v *program.Value) dtype.Type {
 	if v == nil || v.Number || v.Recorded == nil || !v.Recorded.Type.IsFloat() || v.Recorded.Type == dtype.Float64 {
@@ -114,8 +120,7 @@ func (s *scope) unwrap(raw *rawNode) error {
 			Detailf("%s", &raw.origin).Tryf("save the program without run_decompositions()")
 	}
 	for i, base := range bases {
-		bases[i] = s.emit("aten::clone.default", &raw.origin, base, base.Recorded)
-		bases[i].Layout = base.Layout
+		bases[i] = s.clone(base, &raw.origin)
 	}
 	call := &rawNode{outputs: raw.outputs[:own], origin: raw.origin}
 	if own == 1 && raw.outputs[0].GetKind() == kindNone {

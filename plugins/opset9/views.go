@@ -1,0 +1,281 @@
+package main
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// viewRules declares the operators whose results can share memory with an argument, marked in their schemas or not.
+var viewRules = slices.Concat(
+	viewsOf(backUnchanged, nil, "alias", "conj", "conj_physical", "data", "detach", "detach_", "pin_memory", "positive",
+		"real", "requires_grad_", "resolve_conj", "resolve_neg"),
+	viewsOf(backUnchanged, dropsNothing, "alpha_dropout", "dropout", "feature_alpha_dropout", "feature_dropout"),
+	viewsOf(backUnchanged, convertsNothing, "to", "to_dense", "type_as"),
+	viewsOf(backUnchanged, keepsLayout, "contiguous"),
+	viewsOf(backUnchanged, keepsSizes, "sum_to_size"),
+
+	viewsOf(backReshaped, nil, "_reshape_alias", "_unsafe_view", "atleast_1d", "atleast_2d", "atleast_3d", "squeeze",
+		"squeeze_", "unflatten", "unsqueeze", "unsqueeze_", "view.default", "view_as"),
+	viewsOf(backReshaped, reshapesInPlace, "flatten", "reshape", "reshape_as"),
+	viewsOf(backReshaped, takesOneDense, "flatten_dense_tensors", "ravel"),
+	viewsOf(backReshaped, takesOne, "cartesian_prod"),
+	viewsOf(backUnexpanded, nil, "broadcast_tensors", "broadcast_to", "expand", "expand_as", "meshgrid"),
+
+	viewsOf(backSwapped, nil, "adjoint", "mH", "mT", "matrix_H", "numpy_T", "swapaxes", "swapaxes_", "swapdims",
+		"swapdims_", "t", "t_", "transpose", "transpose_"),
+	viewsOf(backPermuted, nil, "permute"),
+	viewsOf(backMoved, nil, "moveaxis", "movedim"),
+
+	viewsOf(backScattered("aten::slice_scatter"), nil, "slice"),
+	viewsOf(backScattered("aten::select_scatter"), nil, "select"),
+	viewsOf(backScattered("aten::diagonal_scatter"), nil, "diagonal"),
+	viewsOf(backLinalgDiagonal, nil, "linalg_diagonal"),
+	viewsOf(backNarrowed, nil, "narrow"),
+	viewsOf(backUnbound, nil, "unbind"),
+	viewsOf(backSplit, nil, "chunk", "dsplit", "hsplit", "split", "split_with_sizes", "tensor_split", "unsafe_chunk",
+		"unsafe_split", "unsafe_split_with_sizes", "vsplit"),
+
+	viewsOf(backByPosition, nil, "unfold"),
+	viewsOf(backByPosition, staysInside, "as_strided", "as_strided_"),
+	viewsOf(backByPosition, sumsNothing, "einsum"),
+	viewsOf(backRetyped, nil, "view.dtype"),
+)
+
+type writeBack = func(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value
+
+// viewsOf makes a rule for each operator. With aliases nil they never copy.
+func viewsOf(back writeBack, aliases func(*lower.Builder, lower.Call) bool, ops ...string) []sdk.Rule {
+	rules := make([]sdk.Rule, len(ops))
+	for i, op := range ops {
+		rules[i] = sdk.View("aten::"+op, back).MayCopy(aliases)
+	}
+	return rules
+}
+
+// viewedTensor is the first argument or, if that is a list, its item for the result in question.
+func viewedTensor(c lower.Call) lower.Value {
+	name := c.Arg(0)
+	if c.Name() == "aten::einsum" {
+		name = "tensors"
+	}
+	tensors := c.Tensors(name)
+	return tensors[min(c.View(), len(tensors)-1)]
+}
+
+func backUnchanged(_ *lower.Builder, _ lower.Call, updated lower.Value) lower.Value { return updated }
+
+func backReshaped(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
+	return b.Reshape(updated, viewedTensor(c).Dims()...)
+}
+
+func backUnexpanded(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
+	if viewedTensor(c).Count().Eq(updated.Count()) != sym.Yes {
+		b.Decline("several elements of an expanded tensor are one place in memory; clone() it before writing to it")
+	}
+	return backReshaped(b, c, updated)
+}
+
+// backSwapped serves the views that are their own inverse.
+func backSwapped(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
+	return b.Call(c.Name()+"."+c.Overload(), updated, c.Args("self"))
+}
+
+func backPermuted(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
+	inverse := make([]int, updated.Rank())
+	for i, axis := range c.Axes("dims", updated.Rank()) {
+		inverse[axis] = i
+	}
+	return b.Call("aten::permute", updated, inverse)
+}
+
+func backMoved(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
+	return b.Call("aten::movedim.intlist", updated, c.Ints("destination"), c.Ints("source"))
+}
+
+// backScattered serves a view whose counterpart takes the new value and then the same arguments.
+func backScattered(op string) writeBack {
+	return func(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
+		return b.Call(op, c.Tensor("self"), updated, c.Args("self"))
+	}
+}
+
+func backLinalgDiagonal(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
+	return b.Call("aten::diagonal_scatter", c.Tensor("A"), updated, c.Int("offset"), c.Int("dim1"), c.Int("dim2"))
+}
+
+func backNarrowed(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
+	x := c.Tensor("self")
+	axis, start := c.Axis("dim", x.Rank()), c.Size("start")
+	// A negative start counts from the end.
+	start = start.Sub(sym.Max(sym.Min(start, sym.Int(0)), sym.Int(-1)).Mul(x.Dim(axis)))
+	return b.Call("aten::slice_scatter", x, updated, axis, start, start.Add(c.Size("length")))
+}
+
+func backUnbound(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
+	return b.Call("aten::select_scatter", c.Tensor("self"), updated, c.Int("dim"), c.View())
+}
+
+// backSplit serves the operators that cut a tensor into consecutive parts. Their second argument says how.
+func backSplit(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
+	x, how, part := c.Tensor("self"), c.Arg(1), int64(c.View())
+	var axis int
+	switch c.Name() {
+	case "aten::vsplit":
+	case "aten::hsplit":
+		axis = min(1, x.Rank()-1)
+	case "aten::dsplit":
+		axis = 2
+	default:
+		axis = c.Axis("dim", x.Rank())
+	}
+	var start sym.Expr
+	switch dim := x.Dim(axis); {
+	case how == "tensor_indices_or_sections":
+		b.Decline("where its parts start depends on a tensor")
+	case how == "indices":
+		bounds := slices.Concat(sym.Ints(0), c.Sizes(how), []sym.Expr{dim})
+		return b.Call("aten::slice_scatter", x, updated, axis, bounds[part], bounds[part+1])
+	case how == "sections": // the first parts take one more each, until the remainder is used up
+		start = dim.FloorDiv(c.Size(how)).MulInt(part).Add(sym.Min(sym.Int(part), dim.Mod(c.Size(how))))
+	case how == "chunks":
+		start = dim.CeilDiv(c.Size(how)).MulInt(part)
+	case how == "split_sizes" || c.Overload() == "sizes":
+		start = sym.Sum(c.Sizes(how)[:part]...)
+	default:
+		start = c.Size(how).MulInt(part)
+	}
+	return b.Call("aten::slice_scatter", x, updated, axis, start, start.Add(updated.Dim(axis)))
+}
+
+// backByPosition takes the same view of a tensor of positions, and so learns where each element belongs.
+// It holds for any view with one result whose elements are distinct.
+func backByPosition(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
+	x := viewedTensor(c)
+	positions, args := b.Reshape(b.Iota(x.Count()), x.Dims()...), c.Args()
+	if c.Has("tensors") {
+		args["tensors"] = []lower.Value{positions}
+	} else {
+		args["self"] = positions
+	}
+	index := b.Reshape(b.Call(c.Name()+"."+c.Overload(), args), updated.Count())
+	flat := b.Call("aten::scatter.src", b.Reshape(x, x.Count()), 0, index, b.Reshape(updated, updated.Count()))
+	return b.Reshape(flat, x.Dims()...)
+}
+
+func backRetyped(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
+	return b.Call("aten::view.dtype", updated, c.Tensor("self").Type())
+}
+
+func dropsNothing(_ *lower.Builder, c lower.Call) bool { return !c.Bool("train") || c.Float("p") == 0 }
+
+// convertsNothing leaves devices out of account: the reader of a program turns a move to another one into a copy.
+func convertsNothing(b *lower.Builder, c lower.Call) bool {
+	from := c.Tensor("self").Type()
+	to := c.Type("dtype", from)
+	if c.Has("other") {
+		to = c.Tensor("other").Type()
+	}
+	if from == dtype.Unknown || to == dtype.Unknown {
+		b.Decline("whether it copies depends on types, which were not recorded")
+	}
+	if to != from || c.Has("copy") && c.Bool("copy") {
+		return false
+	}
+	return !c.Has("memory_format") || c.String("memory_format") == "preserve_format" || keepsLayout(b, c)
+}
+
+// keepsLayout serves the operators that copy only to change the strides.
+func keepsLayout(_ *lower.Builder, c lower.Call) bool {
+	in, out := c.Layout(c.Tensor("self")), c.ResultLayout(0)
+	for i, size := range in.Sizes {
+		if size > 1 && i < len(out.Strides) && in.Strides[i] != out.Strides[i] {
+			return false
+		}
+	}
+	return true
+}
+
+func keepsSizes(_ *lower.Builder, c lower.Call) bool {
+	return slices.Equal(c.Layout(c.Tensor("self")).Sizes, c.ResultLayout(0).Sizes)
+}
+
+// gaps lists where the even spacing of a tensor's elements breaks: after how many of them, from the innermost axis out.
+func gaps(l lower.Layout) []int64 {
+	var after []int64
+	count, next := int64(1), int64(0)
+	for i, size := range slices.Backward(l.Sizes) {
+		if size == 1 {
+			continue
+		}
+		if count > 1 && l.Strides[i] != next {
+			after = append(after, count)
+		}
+		count, next = count*size, size*l.Strides[i]
+	}
+	return after
+}
+
+// reshapesInPlace holds if no new axis has to step over a gap.
+func reshapesInPlace(_ *lower.Builder, c lower.Call) bool {
+	open, count := gaps(c.Layout(c.Tensor("self"))), int64(1)
+	for _, size := range slices.Backward(c.ResultLayout(0).Sizes) {
+		if count *= size; len(open) > 0 && open[0] == count {
+			open = open[1:]
+		}
+	}
+	return len(open) == 0
+}
+
+func isDense(l lower.Layout) bool {
+	count := int64(1)
+	for i, size := range slices.Backward(l.Sizes) {
+		if size != 1 && l.Strides[i] != count {
+			return false
+		}
+		count *= size
+	}
+	return true
+}
+
+func takesOne(_ *lower.Builder, c lower.Call) bool { return len(c.Tensors(c.Arg(0))) == 1 }
+
+func takesOneDense(b *lower.Builder, c lower.Call) bool {
+	return takesOne(b, c) && isDense(c.Layout(viewedTensor(c)))
+}
+
+// staysInside declines an as_strided that can see memory that its argument does not cover.
+func staysInside(b *lower.Builder, c lower.Call) bool {
+	in, out := c.Layout(c.Tensor("self")), c.ResultLayout(0)
+	count, last := int64(1), out.Offset
+	for _, size := range in.Sizes {
+		count *= size
+	}
+	for i, size := range out.Sizes {
+		last += (size - 1) * out.Strides[i]
+	}
+	if !isDense(in) || in.Offset != 0 || last >= count && !slices.Contains(out.Sizes, 0) {
+		b.Decline("it reads the memory under a view, which is not laid out as the view is")
+	}
+	return true
+}
+
+// sumsNothing holds for an einsum that only rearranges one tensor, or takes its diagonals.
+func sumsNothing(_ *lower.Builder, c lower.Call) bool {
+	tensors := c.Tensors("tensors")
+	if len(tensors) != 1 {
+		return false
+	}
+	from, to, explicit := strings.Cut(strings.ReplaceAll(c.String("equation"), " ", ""), "->")
+	labels := strings.ReplaceAll(from, ".", "")
+	for _, label := range labels {
+		if explicit && !strings.ContainsRune(to, label) || !explicit && strings.Count(labels, string(label)) > 1 {
+			return false
+		}
+	}
+	return !explicit || strings.Contains(to, "...") || tensors[0].Rank() == len(labels)
+}
