@@ -10,5 +10,6 @@ import (
 func main() {
 	sdk.Serve(sdk.Plugin{Name: "opset18", Version: sdk.Version, Rules: slices.Concat(
 		shapeRules,
+		normalization,
 	)})
 }

@@ -12,5 +12,13 @@ func main() {
 		shapeRules,
 		viewRules,
 		writingRules(),
+		linearLayers,
+		convolutions,
+		pooling,
+		adaptivePooling,
+		normalization,
+		resizing,
+		attention,
+		embeddings,
 	)})
 }

@@ -1,0 +1,90 @@
+package layer
+
+import (
+	"math"
+
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// Attention is a call of scaled_dot_product_attention or one of its variants.
+type Attention struct {
+	Query, Key, Value lower.Value
+	// Mask is None, or true where a key takes part, or added to the scores.
+	Mask lower.Value
+	// Scale is a number.
+	Scale   lower.Value
+	Dropout float64
+	Causal  bool
+	// Grouped lets consecutive query heads share a key and value head.
+	Grouped bool
+}
+
+// ReadAttention reads the arguments that the variants have in common.
+func ReadAttention(b *lower.Builder, c lower.Call) Attention {
+	a := Attention{
+		Query: c.Tensor("query"), Key: c.Tensor("key"), Value: c.Tensor("value"), Scale: c.Tensor("scale"),
+		Dropout: c.Float("dropout_p"), Causal: c.Bool("is_causal"),
+	}
+	// The fused kernels have no flag, and always allow it.
+	a.Grouped = !c.Has("enable_gqa") || c.Bool("enable_gqa")
+	for _, name := range []string{"attn_mask", "attn_bias"} {
+		if c.Has(name) {
+			a.Mask = c.Tensor(name)
+		}
+	}
+	if a.Scale.IsNone() {
+		a.Scale = DefaultScale(b, a.Query.Dim(-1))
+	}
+	return a
+}
+
+// DefaultScale returns the factor on the scores of heads of that size.
+func DefaultScale(b *lower.Builder, size sym.Expr) lower.Value {
+	size = sym.Max(size, sym.Int(1)) // without features the scores are 0, and must stay so
+	if n, ok := size.Const(); ok {
+		return b.Const(dtype.Float64, 1/math.Sqrt(float64(n)))
+	}
+	return b.Div(1, b.Op("Sqrt", b.Const(dtype.Float64, size)))
+}
+
+// Bias returns what the mask and causality add to scores of type t, or None. It depends on nothing else,
+// so the layers of a model come to share it.
+func (a Attention) Bias(b *lower.Builder, t dtype.Type) lower.Value {
+	bias, never := a.Mask, b.Const(t, math.Inf(-1))
+	switch {
+	case bias.IsNone() && !a.Causal:
+		return bias
+	case bias.IsNone():
+		bias = b.Const(t, 0)
+	case bias.Type() == dtype.Bool:
+		bias = b.Where(bias, 0, never)
+	default:
+		bias = b.Cast(bias, t)
+	}
+	if a.Causal {
+		bias = b.Where(b.Less(b.Unsqueeze(b.Iota(a.Query.Dim(-2)), 1), b.Iota(a.Key.Dim(-2))), never, bias)
+	}
+	return bias
+}
+
+// ZeroMasked returns x, which has a row for each query, with zeros where the bias leaves the query no key.
+// Softmax gives NaN there.
+func (a Attention) ZeroMasked(b *lower.Builder, x, bias lower.Value) lower.Value {
+	if a.Mask.IsNone() {
+		return x
+	}
+	open, rank := a.Mask, a.Mask.Rank()
+	if a.Causal {
+		rank = max(rank, 2)
+	}
+	if a.Causal || open.Type() != dtype.Bool {
+		lowest, _ := bias.Type().Limits()
+		open = b.Not(b.Less(bias, lowest))
+	}
+	if rank > 0 {
+		open = b.Cast(b.Reduce("ReduceSum", b.Cast(open, dtype.Float32), []int{rank - 1}, true), dtype.Bool)
+	}
+	return b.Where(open, x, 0)
+}

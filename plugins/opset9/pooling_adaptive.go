@@ -1,0 +1,209 @@
+package main
+
+import (
+	"slices"
+
+	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+var adaptivePooling = []sdk.Rule{
+	sdk.Lower("aten::adaptive_avg_pool1d.default", adaptiveAvgPool(1)),
+	sdk.Lower("aten::adaptive_avg_pool2d.default", adaptiveAvgPool(2)),
+	sdk.Lower("aten::adaptive_avg_pool3d.default", adaptiveAvgPool(3)),
+	sdk.Lower("aten::_adaptive_avg_pool2d.default", adaptiveAvgPool(2)),
+	sdk.Lower("aten::_adaptive_avg_pool3d.default", adaptiveAvgPool(3)),
+	sdk.Lower("aten::adaptive_max_pool1d.default", adaptiveMaxPool(1)),
+	sdk.Lower("aten::adaptive_max_pool2d.default", adaptiveMaxPool(2)),
+	sdk.Lower("aten::adaptive_max_pool3d.default", adaptiveMaxPool(3)),
+	sdk.Lower("aten::fractional_max_pool2d.default", fractionalMaxPool(2)),
+	sdk.Lower("aten::fractional_max_pool3d.default", fractionalMaxPool(3)),
+}
+
+func pooledSizes(b *lower.Builder, c lower.Call, rank int) []sym.Expr {
+	out := c.Sizes("output_size")
+	if len(out) == 1 {
+		return slices.Repeat(out, rank)
+	}
+	if len(out) != rank {
+		b.Fail("output_size has %d values and not %d", len(out), rank)
+	}
+	return out
+}
+
+func allOne(dims []sym.Expr) bool {
+	return !slices.ContainsFunc(dims, func(d sym.Expr) bool { return !d.Is(1) })
+}
+
+// evenWindow returns the ordinary pool that an adaptive one amounts to, if its windows are alike and evenly spaced.
+func evenWindow(in, out []sym.Expr) (poolWindow, bool) {
+	none := make([]int, len(in))
+	w := poolWindow{in: in, dilation: slices.Repeat([]int{1}, len(in)), before: none, after: none}
+	for i := range in {
+		ratio, _ := in[i].ExactDiv(out[i])
+		stride, even := ratio.Const()
+		kernel := stride
+		if sizes, fixed := sym.Consts([]sym.Expr{in[i], out[i]}); fixed {
+			// With a remainder of 1, each window reaches one element into the next.
+			stride, kernel, even = sizes[0]/sizes[1], (sizes[0]+sizes[1]-1)/sizes[1], sizes[0]%sizes[1] <= 1
+		}
+		if !even || stride < 1 {
+			return w, false
+		}
+		w.kernel, w.stride = append(w.kernel, int(kernel)), append(w.stride, int(stride))
+	}
+	return w, true
+}
+
+// gatheredWindows lists the elements of each window along one axis, for windows that no pooling operator can place.
+type gatheredWindows struct {
+	// positions has dims [count, width]. A window with fewer elements repeats one.
+	positions    lower.Value
+	count, width sym.Expr
+}
+
+// adaptiveWindows also returns the length of each window, with dims [out, 1].
+func adaptiveWindows(b *lower.Builder, in, out sym.Expr) (w gatheredWindows, lengths lower.Value) {
+	// A window starts less than one element before its exact place.
+	width := sym.Min(in, in.AddInt(-2).FloorDiv(out).AddInt(2))
+	exact := b.Mul(b.Unsqueeze(b.Iota(out), 1), in)
+	first, last := b.Div(exact, out), b.Div(b.Add(exact, in.AddInt(-1)), out)
+	return gatheredWindows{b.Min(b.Add(first, b.Iota(width)), last), out, width}, b.Add(b.Sub(last, first), 1)
+}
+
+func adaptiveAvgPool(rank int) func(*lower.Builder, lower.Call) lower.Value {
+	return func(b *lower.Builder, c lower.Call) lower.Value {
+		x, out := c.Tensor("self"), pooledSizes(b, c, rank)
+		first := x.Rank() - rank
+		if first < 0 {
+			b.Fail("cannot pool %d axes of a tensor of rank %d", rank, x.Rank())
+		}
+		in, dims := x.Dims()[first:], slices.Concat(x.Dims()[:first], out)
+		switch {
+		case sym.EqualAll(in, out):
+			return x
+		case sym.Product(dims...).Is(0):
+			return b.Full(x.Type(), 0, dims...)
+		case first == 2 && b.Supports("AveragePool", x.Type()):
+			if allOne(out) {
+				return b.Op("GlobalAveragePool", x)
+			}
+			if w, ok := evenWindow(in, out); ok {
+				return b.Op("AveragePool", x, w.attrs())
+			}
+		}
+		t := lower.ComputeType(x.Type())
+		y := b.Cast(x, t)
+		for i := range in {
+			y = averageAdaptively(b, y, first+i, rank-1-i, in[i], out[i])
+		}
+		return b.Declare(b.Cast(y, x.Type()), x.Type(), dims...)
+	}
+}
+
+// averageAdaptively pools one axis, which has so many after it.
+func averageAdaptively(b *lower.Builder, x lower.Value, axis, after int, in, out sym.Expr) lower.Value {
+	switch {
+	case in.Equal(out):
+		return x
+	case out.Is(1):
+		return b.Reduce("ReduceMean", x, []int{axis}, true)
+	}
+	w, lengths := adaptiveWindows(b, in, out)
+	// Repeats are dropped and not weighted by 0, which would turn an infinity into NaN.
+	inside := b.Unsqueeze(b.Less(b.Iota(w.width), lengths), lower.Axes(2, 2+after)...)
+	sums := b.Reduce("ReduceSum", b.Where(inside, b.Gather(x, axis, w.positions), 0), []int{axis + 1}, false)
+	return b.Div(sums, b.Reshape(b.Cast(lengths, x.Type()), alongAxis(out, after)...))
+}
+
+func adaptiveMaxPool(rank int) func(*lower.Builder, lower.Call) []lower.Value {
+	return func(b *lower.Builder, c lower.Call) []lower.Value {
+		x, added, in := poolInput(b, c, rank)
+		out := pooledSizes(b, c, rank)
+		if dims := slices.Concat(x.Dims()[:x.Rank()-rank], out); sym.Product(dims...).Is(0) {
+			return []lower.Value{b.Full(x.Type(), 0, dims...), b.Full(dtype.Int64, 0, dims...)}
+		}
+		if allOne(out) && !c.Wanted(1) && x.Type() == dtype.Float32 {
+			return []lower.Value{b.Squeeze(b.Op("GlobalMaxPool", b.Unsqueeze(x, added...)), added...), {}}
+		}
+		if w, ok := evenWindow(in, out); ok {
+			return maxOverWindow(b, c, x, added, w)
+		}
+		windows := make([]gatheredWindows, rank)
+		for i := range in {
+			windows[i], _ = adaptiveWindows(b, in[i], out[i])
+		}
+		return maxOverGathered(b, c, x, windows)
+	}
+}
+
+// maxOverGathered is maxOverWindow for windows that are listed, one list for each of the last axes.
+func maxOverGathered(b *lower.Builder, c lower.Call, x lower.Value, windows []gatheredWindows) []lower.Value {
+	first := x.Rank() - len(windows)
+	outer, in := x.Dims()[:first], x.Dims()[first:]
+	table, out, width := joinWindows(b, in, windows)
+	elements := b.Gather(b.Reshape(x, append(outer, sym.Product(in...))...), first, table)
+	results := make([]lower.Value, c.Results())
+	results[0] = b.Call("aten::amax", elements, []int{-1})
+	if c.Wanted(1) {
+		count := sym.Product(out...)
+		rows := b.Reshape(b.Mul(b.Iota(count), width), out...)
+		results[1] = b.Gather(b.Reshape(table, count.Mul(width)), 0, b.Add(rows, b.Call("aten::argmax", elements, -1)))
+	}
+	return results
+}
+
+// joinWindows crosses the windows of several axes. The table has dims [out..., width] and holds positions in the
+// flattened axes, in the order in which PyTorch visits them, so that the same one of equal elements comes first.
+func joinWindows(b *lower.Builder, in []sym.Expr, windows []gatheredWindows) (table lower.Value, out []sym.Expr, width sym.Expr) {
+	width = sym.Int(1)
+	for i, w := range windows {
+		dims := slices.Repeat(sym.Ints(1), 2*len(in))
+		dims[i], dims[len(in)+i] = w.count, w.width
+		positions := b.Reshape(w.positions, dims...)
+		if i > 0 {
+			positions = b.Add(b.Mul(table, in[i]), positions)
+		}
+		table, out, width = positions, append(out, w.count), width.Mul(w.width)
+	}
+	return b.Reshape(table, append(slices.Clip(out), width)...), out, width
+}
+
+// fractionalMaxPool pools windows whose places differ from channel to channel, by the random samples that it is given.
+func fractionalMaxPool(rank int) func(*lower.Builder, lower.Call) []lower.Value {
+	return func(b *lower.Builder, c lower.Call) []lower.Value {
+		x, _, in := poolInput(b, c, rank)
+		outer, out, kernel := x.Dims()[:x.Rank()-rank], pooledSizes(b, c, rank), c.IntsN("kernel_size", rank)
+		if x.Type().Bits() < 32 || len(kernel) == 0 {
+			b.Decline("the windows are placed only for a kernel on float32 or float64")
+		}
+		planes, samples := sym.Product(outer...), c.Tensor("random_samples")
+		samples = b.Reshape(b.Narrow(samples, 0, 0, sym.Product(outer[:len(outer)-1]...)), planes, sym.Int(int64(rank)))
+		// The flat position of each window's corner, and of each element from its corner.
+		corners, steps := b.Full(dtype.Int64, 0, planes), b.Ints(0)
+		for i := range in {
+			column := i
+			if rank == 2 {
+				column = 1 - i // the width's sample comes first here
+			}
+			starts := fractionalStarts(b, b.Narrow(samples, 1, column, 1), in[i].AddInt(int64(-kernel[i])), out[i])
+			corners = b.Add(b.Unsqueeze(b.Mul(corners, in[i]), i+1), b.Unsqueeze(starts, lower.Axes(1, 1+i)...))
+			steps = b.Reshape(b.Add(b.Unsqueeze(b.Mul(steps, in[i]), 1), b.Iota(kernel[i])), sym.Int(-1))
+		}
+		dims := slices.Concat(outer, out)
+		bases := b.Reshape(b.Mul(b.Iota(planes), sym.Product(in...)), alongAxis(planes, rank)...)
+		table := b.Add(b.Unsqueeze(b.Reshape(b.Add(bases, corners), dims...), len(dims)), steps)
+		best := b.CallN(2, "aten::max.dim", b.Gather(b.Reshape(x, x.Count()), 0, table), -1)
+		return []lower.Value{best[0], b.Add(b.Reshape(corners, dims...), b.Gather(steps, 0, best[1]))}
+	}
+}
+
+// fractionalStarts returns where count windows start, for each of the samples [planes, 1]. The last starts at last.
+func fractionalStarts(b *lower.Builder, samples lower.Value, last, count sym.Expr) lower.Value {
+	t, i := samples.Type(), b.Iota(count)
+	spacing := b.Div(b.Const(t, last), b.Const(t, sym.Max(count.AddInt(-1), sym.Int(1))))
+	place := func(at lower.Value) lower.Value { return b.Cast(b.Mul(at, spacing), dtype.Int64) }
+	return b.Where(b.Less(i, count.AddInt(-1)), b.Sub(place(b.Add(b.Cast(i, t), samples)), place(samples)), last)
+}
