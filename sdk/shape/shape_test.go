@@ -1,0 +1,118 @@
+package shape_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/shape"
+	"github.com/opdock/opdock/sdk/sym"
+	"github.com/opdock/opdock/sdk/wire"
+)
+
+// question asks about one node with one output. A nil input is absent.
+func question(op string, inputs []*fact.Fact, attrs ...*onnx.AttributeProto) *wire.InferQuestion {
+	node := &wire.InferNode{Opset: 18, Node: &onnx.NodeProto{OpType: &op, Attribute: attrs}, Outputs: 1, Fresh: "?7"}
+	for i, f := range inputs {
+		if f == nil {
+			i = -1
+		}
+		node.Inputs = append(node.Inputs, int32(i))
+	}
+	return &wire.InferQuestion{Facts: wire.EncodeFacts(inputs), Nodes: []*wire.InferNode{node}}
+}
+
+func answer(q *wire.InferQuestion, rule shape.Func) *wire.InferAnswer {
+	return shape.Answer(q, func(int32) shape.Func { return rule }, `{"width": 5}`, new(wire.Decoder))
+}
+
+// outcome spells the last node's first output with its elements, or the failure.
+func outcome(t *testing.T, a *wire.InferAnswer) string {
+	t.Helper()
+	if f := a.GetFailure(); f != nil {
+		return strings.TrimPrefix(f.GetKind().String(), "FAILURE_KIND_") + ": " + f.GetMessage()
+	}
+	f, err := new(wire.Decoder).Fact(a.GetNodes()[len(a.GetNodes())-1].GetFacts()[0])
+	if err != nil {
+		t.Fatal(err)
+	}
+	if f.Any(sym.Expr.IsUnknown) {
+		t.Errorf("%s holds an unknown integer", f)
+	}
+	if len(f.Ints) > 0 {
+		return f.String() + "=" + fact.FormatDims(f.Ints)
+	}
+	return f.String()
+}
+
+func TestRules(t *testing.T) {
+	a, b, three, four := sym.Var("a"), sym.Var("b"), sym.Int(3), sym.Int(4)
+	f32 := func(dims ...sym.Expr) *fact.Fact { return fact.Tensor(dtype.Float32, dims...) }
+	of := func(inputs ...*fact.Fact) []*fact.Fact { return inputs }
+	broadcast := func(n *shape.Node) { n.Out(0).Set(n.Broadcast(n.In(0).Dims(), n.In(1).Dims())...) }
+	same := func(n *shape.Node) { n.Out(0).Set(n.SameDims(n.In(0).Dims(), n.In(1).OfRank(n.In(0).Rank()))...) }
+	axis := func(n *shape.Node) { n.Out(0).Set(n.In(0).Dims()[n.Axis("axis", n.In(0).Rank())]) }
+	merging := question("Add", of(f32(a), f32(b)))
+	merging.MergeDims = true
+
+	for name, c := range map[string]struct {
+		q    *wire.InferQuestion
+		rule shape.Func
+		want string
+	}{
+		"type without rank":   {question("Less", of(fact.Unranked(dtype.Float32), f32())), broadcast, "bool[...]"},
+		"type without schema": {question("Mine", of(f32(a))), shape.LikeInput, "f32[a]"},
+		"broadcast":           {question("Add", of(f32(a, three), f32(four, sym.Int(1)))), broadcast, "f32[4,3]"},
+		"merged dims":         {merging, broadcast, "f32[a]"},
+		"no broadcast":        {question("Add", of(f32(three), f32(four))), broadcast, "INVALID: shapes [3] and [4] do not broadcast"},
+		"better dims":         {question("Add", of(f32(sym.Var("?1"), a), f32(b, four))), same, "f32[b,4]"},
+		"conflict":            {question("Add", of(f32(a), f32(a.AddInt(1)))), same, "INVALID: shapes [a] and"},
+		"wrong rank":          {question("Add", of(f32(a), f32())), same, "INVALID: input 1 (B) is f32[], but must have rank 1"},
+		"missing input":       {question("Add", of(f32(a), nil)), shape.LikeInput, "INVALID: input 1 (B) is missing"},
+		"mixed types":         {question("Add", of(f32(), fact.Scalar(a))), broadcast, "INVALID: input 0 (A) is f32 and input 1 (B) is i64"},
+		"default attribute":   {question("Softmax", of(f32(a, b))), axis, "f32[b]"},
+		"bad axis":            {question("Softmax", of(f32(a)), onnx.Attr("axis", 1)), axis, "INVALID: axis 1 is out of range for rank 1"},
+		"bad attribute":       {question("Softmax", of(f32(a)), onnx.Attr("axis", "0")), axis, `INVALID: attribute "axis" is of type STRING`},
+		"no rule":             {question("Relu", of(f32())), nil, "BUG: the question names rule 0"},
+		"panic":               {question("Relu", of(f32())), func(n *shape.Node) { _ = n.In(0).Dims()[1] }, "BUG: panic"},
+		"unknown dim":         {question("Relu", of(f32())), func(n *shape.Node) { n.Out(0).Set(a, sym.Unknown()) }, "f32[a,?]"},
+		"negative dim":        {question("Relu", of(f32())), func(n *shape.Node) { n.Out(0).Set(sym.Int(-2)) }, "INVALID: the output would be f32[-2]"},
+		"wrapped elements": {question("Mine", nil), func(n *shape.Node) {
+			n.Out(0).SetType(dtype.Int8).Set(three).SetInts(sym.Int(200), a, sym.Min(a, four))
+		}, "i8[3]=[-56,?,min("},
+		"try": {question("Relu", of(fact.Unranked(dtype.Float32))), func(n *shape.Node) {
+			n.Try(func() { n.Out(0).Set(n.In(0).Dims()...) })
+			n.Out(0).Set(a)
+		}, "f32[a]"},
+		"settings": {question("Relu", of(f32())), func(n *shape.Node) {
+			var settings struct{ Width int64 }
+			n.Settings(&settings)
+			n.Out(0).Set(sym.Int(settings.Width))
+		}, "f32[5]"},
+	} {
+		if got := outcome(t, answer(c.q, c.rule)); !strings.HasPrefix(got, c.want) {
+			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestWalkStopsToAskAndGoesOn(t *testing.T) {
+	q := question("Mine", []*fact.Fact{fact.Scalar(sym.Int(2))}, onnx.Attr("body", new(onnx.GraphProto)))
+	q.Nodes = append(q.Nodes, &wire.InferNode{Inputs: []int32{1}, Outputs: 1})
+	rule := func(n *shape.Node) {
+		if n.HasAttr("body") {
+			n.Try(func() { n.Out(0).SetFact(n.Subgraph("body", n.In(0).Fact())[0]) })
+		} else {
+			shape.LikeInput(n)
+		}
+	}
+	if a := answer(q, rule); a.GetAsks().GetAttribute() != "body" || len(a.GetAsks().GetInputs()) != 1 || len(a.GetNodes()) != 0 {
+		t.Fatalf("the first answer is %v", a)
+	}
+	q.Nodes[0].Subgraphs = []*wire.Facts{{Facts: wire.EncodeFacts([]*fact.Fact{fact.Tensor(dtype.Bool, sym.Var("a"))})}}
+	if a := answer(q, rule); len(a.GetNodes()) != 2 || outcome(t, a) != "bool[a]" {
+		t.Errorf("the second answer is %v", a)
+	}
+}
