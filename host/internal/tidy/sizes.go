@@ -126,20 +126,21 @@ func eachSize(v *graph.Value, visit func(sym.Expr, source)) {
 
 // offer notes v as a source. The first sound source of a size wins, so the model's inputs go before all others.
 func (s *sizer) offer(v *graph.Value, sound bool) {
-	dynamic := false
+	key := s.dimsKey(v.Fact.Dims)
+	known := s.shaped.entries[string(key)] != nil
+	if known && len(v.Fact.Ints) == 0 {
+		return
+	}
+	if !known && sound && !slices.ContainsFunc(v.Fact.Dims, sym.Expr.IsUnknown) {
+		s.shaped.put(string(key), v)
+	}
 	eachSize(v, func(e sym.Expr, from source) {
-		dynamic = dynamic || !from.element
 		if from.sound = sound; sound || e.HasFresh() {
 			if old, ok := s.sources.entries[sizeKey(e)]; !ok || sound && !old.sound {
 				s.sources.put(sizeKey(e), from)
 			}
 		}
 	})
-	if dynamic && sound {
-		if key := s.dimsKey(v.Fact.Dims); s.shaped.entries[string(key)] == nil && !slices.ContainsFunc(v.Fact.Dims, sym.Expr.IsUnknown) {
-			s.shaped.put(string(key), v)
-		}
-	}
 }
 
 // solve notes how to get a symbol from a size such as 2*s+1, if that symbol is the only one in it without a source.

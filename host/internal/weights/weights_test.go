@@ -11,7 +11,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/onnx"
@@ -143,7 +145,10 @@ func TestRandomOperationsMatchPlainOnes(t *testing.T) {
 
 func TestLargeTranspositions(t *testing.T) {
 	for _, typ := range []dtype.Type{dtype.Int16, dtype.Int32} {
-		for _, dims := range [][]int64{{1030, 2051}, {70001, 24}, {24, 70001}} {
+		for _, dims := range [][]int64{{1030, 2051}, {70001, 24}, {24, 70001}, {12301, 1030}} {
+			if typ == dtype.Int16 && dims[0]*dims[1] > 1<<22 {
+				continue // one large enough to be written in tiles will do
+			}
 			d := build(dims, func(i []int64) int64 { return i[0]*7919 + i[1] })
 			lazy := FromFile(inFile(t, onnx.IntTensor(typ, nil, d.values).GetRawData()), 0, typ, dims, nil).Transpose([]int64{1, 0})
 			want := build(lazy.Dims(), func(i []int64) int64 { return i[1]*7919 + i[0] })
@@ -223,6 +228,12 @@ func TestFromProtoChecksSizes(t *testing.T) {
 	}
 }
 
+func processorTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it cannot fail for this process
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 // BenchmarkWrite moves 512 MB of matrices from one file to another, beside the system's own copy.
 func BenchmarkWrite(b *testing.B) {
 	const total = 512 << 20
@@ -231,11 +242,15 @@ func BenchmarkWrite(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			b.SetBytes(total)
 			b.ReportAllocs()
+			var busy time.Duration
+			defer func() { b.ReportMetric(busy.Seconds()/float64(b.N), "cpu-s/op") }()
 			for b.Loop() {
 				b.StopTimer()
 				out := inFile(b, nil)
 				b.StartTimer()
+				start := processorTime()
 				err := move(out)
+				busy += processorTime() - start
 				b.StopTimer()
 				if err := errors.Join(err, out.Truncate(0)); err != nil {
 					b.Fatal(err)

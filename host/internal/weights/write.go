@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"os"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -34,46 +33,82 @@ func Write(ctx context.Context, w io.WriterAt, placements []Placement) error {
 		total += p.Tensor.Size()
 	}
 	stage := progress.Start(ctx, "writing weights", total)
-	var mutex sync.Mutex
-	rest, done := placements, int64(0)
-	next := func() (p Placement, offset, size int64) {
-		mutex.Lock()
-		defer mutex.Unlock()
-		for ; len(rest) > 0; rest, done = rest[1:], 0 {
-			if p = rest[0]; done < p.Tensor.Size() {
-				offset, size = done, min(p.Tensor.chunkSize(), p.Tensor.Size()-done)
-				done += size
-				break
+	group, ctx := errgroup.WithContext(ctx)
+	queue := make(chan chunk, 64)
+	group.Go(func() error {
+		defer close(queue)
+		for _, p := range placements {
+			for c := range p.chunks {
+				select {
+				case queue <- c:
+				case <-ctx.Done():
+					return ctx.Err()
+				}
 			}
 		}
-		return p, offset, size
-	}
-	group, ctx := errgroup.WithContext(ctx)
+		return nil
+	})
 	for range writers {
 		group.Go(func() error {
 			r := &reader{ctx: ctx}
-			for ctx.Err() == nil {
-				p, offset, size := next()
-				if size == 0 {
-					return nil
-				}
-				chunk := r.borrow(size)
-				if err := r.read(p.Tensor, chunk, offset); err != nil {
+			for c := range queue {
+				if err := c.write(r, w); err != nil {
 					return err
 				}
-				if _, err := w.WriteAt(chunk, p.Offset+offset); err != nil {
-					return err
-				}
-				r.release(chunk)
-				stage.Add(size)
+				stage.Add(c.rows * c.size)
 			}
-			return ctx.Err()
+			return nil
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return err
 	}
 	return checkUnchanged(placements)
+}
+
+// chunk is rows*size bytes of a tensor, from an offset on. Its rows go to a place in the file, a pitch apart.
+type chunk struct {
+	tensor             *Tensor
+	offset, size, rows int64
+	place, pitch       int64
+}
+
+func (c chunk) write(r *reader, w io.WriterAt) error {
+	data := r.borrow(c.rows * c.size)
+	defer r.release(data)
+	err := r.cancelled()
+	if err == nil {
+		err = r.read(c.tensor, data, c.offset)
+	}
+	for row := int64(0); row < c.rows && err == nil; row++ {
+		_, err = w.WriteAt(data[row*c.size:][:c.size], c.place+row*c.pitch)
+	}
+	return err
+}
+
+// chunks cuts a tensor into ranges of bytes. Where so few rows of a transposed matrix fit in a chunk
+// that its reads would be short, as with a vocabulary's worth of columns, it cuts tiles instead.
+func (p Placement) chunks(yield func(chunk) bool) {
+	t := p.Tensor
+	if t.Size() > maxChunk && len(t.dims) == 2 && t.strides[0] == 1 && t.dims[1] > maxChunk/runSize && t.dims[0]*t.width() > bandSize {
+		pitch, tall := t.dims[1]*t.width(), 2*runSize/t.width()
+		for top := int64(0); top < t.dims[0]; top += tall {
+			rows := min(tall, t.dims[0]-top)
+			wide := maxChunk / t.width() / rows
+			for left := int64(0); left < t.dims[1]; left += wide {
+				tile := t.Slice(0, top, rows, 1).Slice(1, left, min(wide, t.dims[1]-left), 1)
+				if !yield(chunk{tile, 0, tile.Size() / rows, rows, p.Offset + top*pitch + left*t.width(), pitch}) {
+					return
+				}
+			}
+		}
+		return
+	}
+	for offset, size := int64(0), t.chunkSize(); offset < t.Size(); offset += size {
+		if !yield(chunk{t, offset, min(size, t.Size()-offset), 1, p.Offset + offset, 0}) {
+			return
+		}
+	}
 }
 
 // chunkSize is how many bytes to evaluate at once. A transposition needs enough rows of the result
