@@ -58,6 +58,8 @@ def versions_file() -> str:
         f"{HEADER}\npackage onnx\n\n"
         "// LatestOpset is the newest known opset of the default domain.\n"
         f"const LatestOpset = {onnx.defs.onnx_opset_version()}\n\n"
+        "// LatestMLOpset is the same for ai.onnx.ml.\n"
+        f"const LatestMLOpset = {onnx.defs.onnx_ml_opset_version()}\n\n"
         f"var irSteps = [...]irStep{{\n{rows}}}\n"
     )
 

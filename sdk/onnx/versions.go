@@ -5,6 +5,9 @@ package onnx
 // LatestOpset is the newest known opset of the default domain.
 const LatestOpset = 29
 
+// LatestMLOpset is the same for ai.onnx.ml.
+const LatestMLOpset = 5
+
 var irSteps = [...]irStep{
 	{"", 1, 3},
 	{"", 9, 4},

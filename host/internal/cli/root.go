@@ -37,6 +37,7 @@ type app struct {
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		a.exportCommand(),
+		a.inferCommand(),
 		a.opsCommand(),
 		a.serveCommand(),
 		a.statusCommand(),

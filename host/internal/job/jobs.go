@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/opdock/opdock/host/internal/annotate"
 	"github.com/opdock/opdock/host/internal/export"
 	"github.com/opdock/opdock/host/internal/ops"
 	"github.com/opdock/opdock/host/internal/registry"
@@ -13,6 +14,7 @@ import (
 func All() []Any {
 	return []Any{
 		Export(),
+		Infer(),
 		Ops(),
 	}
 }
@@ -29,6 +31,21 @@ func Export() Job[export.Options, *export.Result] {
 			return map[string]*string{"input": &o.Input, "output": &o.Output}
 		},
 		Settings: func(o export.Options) registry.Settings { return contrib(o.Contrib) },
+	}
+}
+
+// Infer writes the shapes of an ONNX model into it, or only reports them.
+func Infer() Job[annotate.Options, *annotate.Result] {
+	return Job[annotate.Options, *annotate.Result]{
+		Name: "infer",
+		Do:   annotate.Run,
+		Paths: func(o *annotate.Options) map[string]*string {
+			paths := map[string]*string{"input": &o.Input}
+			if o.Output != "" {
+				paths["output"] = &o.Output
+			}
+			return paths
+		},
 	}
 }
 

@@ -1,0 +1,193 @@
+package onnxfile
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/opdock/opdock/host/internal/diag"
+)
+
+const (
+	// MaxNodes is the most nodes in a file.
+	MaxNodes = 2_000_000
+	// maxEntries is the same for all that graphs list: nodes, initializers and declared values.
+	maxEntries = 5 * MaxNodes
+	// maxSkeleton is the most bytes in a file that are not skipped weights.
+	maxSkeleton = 1 << 30
+	// maxDepth is in messages. Each level of subgraph takes three.
+	maxDepth = 300
+
+	// smallSize is the size up to which a message is copied without a look inside.
+	// Any tensor whose elements a fact holds is smaller.
+	smallSize  = 4 << 10
+	windowSize = 64 << 10
+)
+
+// scanner copies a model's encoding, leaving out the elements of large tensors.
+type scanner struct {
+	source io.ReaderAt
+	size   int64
+	// window holds the bytes from offset on.
+	window  []byte
+	offset  int64
+	skipped skipped
+
+	nodes, entries int
+	copied         int64
+}
+
+func newScanner(source io.ReaderAt, size int64) *scanner {
+	nonce := rand.Text()
+	mark := protowire.AppendTag(nil, protowire.MaxValidNumber, protowire.BytesType)
+	mark = append(protowire.AppendVarint(mark, uint64(len(nonce)+indexSize)), nonce...)
+	return &scanner{source: source, size: size, window: make([]byte, 0, min(size, windowSize)), skipped: skipped{mark: mark}}
+}
+
+// message appends the fields from start to end, which make a message of kind k.
+func (s *scanner) message(out []byte, k kind, start, end int64, depth int) ([]byte, error) {
+	if depth > maxDepth {
+		return nil, diag.Errorf("the model's subgraphs are nested too deep")
+	}
+	if k == tensorKind {
+		return s.tensor(out, start, end)
+	}
+	for start < end {
+		f, err := s.field(start, end)
+		if err != nil {
+			return nil, err
+		}
+		inner := k.inside(f.number, f.wireType)
+		if err := s.count(k, inner); err != nil {
+			return nil, err
+		}
+		if inner == otherKind || f.end-f.body <= smallSize {
+			out, err = s.copy(out, f.start, f.end)
+		} else {
+			out = protowire.AppendTag(out, f.number, f.wireType)
+			body := len(out)
+			if out, err = s.message(out, inner, f.body, f.end, depth+1); err == nil {
+				out = slices.Insert(out, body, protowire.AppendVarint(nil, uint64(len(out)-body))...)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		start = f.end
+	}
+	return out, nil
+}
+
+func (s *scanner) count(outer, inner kind) error {
+	if inner == nodeKind {
+		s.nodes++
+	}
+	if outer != attributeKind || inner != otherKind {
+		s.entries++
+	}
+	if s.nodes > MaxNodes || s.entries > maxEntries {
+		return diag.Errorf("the model is past the limit of %d nodes, or of %d nodes and values", MaxNodes, maxEntries)
+	}
+	return nil
+}
+
+// tensor skips the elements if they lie in one large field, as every common writer has them.
+func (s *scanner) tensor(out []byte, start, end int64) ([]byte, error) {
+	var data field
+	for at := start; at < end; {
+		f, err := s.field(at, end)
+		if err != nil {
+			return nil, err
+		}
+		if holdsElements(f.number) {
+			if data.number != 0 || f.number == stringData || f.end-f.body <= smallSize {
+				return s.copy(out, start, end)
+			}
+			data = f
+		}
+		at = f.end
+	}
+	if data.number == 0 {
+		return s.copy(out, start, end)
+	}
+	out, err := s.copy(out, start, data.start)
+	if err == nil {
+		out, err = s.copy(out, data.end, end)
+	}
+	return s.skipped.appendReference(out, data), err
+}
+
+// field reads the head of the field at start, which must end by end.
+func (s *scanner) field(start, end int64) (field, error) {
+	head, err := s.peek(start, min(end-start, 2*binary.MaxVarintLen64))
+	if err != nil {
+		return field{}, err
+	}
+	f, ok := parseField(head, start, end)
+	if !ok {
+		return f, fmt.Errorf("the field at byte %d of %d is malformed or runs past the end", start, s.size)
+	}
+	return f, nil
+}
+
+// parseField reads a field from its first bytes.
+func parseField(head []byte, start, end int64) (field, bool) {
+	number, wireType, tagSize := protowire.ConsumeTag(head)
+	if tagSize < 0 {
+		return field{}, false
+	}
+	f := field{number: number, wireType: wireType, start: start, body: start + int64(tagSize)}
+	if wireType != protowire.BytesType {
+		size := protowire.ConsumeFieldValue(number, wireType, head[tagSize:])
+		f.end = f.body + int64(size)
+		return f, size >= 0
+	}
+	length, size := protowire.ConsumeVarint(head[tagSize:])
+	f.body += int64(size)
+	f.end = f.body + int64(length)
+	return f, size >= 0 && length <= uint64(end-f.body)
+}
+
+// peek returns bytes that last until the next call. They must fit in the window.
+func (s *scanner) peek(start, length int64) ([]byte, error) {
+	if start < s.offset || start+length > s.offset+int64(len(s.window)) {
+		s.offset, s.window = start, s.window[:min(int64(cap(s.window)), s.size-start)]
+		if err := readFull(s.source, s.window, start); err != nil {
+			return nil, err
+		}
+	}
+	return s.window[start-s.offset:][:length], nil
+}
+
+func (s *scanner) copy(out []byte, start, end int64) ([]byte, error) {
+	if s.copied += end - start; s.copied > maxSkeleton {
+		return nil, diag.Errorf("the model has more than %d bytes apart from its weights, which is the limit", maxSkeleton)
+	}
+	length := int(end - start)
+	if length > cap(out)-len(out) {
+		out = slices.Grow(out, max(length, len(out)))
+	}
+	if length > windowSize {
+		return out[:len(out)+length], readFull(s.source, out[len(out):len(out)+length], start)
+	}
+	data, err := s.peek(start, end-start)
+	return append(out, data...), err
+}
+
+var errShrunk = errors.New("it was cut short while it was being read")
+
+func readFull(r io.ReaderAt, data []byte, offset int64) error {
+	n, err := r.ReadAt(data, offset)
+	switch {
+	case n == len(data):
+		return nil
+	case errors.Is(err, io.EOF):
+		return errShrunk
+	}
+	return err
+}
