@@ -23,7 +23,7 @@ const Version = "0.1.0"
 
 // Plugin is a named list of rules.
 type Plugin struct {
-	// Name is how the configuration and messages refer to the plugin.
+	// Name is the plugin's name. Give its file the same one: the configuration and messages go by that.
 	Name string
 	// Version is the plugin's own, for "opdock status".
 	Version string

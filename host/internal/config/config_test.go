@@ -52,7 +52,7 @@ func TestMistakes(t *testing.T) {
 		"\n\nopsett = 1":                          `:3: unknown key "opsett"`,
 		"[log]\nlevel = 'info'\ndefault_opset=9":  `:3: unknown key "log.default_opset"`,
 		"[plugins.a]\nenable = false":             `:2: unknown key "plugins.a.enable"`,
-		"\ndefault_opset = '11'":                  ":2: ",
+		"\ndefault_opset = '11'":                  ":2: cannot decode TOML string into a key that takes int",
 		"default_opset = 11\ndefault_opset = 12":  "default_opset is already defined",
 		"default_opset = 8":                       "default_opset is 8, and must be from 9",
 		"[limits]\ncall_timeout = 10":             "with a unit",

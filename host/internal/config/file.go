@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -79,6 +80,7 @@ func decodeError(path string, err error) error {
 		return list
 	}
 	cause := strings.TrimPrefix(err.Error(), "toml: ")
+	cause = regexp.MustCompile(`struct field \S+ of type`).ReplaceAllString(cause, "a key that takes")
 	if e, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := e.Position()
 		return diag.Errorf("%s:%d: %s", path, line, cause)
@@ -134,7 +136,7 @@ func CheckOpset(opset int) string {
 }
 
 func checkChoice(value, choices string) string {
-	if !slices.Contains(strings.Split(choices, ", "), value) {
+	if !slices.Contains(strings.Split(choices, ", "), strings.ToLower(value)) {
 		return fmt.Sprintf("is %q, and must be one of %s", value, choices)
 	}
 	return ""

@@ -33,7 +33,7 @@ type child struct {
 
 	pid    int
 	exited chan struct{}
-	state  string // how it ended, once exited is closed
+	state  *os.ProcessState // once exited is closed
 
 	// started ends the start's hold on the process, and reports whether the process was spared.
 	started func() bool
@@ -76,7 +76,7 @@ func (c *child) Start(context.Context) error {
 		c.kill()
 		stdout.flush()
 		stderr.flush()
-		c.state = cmd.ProcessState.String()
+		c.state = cmd.ProcessState
 		close(c.exited)
 		_ = c.greeting.Close()
 	}()

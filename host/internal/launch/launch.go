@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -25,6 +26,9 @@ import (
 // exitWait is how long a process that has dropped its connection gets to end by itself, so that
 // its own exit status is the one reported.
 const exitWait = 250 * time.Millisecond
+
+// ErrKilled is the end of a process by SIGKILL, which comes from outside it.
+var ErrKilled = errors.New("it was killed, by another process or for lack of memory")
 
 // Spec says what to run.
 type Spec struct {
@@ -143,6 +147,9 @@ func (p *Process) Exited() <-chan struct{} { return p.child.exited }
 func (p *Process) Explain(err error) error {
 	select {
 	case <-p.child.exited:
+		if status, ok := p.child.state.Sys().(syscall.WaitStatus); ok && status.Signal() == syscall.SIGKILL {
+			return ErrKilled
+		}
 		return fmt.Errorf("it ended (%s)%s", p.child.state, p.child.output.lastWords())
 	case <-time.After(exitWait):
 		return err

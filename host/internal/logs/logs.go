@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -37,7 +38,7 @@ func New(out io.Writer, c config.Log) *Logger {
 // Configure sets the level and the format.
 func (l *Logger) Configure(c config.Log) {
 	if l != nil {
-		l.current.Store(hclog.New(&hclog.LoggerOptions{Output: l.queue, Level: hclog.LevelFromString(c.Level), JSONFormat: c.Format == "json"}))
+		l.current.Store(hclog.New(&hclog.LoggerOptions{Output: l.queue, Level: hclog.LevelFromString(c.Level), JSONFormat: strings.EqualFold(c.Format, "json")}))
 	}
 }
 

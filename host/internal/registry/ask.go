@@ -106,7 +106,9 @@ func (s *Session) lane(rule *Rule) *lane {
 	if other, lost := s.lanes.LoadOrStore(rule.member, l); lost {
 		return other.(*lane)
 	}
-	go l.run()
+	if s.ctx.Err() == nil {
+		s.running.Go(l.run)
+	}
 	return l
 }
 

@@ -27,7 +27,7 @@ type Registry struct {
 	ctx       context.Context // ends with Close
 	cancel    context.CancelFunc
 	loading   sync.Mutex     // held for the whole of a load
-	running   sync.WaitGroup // counts the plugins
+	running   sync.WaitGroup // counts the plugins, and the lanes, which may have a process of their own
 
 	mu      sync.Mutex
 	current *snapshot

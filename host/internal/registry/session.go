@@ -15,6 +15,7 @@ type Settings map[string]map[string]any
 
 // Session is one request's view of the registry: one snapshot from start to end. It is safe for concurrent use.
 type Session struct {
+	running   *sync.WaitGroup // the registry's
 	snapshot  *snapshot
 	overrides Settings
 	decoder   wire.Decoder
@@ -32,7 +33,7 @@ func (r *Registry) Session(overrides Settings) *Session {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.current.users.Add(1)
-	s := &Session{snapshot: r.current, overrides: overrides}
+	s := &Session{running: &r.running, snapshot: r.current, overrides: overrides}
 	s.ctx, s.cancel = context.WithCancel(r.ctx)
 	return s
 }

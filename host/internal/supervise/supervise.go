@@ -63,6 +63,9 @@ type Health struct {
 // Start runs the plugin and keeps it running until Stop. The context bounds only the first start.
 func Start(ctx context.Context, spec launch.Spec) (*Plugin, error) {
 	process, err := launch.Start(ctx, spec)
+	if errors.Is(err, launch.ErrKilled) { // that says nothing against the file
+		process, err = launch.Start(ctx, spec)
+	}
 	if err != nil {
 		return nil, err
 	}
