@@ -12,5 +12,6 @@ func main() {
 		shapeRules,
 		movement,
 		resizing,
+		pointwise,
 	)})
 }

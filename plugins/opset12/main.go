@@ -11,5 +11,6 @@ func main() {
 	sdk.Serve(sdk.Plugin{Name: "opset12", Version: sdk.Version, Rules: slices.Concat(
 		shapeRules,
 		normalization,
+		activations,
 	)})
 }

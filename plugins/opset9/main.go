@@ -20,5 +20,14 @@ func main() {
 		resizing,
 		attention,
 		embeddings,
+		unaryMath,
+		binaryArithmetic,
+		comparisons,
+		bitwiseLogic,
+		activations,
+		reductions,
+		vectorNorms,
+		cumulatives,
+		calculus,
 	)})
 }
