@@ -145,7 +145,7 @@ func TestRandomOperationsMatchPlainOnes(t *testing.T) {
 
 func TestLargeTranspositions(t *testing.T) {
 	for _, typ := range []dtype.Type{dtype.Int16, dtype.Int32} {
-		for _, dims := range [][]int64{{1030, 2051}, {70001, 24}, {24, 70001}, {12301, 1030}} {
+		for _, dims := range [][]int64{{1030, 2051}, {70001, 24}, {24, 70001}, {24601, 520}} {
 			if typ == dtype.Int16 && dims[0]*dims[1] > 1<<22 {
 				continue // one large enough to be written in tiles will do
 			}

@@ -13,10 +13,10 @@ import (
 const (
 	// minChunk is small enough to still be in the cache when it is written.
 	minChunk = 1 << 20
-	maxChunk = 24 << 20
+	maxChunk = 48 << 20
 	// writers is fixed, not the number of processors, so that memory is bounded on any machine.
 	// A file takes one write at a time, so more would gain little.
-	writers = 3
+	writers = 2
 )
 
 // Placement says where in a file a tensor's bytes go.
