@@ -3,6 +3,7 @@ package export
 
 import (
 	"context"
+	"os"
 	"strings"
 
 	"github.com/opdock/opdock/host/internal/diag"
@@ -24,6 +25,9 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err := o.Validate(); err != nil {
 		return nil, err
 	}
+	if sameFile(o.Input, o.Output) {
+		return nil, diag.Errorf("cannot write %s: it is the input", o.Output).Tryf("name another output, such as model.onnx")
+	}
 	p, source, err := pt2.Open(o.Input, program.Naming{Inputs: o.InputNames, Outputs: o.OutputNames, Dims: o.DimNames, Fixed: o.Dims})
 	if err != nil {
 		return nil, err
@@ -42,6 +46,12 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		Output: o.Output, DataFiles: written.DataFiles, Bytes: written.Bytes, Opset: o.Opset, Nodes: written.Nodes,
 		Inputs: describe(m.Graph.Inputs), Outputs: describe(m.Graph.Outputs), Guards: p.Guards,
 	}, nil
+}
+
+func sameFile(a, b string) bool {
+	first, errFirst := os.Stat(a)
+	second, errSecond := os.Stat(b)
+	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
 }
 
 // Convert runs the stages between reading a program and writing a model.

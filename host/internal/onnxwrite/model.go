@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -55,9 +54,6 @@ func Model(ctx context.Context, m *graph.Model, path string, o Options) (*Writte
 	head, tail := e.header(m)
 	if e.err != nil {
 		return nil, e.err
-	}
-	if err := refuseInput(path, e.constants); err != nil {
-		return nil, err
 	}
 	out, err := publish.Begin(path)
 	if err != nil {
@@ -119,22 +115,6 @@ func (e *encoder) header(m *graph.Model) (head, tail []byte) {
 
 func entry(key, value string) *onnx.StringStringEntryProto {
 	return &onnx.StringStringEntryProto{Key: &key, Value: &value}
-}
-
-// refuseInput keeps a mistyped output from destroying the program that the weights come from.
-func refuseInput(path string, constants []*graph.Value) (err error) {
-	existing, statErr := os.Stat(path)
-	if statErr != nil {
-		return nil //nolint:nilerr // nothing is there to destroy
-	}
-	for _, v := range constants {
-		v.Data.Files(func(_ *os.File, input os.FileInfo) {
-			if os.SameFile(existing, input) {
-				err = diag.Errorf("cannot write %s: it is the input", path).Tryf("name another output, such as model.onnx")
-			}
-		})
-	}
-	return err
 }
 
 // dataFile says where the external tensors are. The zero value holds none.

@@ -136,12 +136,12 @@ func (t *Tensor) chunkSize() int64 {
 	return min(size, maxChunk) / t.width() * t.width()
 }
 
-// Files calls visit with each file that t refers to, and the file's state when the reference was made.
-func (t *Tensor) Files(visit func(*os.File, os.FileInfo)) {
+// files calls visit with each file that t refers to, and the file's state when the reference was made.
+func (t *Tensor) files(visit func(*os.File, os.FileInfo)) {
 	switch s := t.store.(type) {
 	case *computed:
 		for _, o := range s.operands {
-			o.Files(visit)
+			o.files(visit)
 		}
 	case external:
 		if f, ok := s.ReaderAt.(*os.File); ok && t.opened != nil {
@@ -154,7 +154,7 @@ func (t *Tensor) Files(visit func(*os.File, os.FileInfo)) {
 func checkUnchanged(placements []Placement) (err error) {
 	seen := map[*os.File]bool{}
 	for _, p := range placements {
-		p.Tensor.Files(func(f *os.File, before os.FileInfo) {
+		p.Tensor.files(func(f *os.File, before os.FileInfo) {
 			if seen[f] {
 				return
 			}
