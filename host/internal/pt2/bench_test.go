@@ -11,7 +11,7 @@ import (
 func BenchmarkOpen(b *testing.B) {
 	path := os.Getenv("OPDOCK_BENCH_PT2")
 	if path == "" {
-		path = "../../../examples/demo.pt2"
+		path = demoPath
 	}
 	b.ReportAllocs()
 	for b.Loop() {
