@@ -8,6 +8,7 @@ import (
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/schema"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
@@ -118,7 +119,7 @@ func joinReshapes(s *simplifier, n *graph.Node) outcome {
 	}
 	x, out := inner.Inputs[0], n.Outputs[0].Fact
 	switch {
-	case s.mayMisreport(n):
+	case mayMisreadZero(n) || mayMisreadZero(inner):
 		return unchanged
 	case sameDims(x.Fact, out):
 		return s.replace(n, x)
@@ -163,22 +164,25 @@ func mayBeZero(e sym.Expr, result *fact.Fact, i int) bool {
 
 func neverZero(d sym.Expr) sym.Expr { return d.Add(sym.Min(d, sym.Int(1))).AddInt(-1) }
 
+// mayMisreadZero reports whether n is a Reshape that may be given a size of 0 and read it as "copy".
+func mayMisreadZero(n *graph.Node) bool {
+	if n.Op != "Reshape" || n.Domain != "" || n.Attr("allowzero").GetI() != 0 {
+		return false
+	}
+	target, known := n.Inputs[1].Fact.Elements()
+	for i, e := range target {
+		known = known && (e.Is(0) || !mayBeZero(e, n.Outputs[0].Fact, i))
+	}
+	return !known
+}
+
 // mayMisreport reports whether n's results may have other dims than their facts on a run where they are empty.
-// That starts where a Reshape may read a size of 0 as "copy", and at an operator that only its author knows.
+// That starts at such a Reshape, and at an operator that only its author knows.
 func (t *tidier) mayMisreport(n *graph.Node) bool {
-	if n.Domain != "" || len(n.Subgraphs) > 0 {
-		return !isSizes(n)
-	}
-	if n.Op == "Reshape" && n.Attr("allowzero").GetI() == 0 {
-		target, known := n.Inputs[1].Fact.Elements()
-		for i, e := range target {
-			known = known && (e.Is(0) || !mayBeZero(e, n.Outputs[0].Fact, i))
-		}
-		if !known {
-			return true
-		}
-	}
-	return slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && t.state(v).inexact })
+	inexact := func(v *graph.Value) bool { return v != nil && t.state(v).inexact }
+	return n.Domain != "" && !isSizes(n) && !schema.KnownDomain(n.Domain) || mayMisreadZero(n) ||
+		slices.ContainsFunc(n.Inputs, inexact) ||
+		slices.ContainsFunc(n.Subgraphs, func(sub graph.Subgraph) bool { return slices.ContainsFunc(sub.Graph.Outputs, inexact) })
 }
 
 func (s *simplifier) joinUnsqueezes(inner, n *graph.Node) outcome {

@@ -59,15 +59,12 @@ func foldConstants(s *simplifier, n *graph.Node) outcome {
 	if results == nil {
 		return unchanged
 	}
-	if result := s.becomeConstants(n, results); result != removed {
-		return result
-	}
 	for _, v := range n.Inputs {
-		if v != nil && v.Data.Size() > maxWidened {
+		if v != nil {
 			s.state(v).copied += min(size, v.Data.Size())
 		}
 	}
-	return removed
+	return s.becomeConstants(n, results)
 }
 
 // grows reports whether folding n into size bytes would make the file larger than it has to be.

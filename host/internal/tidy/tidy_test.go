@@ -83,6 +83,13 @@ func TestRewrites(t *testing.T) {
 			w = b.op("Concat", "f32 131072", b.op("Neg", "f32 65536", w), w, onnx.Attr("axis", 0))
 			return values{b.op("Concat", "f32 262144", b.op("Neg", "f32 131072", w), w, onnx.Attr("axis", 0))}
 		}},
+		{"many variants of one weight", "Floor:w Sum:w_1:w_2:w_3:w_4", func(b *builder, x *graph.Value) values {
+			w, terms := weight("w", "f32 4096 1 64"), []any{x}
+			for _, op := range []string{"Neg", "Abs", "Sin", "Cos", "Floor"} {
+				terms = append(terms, b.op(op, "f32 4096 1 64", w))
+			}
+			return values{b.op("Sum", "f32 4096 B 64", terms...)}
+		}},
 		{"duplicates with sizes that depend on data", "NonZero Shape", func(b *builder, x *graph.Value) values {
 			b.op("NonZero", "i64 2 ?a", x)
 			b.op("NonZero", "i64 2 ?b", x)
