@@ -22,6 +22,7 @@ type Rule struct {
 	setting        string
 	writes         []string
 	returnsWritten bool
+	strided        bool
 	examples       []string
 
 	lowering lower.Rule
@@ -94,6 +95,12 @@ func (r Rule) InPlace(arguments ...string) Rule {
 	return r
 }
 
+// Strided lets a lowering rule use Call.Layout, for an operator whose result depends on how its input lies in memory.
+func (r Rule) Strided() Rule {
+	r.strided = true
+	return r
+}
+
 // Example adds a call for "opdock plugin check" to try, such as "aten::flip(x: f32[B,3], dims=[1])".
 func (r Rule) Example(call string) Rule {
 	r.examples = append(slices.Clip(r.examples), call)
@@ -103,6 +110,6 @@ func (r Rule) Example(call string) Rule {
 func (r Rule) describe() *wire.Rule {
 	return &wire.Rule{
 		Kind: r.kind, Op: r.op, Since: int32(r.since), Setting: r.setting, Examples: r.examples,
-		Writes: r.writes, ReturnsWritten: r.returnsWritten, MayCopy: r.lowering.Aliases != nil,
+		Writes: r.writes, ReturnsWritten: r.returnsWritten, MayCopy: r.lowering.Aliases != nil, Strided: r.strided,
 	}
 }

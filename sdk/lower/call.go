@@ -263,10 +263,10 @@ type Layout struct {
 	Offset         int64
 }
 
-// Layout returns, in a MayCopy function, the layout of a tensor argument. It declines if none was recorded.
+// Layout returns, in a MayCopy function or a Strided rule, the layout of a tensor argument. It declines if none was recorded.
 func (c Call) Layout(argument Value) Layout { return c.layout(int(argument.id)) }
 
-// ResultLayout is Layout for one of the results.
+// ResultLayout is Layout for one of the results, in a MayCopy function.
 func (c Call) ResultLayout(result int) Layout { return c.layout(len(c.b.inputs) + result) }
 
 func (c Call) layout(index int) Layout {
@@ -275,7 +275,7 @@ func (c Call) layout(index int) Layout {
 		l = layouts[index]
 	}
 	if !l.GetRecorded() {
-		outcome.Decline("whether it copies depends on strides, which were not recorded")
+		outcome.Decline("it depends on strides, which were not recorded")
 	}
 	return Layout{l.GetSizes(), l.GetStrides(), l.GetOffset()}
 }

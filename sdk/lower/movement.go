@@ -78,6 +78,22 @@ func (b *Builder) Expand(x Value, dims ...sym.Expr) Value {
 	return b.Declare(b.Op("Expand", x, shape), x.Type(), dims...)
 }
 
+// BroadcastDims returns the dims that these values broadcast to.
+func (b *Builder) BroadcastDims(values ...Value) []sym.Expr {
+	var dims []sym.Expr
+	for _, v := range values {
+		own := v.dims()
+		dims = append(slices.Repeat(sym.Ints(1), max(len(own)-len(dims), 0)), dims...)
+		for i, d := range own {
+			at := len(dims) - len(own) + i
+			if dims[at] = sym.Broadcast(dims[at], d); dims[at].IsUnknown() {
+				b.Fail("%s does not broadcast with the other tensors", v.Fact())
+			}
+		}
+	}
+	return dims
+}
+
 // Transpose returns x with axis perm[i] as its axis i.
 func (b *Builder) Transpose(x Value, perm ...int) Value {
 	perm = slices.Clone(perm)

@@ -388,7 +388,9 @@ type Rule struct {
 	// A view rule whose operator sometimes copies. The host asks which, with an Alias question.
 	MayCopy bool `protobuf:"varint,7,opt,name=may_copy,json=mayCopy,proto3" json:"may_copy,omitempty"`
 	// Calls in the text form of "opdock plugin try", for "opdock plugin check" to run.
-	Examples      []string `protobuf:"bytes,8,rep,name=examples,proto3" json:"examples,omitempty"`
+	Examples []string `protobuf:"bytes,8,rep,name=examples,proto3" json:"examples,omitempty"`
+	// A lowering rule that is to be sent its inputs' layouts.
+	Strided       bool `protobuf:"varint,9,opt,name=strided,proto3" json:"strided,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,6 +479,13 @@ func (x *Rule) GetExamples() []string {
 		return x.Examples
 	}
 	return nil
+}
+
+func (x *Rule) GetStrided() bool {
+	if x != nil {
+		return x.Strided
+	}
+	return false
 }
 
 type Questions struct {
@@ -1254,7 +1263,7 @@ type LowerQuestion struct {
 	Built []*Fact `protobuf:"bytes,7,rep,name=built,proto3" json:"built,omitempty"`
 	// For a write-back: which result is the view. Its new value is the last input.
 	View int32 `protobuf:"varint,8,opt,name=view,proto3" json:"view,omitempty"`
-	// For an alias question: the layouts of the inputs, then of the results.
+	// For a strided rule, the layouts of the inputs. For an alias question, then those of the results too.
 	Layouts []*Layout `protobuf:"bytes,9,rep,name=layouts,proto3" json:"layouts,omitempty"`
 	// A rule is being tested, so it must read or ignore even the arguments that were left to their defaults.
 	Strict        bool `protobuf:"varint,10,opt,name=strict,proto3" json:"strict,omitempty"`
@@ -2073,7 +2082,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\vDescription\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12%\n" +
-	"\x05rules\x18\x03 \x03(\v2\x0f.opdock.v1.RuleR\x05rules\"\xe7\x01\n" +
+	"\x05rules\x18\x03 \x03(\v2\x0f.opdock.v1.RuleR\x05rules\"\x81\x02\n" +
 	"\x04Rule\x12'\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x13.opdock.v1.RuleKindR\x04kind\x12\x0e\n" +
 	"\x02op\x18\x02 \x01(\tR\x02op\x12\x14\n" +
@@ -2082,7 +2091,8 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x06writes\x18\x05 \x03(\tR\x06writes\x12'\n" +
 	"\x0freturns_written\x18\x06 \x01(\bR\x0ereturnsWritten\x12\x19\n" +
 	"\bmay_copy\x18\a \x01(\bR\amayCopy\x12\x1a\n" +
-	"\bexamples\x18\b \x03(\tR\bexamples\"Z\n" +
+	"\bexamples\x18\b \x03(\tR\bexamples\x12\x18\n" +
+	"\astrided\x18\t \x01(\bR\astrided\"Z\n" +
 	"\tQuestions\x12\x1a\n" +
 	"\bsettings\x18\x01 \x01(\tR\bsettings\x121\n" +
 	"\tquestions\x18\x02 \x03(\v2\x13.opdock.v1.QuestionR\tquestions\"6\n" +

@@ -26,6 +26,8 @@ type request struct {
 	call   *wire.Call
 	inputs []*fact.Fact
 	graphs []*program.Graph
+	// layouts parallels inputs if a rule for the operator wants them.
+	layouts []*wire.Layout
 	// writeBack asks the operator's view rule about result number view.
 	writeBack bool
 	view      int
@@ -44,6 +46,9 @@ func (r *request) appendKey(key []byte) []byte {
 	}
 	for _, in := range r.inputs {
 		key = in.AppendKey(append(key, 'i'))
+	}
+	for _, layout := range r.layouts {
+		key = fmt.Append(key, layout.GetRecorded(), layout.GetSizes(), layout.GetStrides(), layout.GetOffset())
 	}
 	key, _ = proto.MarshalOptions{}.MarshalAppend(append(key, 'c'), r.call) // a call that cannot be encoded fails when it is sent
 	return key

@@ -72,7 +72,7 @@ func (a *assembly) converse(ctx context.Context) ([]*graph.Value, error) {
 	var built []*wire.Fact
 	for range maxRounds {
 		reply, err := a.session.Ask(ctx, a.rule, &wire.Question{Kind: &wire.Question_Lower{Lower: &wire.LowerQuestion{
-			Rule: a.rule.Index, Opset: int32(r.opset), Call: r.call, Inputs: inputs, View: int32(r.view),
+			Rule: a.rule.Index, Opset: int32(r.opset), Call: r.call, Inputs: inputs, View: int32(r.view), Layouts: r.layouts,
 			Fresh: a.prefix + "r", Steps: int32(steps), Built: built, Strict: a.strict,
 		}}})
 		if err != nil {

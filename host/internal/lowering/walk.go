@@ -1,6 +1,7 @@
 package lowering
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/opdock/opdock/host/internal/graph"
 	"github.com/opdock/opdock/host/internal/program"
+	"github.com/opdock/opdock/host/internal/registry"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
@@ -88,7 +90,17 @@ func markUnused(g *program.Graph) {
 }
 
 func (s *scope) request(n *program.Node, inputs []*fact.Fact) *request {
-	return &request{opset: s.opset, call: n.Call, inputs: inputs, graphs: n.Graphs, writeBack: n.WriteBack, view: n.View}
+	r := &request{opset: s.opset, call: n.Call, inputs: inputs, graphs: n.Graphs, writeBack: n.WriteBack, view: n.View}
+	if rules, _ := s.eligible(r); slices.ContainsFunc(rules, (*registry.Rule).GetStrided) {
+		for _, in := range n.Inputs {
+			layout := &wire.Layout{}
+			if in.Layout != nil {
+				layout = cmp.Or(in.Layout(), layout)
+			}
+			r.layouts = append(r.layouts, layout)
+		}
+	}
+	return r
 }
 
 // forecast starts on the fragments that the walk will need if our facts turn out as PyTorch recorded them.

@@ -91,6 +91,10 @@ func (s *Session) Candidates(kind wire.RuleKind, op string) ([]*Rule, error) {
 	if base := WithoutOverload(op); base != op && kind != wire.RuleKind_RULE_KIND_SHAPE {
 		rules = append(rules, s.snapshot.rules[ruleKey{kind, base}]...)
 	}
+	// A rule for all overloads knows nothing of one that writes, such as an out= form.
+	if writes := func(r *Rule) bool { return len(r.GetWrites()) > 0 }; slices.ContainsFunc(rules, writes) {
+		rules = slices.DeleteFunc(rules, func(r *Rule) bool { return !writes(r) && r.GetOp() != op })
+	}
 	// Being stable keeps one overload before all overloads, and then the order of declaration.
 	slices.SortStableFunc(rules, compareStanding)
 	return rules, nil

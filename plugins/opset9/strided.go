@@ -1,0 +1,60 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+var strided = []sdk.Rule{
+	sdk.Lower("aten::as_strided", asStrided).Strided(),
+	sdk.Lower("aten::as_strided_copy", asStrided).Strided(),
+	sdk.Lower("aten::sym_stride.int", strideOfAxis).Strided(),
+}
+
+// memoryOrder returns the axes of x from the one with the largest stride to the one with the smallest.
+// It declines if x has gaps or repeats in memory, since the model holds only its elements.
+func memoryOrder(b *lower.Builder, layout lower.Layout) []int {
+	order := lower.Axes(0, len(layout.Sizes))
+	slices.SortStableFunc(order, func(i, j int) int { return cmp.Compare(layout.Strides[j], layout.Strides[i]) })
+	dense := int64(1)
+	for _, axis := range slices.Backward(order) {
+		if layout.Sizes[axis] > 1 && layout.Strides[axis] != dense {
+			b.Decline("it depends on the memory under a tensor that has gaps or repeats")
+		}
+		dense *= max(layout.Sizes[axis], 1)
+	}
+	return order
+}
+
+func asStrided(b *lower.Builder, c lower.Call) lower.Value {
+	x, sizes, strides := c.Tensor("self"), c.Sizes("size"), c.Sizes("stride")
+	layout, offset := c.Layout(x), sym.Int(0)
+	if c.Has("storage_offset") {
+		if offset = c.Size("storage_offset"); layout.Offset != 0 {
+			b.Decline("it reads from an offset into the memory of a larger tensor")
+		}
+	}
+	positions, last := b.Const(dtype.Int64, offset), offset
+	for axis, size := range sizes {
+		steps := b.Unsqueeze(b.Mul(b.Iota(size), strides[axis]), lower.Axes(1, len(sizes)-axis)...)
+		positions, last = b.Add(positions, steps), last.Add(size.AddInt(-1).Mul(strides[axis]))
+	}
+	if last.GreaterEq(x.Count()) == sym.Yes && !sym.Product(sizes...).Is(0) {
+		b.Decline("it reads memory past the end of its input")
+	}
+	return b.Gather(b.Reshape(b.Transpose(x, memoryOrder(b, layout)...), x.Count()), 0, positions)
+}
+
+func strideOfAxis(b *lower.Builder, c lower.Call) lower.Value {
+	x := c.Tensor("self")
+	order, stride := memoryOrder(b, c.Layout(x)), sym.Int(1)
+	for _, inner := range order[slices.Index(order, c.Axis("dim", x.Rank()))+1:] {
+		stride = stride.Mul(x.Dim(inner))
+	}
+	return b.Size(stride)
+}
