@@ -10,8 +10,8 @@ import (
 func main() {
 	sdk.Serve(sdk.Plugin{Name: "opset10", Version: sdk.Version, Rules: slices.Concat(
 		shapeRules,
-		movement,
 		resizing,
 		pointwise,
+		movement, indexing, uniques,
 	)})
 }

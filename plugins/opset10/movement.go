@@ -10,6 +10,7 @@ var movement = []sdk.Rule{
 	sdk.Lower("aten::fliplr", flipAxis(1)).Since(10),
 	sdk.Lower("aten::flipud", flipAxis(0)).Since(10),
 	sdk.Lower("aten::rot90", rot90).Since(10),
+	sdk.Lower("aten::pixel_shuffle", pixelShuffle).Since(11),
 }
 
 func flip(b *lower.Builder, c lower.Call) lower.Value {
@@ -35,4 +36,12 @@ func rot90(b *lower.Builder, c lower.Call) lower.Value {
 		return x
 	}
 	return b.Call("aten::transpose.int", x, plane[0], plane[1])
+}
+
+func pixelShuffle(b *lower.Builder, c lower.Call) lower.Value {
+	x := c.Tensor("self")
+	if x.Rank() != 4 || x.Count().Is(0) {
+		b.Decline("DepthToSpace takes a batch of images")
+	}
+	return b.Op("DepthToSpace", x, lower.Attrs{"blocksize": c.Int("upscale_factor"), "mode": "CRD"})
 }

@@ -29,5 +29,8 @@ func main() {
 		vectorNorms,
 		cumulatives,
 		calculus,
+		reshapes, transposing, slicing, strided, joining, splitting, repeating, diagonals, padding,
+		conversion, factories, progressions, randomness, pythonNumbers,
+		indexing, gathering, scattering, masking, searching,
 	)})
 }

@@ -72,9 +72,7 @@ func gridOf(b *lower.Builder, vectors []lower.Value) []lower.Value {
 		dims[i] = v.Count()
 	}
 	for i, v := range vectors {
-		line := slices.Repeat(sym.Ints(1), len(dims))
-		line[i] = dims[i]
-		grid[i] = b.Expand(b.Reshape(v, line...), dims...)
+		grid[i] = b.Expand(alongAxis(b, v, i, len(dims)), dims...)
 	}
 	return grid
 }

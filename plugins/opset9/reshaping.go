@@ -8,7 +8,7 @@ import (
 	"github.com/opdock/opdock/sdk/sym"
 )
 
-var reshaping = []sdk.Rule{
+var reshapes = []sdk.Rule{
 	sdk.Lower("aten::view.default", reshapeTo).Example("aten::view(x: f32[B,6], size=[-1,2,3])"),
 	sdk.Lower("aten::view_copy.default", reshapeTo),
 	sdk.Lower("aten::reshape", reshapeTo),

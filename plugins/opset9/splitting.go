@@ -12,11 +12,11 @@ var splitting = []sdk.Rule{
 	sdk.Lower("aten::split.Tensor", splitEvery),
 	sdk.Lower("aten::split_copy.Tensor", splitEvery),
 	sdk.Lower("aten::unsafe_split.Tensor", splitEvery),
-	sdk.Lower("aten::split.sizes", splitSizes),
-	sdk.Lower("aten::split.default", splitSizes),
-	sdk.Lower("aten::split_with_sizes", splitSizes),
-	sdk.Lower("aten::split_with_sizes_copy", splitSizes),
-	sdk.Lower("aten::unsafe_split_with_sizes", splitSizes),
+	sdk.Lower("aten::split.sizes", splitInto),
+	sdk.Lower("aten::split.default", splitInto),
+	sdk.Lower("aten::split_with_sizes", splitInto),
+	sdk.Lower("aten::split_with_sizes_copy", splitInto),
+	sdk.Lower("aten::unsafe_split_with_sizes", splitInto),
 	sdk.Lower("aten::chunk", chunk),
 	sdk.Lower("aten::unsafe_chunk", chunk),
 	sdk.Lower("aten::tensor_split", tensorSplit),
@@ -44,7 +44,7 @@ func equalParts(b *lower.Builder, x lower.Value, axis int, size sym.Expr, count 
 	return b.Split(x, axis, append(lengths, x.Dim(axis).Sub(sym.Sum(lengths...)))...)
 }
 
-func splitSizes(b *lower.Builder, c lower.Call) []lower.Value {
+func splitInto(b *lower.Builder, c lower.Call) []lower.Value {
 	x := c.Tensor("self")
 	return b.Split(x, c.Axis("dim", x.Rank()), c.Sizes(c.Arg(1))...)
 }

@@ -163,6 +163,15 @@ func (b *Builder) Gather(x Value, axis int, indices any) Value {
 	return b.Op("Gather", x, indices, Attrs{"axis": b.axis(x, axis)})
 }
 
+// Scatter returns x with each element of updates written where indices, which has the same dims, says along an axis.
+func (b *Builder) Scatter(x Value, axis int, indices, updates Value) Value {
+	op := "ScatterElements"
+	if b.Opset() < 11 {
+		op = "Scatter"
+	}
+	return b.Op(op, x, indices, updates, Attrs{"axis": b.axis(x, axis)})
+}
+
 // Span is what Slice takes from one axis. As in Python, a negative bound counts from the end and bounds are clamped.
 type Span struct {
 	Start, End sym.Expr
