@@ -17,7 +17,6 @@ var masking = []sdk.Rule{
 	sdk.Lower("aten::nonzero_static", nonzeroStatic),
 	sdk.Lower("aten::masked_select", maskedSelect),
 	sdk.Lower("aten::masked_scatter", maskedScatter),
-	sdk.Lower("aten::fill_diagonal_", fillDiagonal).InPlace("self"),
 }
 
 // truePositions returns where in the flattened tensor the elements that are not zero lie.
@@ -63,17 +62,4 @@ func maskedScatter(b *lower.Builder, c lower.Call) lower.Value {
 	positions := truePositions(b, b.Expand(mask, dims...))
 	filled := b.Call("aten::index_copy", raveled(b, b.Expand(x, dims...)), 0, positions, elements.Leading(b, src, 0, positions.Count()))
 	return b.Reshape(filled, dims...)
-}
-
-func fillDiagonal(b *lower.Builder, c lower.Call) lower.Value {
-	x := c.Tensor("self")
-	first := alongAxis(b, b.Iota(x.Dim(0)), 0, x.Rank())
-	if c.Bool("wrap") && x.Rank() == 2 {
-		first = b.Call("aten::remainder.Scalar", first, x.Dim(1).AddInt(1)) // a tall matrix starts again after a blank row
-	}
-	diagonal := b.Equal(first, alongAxis(b, b.Iota(x.Dim(1)), 1, x.Rank()))
-	for axis := 2; axis < x.Rank(); axis++ {
-		diagonal = b.And(diagonal, b.Equal(first, alongAxis(b, b.Iota(x.Dim(axis)), axis, x.Rank())))
-	}
-	return b.Where(diagonal, c.Tensor("fill_value"), x)
 }

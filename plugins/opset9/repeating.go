@@ -72,7 +72,7 @@ func gridOf(b *lower.Builder, vectors []lower.Value) []lower.Value {
 		dims[i] = v.Count()
 	}
 	for i, v := range vectors {
-		grid[i] = b.Expand(alongAxis(b, v, i, len(dims)), dims...)
+		grid[i] = b.Expand(onAxis(b, v, i, len(dims)), dims...)
 	}
 	return grid
 }

@@ -101,11 +101,11 @@ func scatterReducePlain(b *lower.Builder, c lower.Call) lower.Value {
 func slicesAsElements(b *lower.Builder, c lower.Call) (x lower.Value, axis int, index, src lower.Value) {
 	x, src = c.Tensor("self"), elements.Vector(b, c.Tensor("source"))
 	axis = c.Axis("dim", x.Rank())
-	return x, axis, b.Expand(alongAxis(b, c.Tensor("index"), axis, src.Rank()), src.Dims()...), src
+	return x, axis, b.Expand(onAxis(b, c.Tensor("index"), axis, src.Rank()), src.Dims()...), src
 }
 
-// alongAxis returns the elements of v as a tensor of that rank which has them all on one axis.
-func alongAxis(b *lower.Builder, v lower.Value, axis, rank int) lower.Value {
+// onAxis returns the elements of v as a tensor of that rank which has them all on one axis.
+func onAxis(b *lower.Builder, v lower.Value, axis, rank int) lower.Value {
 	dims := slices.Repeat(sym.Ints(1), rank)
 	dims[axis] = v.Count()
 	return b.Reshape(v, dims...)
@@ -134,7 +134,7 @@ func indexFill(b *lower.Builder, c lower.Call) lower.Value {
 	data, axis := elements.Vector(b, x), c.Axis("dim", x.Rank())
 	length := data.Dim(axis)
 	chosen := b.Call("aten::scatter.value", b.Full(dtype.Bool, false, length), 0, nonNegative(b, index, length), true)
-	return b.Reshape(b.Where(alongAxis(b, chosen, axis, data.Rank()), b.Const(x.Type(), c.Tensor("value")), data), x.Dims()...)
+	return b.Reshape(b.Where(onAxis(b, chosen, axis, data.Rank()), b.Const(x.Type(), c.Tensor("value")), data), x.Dims()...)
 }
 
 func putFlat(b *lower.Builder, c lower.Call) lower.Value {
