@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/opdock/opdock/plugins/internal/numeric"
+	"github.com/opdock/opdock/plugins/internal/special"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
 )
@@ -140,7 +141,7 @@ func gelu(b *lower.Builder, c lower.Call) lower.Value {
 	var odd lower.Value
 	switch approximate := c.String("approximate"); approximate {
 	case "none":
-		odd = numeric.Erf(b, b.Div(x, math.Sqrt2))
+		odd = special.Erf(b, b.Div(x, math.Sqrt2))
 	case "tanh":
 		odd = b.Op("Tanh", b.Mul(b.Add(x, b.Mul(numeric.Pow(b, x, 3), 0.044715)), math.Sqrt(2/math.Pi)))
 	default:
