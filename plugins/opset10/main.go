@@ -13,5 +13,6 @@ func main() {
 		resizing,
 		pointwise,
 		movement, indexing, uniques,
+		vision,
 	)})
 }

@@ -13,5 +13,6 @@ func main() {
 		movement,
 		normalization,
 		activations,
+		sampling,
 	)})
 }

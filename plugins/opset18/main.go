@@ -13,5 +13,7 @@ func main() {
 		movement,
 		normalization,
 		pointwise,
+		vision,
+		attention,
 	)})
 }

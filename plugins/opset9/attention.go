@@ -19,10 +19,10 @@ var attention = []sdk.Rule{
 	sdk.Lower("aten::_scaled_dot_product_fused_attention_overrideable.default", fusedAttention),
 }
 
-// attended holds the steps of an attention, in the type that it is computed in.
-type attended struct{ bias, scores, weights, output lower.Value }
+// attended holds the steps of an attention, in the type that it is computed in. mixed has NaN for a query without keys.
+// output has zeros there, and the query's type.
+type attended struct{ bias, scores, weights, mixed, output lower.Value }
 
-// attend returns the output in the query's type.
 func attend(b *lower.Builder, a layer.Attention) attended {
 	t, rank := lower.ComputeType(a.Query.Type()), max(a.Query.Rank(), a.Key.Rank())
 	key, value := b.Cast(shareHeads(b, a, a.Key), t), b.Cast(shareHeads(b, a, a.Value), t)
@@ -52,7 +52,8 @@ func attend(b *lower.Builder, a layer.Attention) attended {
 	if a.Dropout > 0 {
 		r.weights = b.Call("aten::dropout", r.weights, a.Dropout, true)
 	}
-	r.output = b.Cast(a.ZeroMasked(b, product(r.weights, value), r.bias), a.Query.Type())
+	r.mixed = product(r.weights, value)
+	r.output = b.Cast(a.ZeroMasked(b, r.mixed, r.bias), a.Query.Type())
 	return r
 }
 

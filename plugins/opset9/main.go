@@ -35,5 +35,10 @@ func main() {
 		reshapes, transposing, slicing, strided, joining, splitting, repeating, diagonals, padding,
 		conversion, factories, progressions, randomness, pythonNumbers,
 		indexing, gathering, scattering, masking, searching,
+		sampling,
+		vision,
+		patches,
+		transformers,
+		recurrent,
 	)})
 }

@@ -13,7 +13,9 @@ import (
 var normalization = []sdk.Rule{
 	sdk.Lower("aten::batch_norm.default", batchNorm),
 	sdk.Lower("aten::native_batch_norm.default", batchNorm),
+	sdk.Lower("aten::_native_batch_norm_legit.default", batchNorm),
 	sdk.Lower("aten::_native_batch_norm_legit.no_stats", batchNorm),
+	sdk.Lower("aten::_native_batch_norm_legit_functional.default", functionalBatchNorm),
 	sdk.Lower("aten::_native_batch_norm_legit_no_training.default", batchNorm),
 	sdk.Lower("aten::_batch_norm_no_update.default", batchNorm),
 	sdk.Lower("aten::instance_norm.default", instanceNorm),
@@ -84,12 +86,18 @@ func batchNorm(b *lower.Builder, c lower.Call) []lower.Value {
 	}
 	results[0] = normalizeByRunning(b, c, x)
 	// What is saved for the backward pass is empty here.
-	for i, t := range []dtype.Type{x.Type(), x.Type(), dtype.Uint8} {
+	saved := lower.ResultType(x, c.Tensor("running_mean"))
+	for i, t := range []dtype.Type{saved, saved, dtype.Uint8} {
 		if c.Wanted(i + 1) {
 			results[i+1] = b.Full(t, 0, sym.Int(0))
 		}
 	}
 	return results
+}
+
+// functionalBatchNorm also returns the running statistics, which evaluation leaves as they are.
+func functionalBatchNorm(b *lower.Builder, c lower.Call) []lower.Value {
+	return append(batchNorm(b, c)[:3], c.Tensor("running_mean"), c.Tensor("running_var"))
 }
 
 // usesOwnStatistics reads the flag that makes a norm measure its input. It declines if running statistics would change.

@@ -112,10 +112,15 @@ func averageAdaptively(b *lower.Builder, x lower.Value, axis, after int, in, out
 		return b.Reduce("ReduceMean", x, []int{axis}, true)
 	}
 	w, lengths := adaptiveWindows(b, in, out)
-	// Repeats are dropped and not weighted by 0, which would turn an infinity into NaN.
-	inside := b.Unsqueeze(b.Less(b.Iota(w.width), lengths), lower.Axes(2, 2+after)...)
-	sums := b.Reduce("ReduceSum", b.Where(inside, b.Gather(x, axis, w.positions), 0), []int{axis + 1}, false)
+	sums := sumGathered(b, x, axis, after, w.positions, b.Less(b.Iota(w.width), lengths))
 	return b.Div(sums, b.Reshape(b.Cast(lengths, x.Type()), alongAxis(out, after)...))
+}
+
+// sumGathered replaces an axis, which has so many after it, by a sum for each row of positions. Those that are not used
+// are dropped and not weighted by 0, which would turn an infinity into NaN.
+func sumGathered(b *lower.Builder, x lower.Value, axis, after int, positions, used lower.Value) lower.Value {
+	terms := b.Where(b.Unsqueeze(used, lower.Axes(2, 2+after)...), b.Gather(x, axis, positions), 0)
+	return b.Reduce("ReduceSum", terms, []int{axis + 1}, false)
 }
 
 func adaptiveMaxPool(rank int) func(*lower.Builder, lower.Call) []lower.Value {
