@@ -7,13 +7,24 @@ import (
 	"strings"
 
 	"github.com/opdock/opdock/host/internal/diag"
+	"github.com/opdock/opdock/host/internal/registry"
 )
 
 // Markdown gives a table of the PyTorch operators that can be lowered, and one of the ONNX operators that have a shape rule.
 func (r *Result) Markdown() string {
 	var out strings.Builder
-	out.WriteString("## PyTorch operators\n\n| Operator | Lowest opset | Plugins |\n|---|---|---|\n")
+	out.WriteString("## PyTorch operators\n\nThe in-place and `out=` forms of these are left out; `opdock ops` lists them.\n\n")
+	out.WriteString("| Operator | Lowest opset | Plugins |\n|---|---|---|\n")
+	functional := map[string]bool{}
+	for _, rule := range r.Rules {
+		if rule.Kind == "lower" && len(rule.Writes) == 0 {
+			functional[registry.WithoutOverload(rule.Operator)] = true
+		}
+	}
 	for _, rules := range r.byOperator("lower") {
+		if len(rules[0].Writes) > 0 && functional[strings.TrimSuffix(registry.WithoutOverload(rules[0].Operator), "_")] {
+			continue
+		}
 		fmt.Fprintf(&out, "| `%s` | %s | %s |\n", cell(rules[0].Operator), lowest(rules), plugins(rules))
 	}
 	out.WriteString("\n## ONNX operators\n\n| Operator | Plugins |\n|---|---|\n")

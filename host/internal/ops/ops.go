@@ -42,6 +42,8 @@ type Rule struct {
 	Since    int    `json:"since,omitempty"`
 	Priority int    `json:"priority"`
 	Setting  string `json:"setting,omitempty"`
+	// Writes names the arguments that the operator writes to.
+	Writes []string `json:"writes,omitempty"`
 	// Wins and Why are set when one operator is explained.
 	Wins bool   `json:"wins,omitempty"`
 	Why  string `json:"why,omitempty"`
@@ -113,7 +115,7 @@ func sorted(list []subject) []subject {
 func describe(op string, rule *registry.Rule) Rule {
 	described := Rule{
 		Operator: op, Kind: strings.ToLower(strings.TrimPrefix(rule.GetKind().String(), "RULE_KIND_")),
-		Plugin: rule.Plugin, Priority: rule.Priority, Setting: rule.GetSetting(),
+		Plugin: rule.Plugin, Priority: rule.Priority, Setting: rule.GetSetting(), Writes: rule.GetWrites(),
 	}
 	if rule.GetKind() == wire.RuleKind_RULE_KIND_LOWER {
 		described.Since = max(config.LowestOpset, int(rule.GetSince()))
@@ -169,15 +171,22 @@ func explain(session *registry.Session, all []*registry.Rule, name string, opset
 				result.Rules = append(result.Rules, described)
 				continue
 			}
-			described.Why = fmt.Sprintf("not asked: it needs opset %d", rule.GetSince())
-			if !session.Enabled(rule) {
-				described.Why = fmt.Sprintf("not asked: the setting %s of %s is not true", rule.GetSetting(), rule.Plugin)
-			}
+			described.Why = "not asked: " + whyPassedOver(session, rule, opset)
 			passedOver = append(passedOver, described)
 		}
 		result.Rules = append(result.Rules, passedOver...)
 	}
 	return result, nil
+}
+
+func whyPassedOver(session *registry.Session, rule *registry.Rule, opset int) string {
+	switch {
+	case !session.Enabled(rule):
+		return fmt.Sprintf("the setting %s of %s is not true", rule.GetSetting(), rule.Plugin)
+	case tooNew(rule, opset):
+		return fmt.Sprintf("it needs opset %d", rule.GetSince())
+	}
+	return "it is for all overloads, and this one writes to an argument"
 }
 
 func whyPlaced(line []*registry.Rule, place int) string {
