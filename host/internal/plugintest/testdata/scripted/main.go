@@ -18,6 +18,7 @@ import (
 	"github.com/opdock/opdock/host/internal/plugintest/script"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/wire"
 )
 
@@ -50,6 +51,15 @@ func main() {
 	}
 	var rules []sdk.Rule
 	for _, r := range s.Rules {
+		if r.Shape {
+			rules = append(rules, sdk.Shape(r.Op, func(n *shape.Node) {
+				if act(r.Do); r.Do == "panic" {
+					panic("told to panic")
+				}
+				shape.LikeInput(n)
+			}))
+			continue
+		}
 		rules = append(rules, sdk.Lower(r.Op, func(b *lower.Builder, c lower.Call) lower.Value {
 			if act(r.Do) {
 				b.Decline("it only waits")
