@@ -1,0 +1,23 @@
+package job
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	"github.com/opdock/opdock/host/internal/config"
+	"github.com/opdock/opdock/host/internal/plugintest"
+	"github.com/opdock/opdock/host/internal/registry"
+)
+
+func TestAPanicIsOneError(t *testing.T) {
+	c := config.Default()
+	c.BuiltinDir = plugintest.Builtins(t)
+	reg := registry.Start(t.Context(), c, registry.Options{})
+	defer reg.Close()
+	broken := Job[[]int, int]{Name: "broken", Do: func(_ context.Context, _ *registry.Session, list []int) (int, error) { return list[3], nil }}
+	_, err := broken.Run(t.Context(), reg, nil)
+	if f := FailureOf(err); len(f.Diagnostics) != 1 || !strings.Contains(f.Error, "index out of range") || !strings.Contains(f.Error, "TestAPanicIsOneError") {
+		t.Errorf("got %+v", f)
+	}
+}
