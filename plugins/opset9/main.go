@@ -40,5 +40,6 @@ func main() {
 		patches,
 		transformers,
 		recurrent,
+		indexing, gathering, scattering, masking, searching, control, symbolicNodes,
 	)})
 }
