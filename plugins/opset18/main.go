@@ -10,7 +10,7 @@ import (
 func main() {
 	sdk.Serve(sdk.Plugin{Name: "opset18", Version: sdk.Version, Rules: slices.Concat(
 		shapeRules,
-		movement,
+		movement, onnxOperators,
 		normalization,
 		pointwise,
 		vision,

@@ -87,13 +87,20 @@ func addmm(b *lower.Builder, c lower.Call) lower.Value {
 	if fitsGemm(x, y) && !slices.ContainsFunc([]lower.Value{alpha, beta}, unfit) {
 		return b.Op("Gemm", x, y, sum, lower.Attrs{"alpha": c.Float("alpha"), "beta": c.Float("beta"), "transA": 0, "transB": 0})
 	}
+	return plusScaled(b, c, multiplyMatrices(b, x, y))
+}
+
+// plusScaled returns beta times self plus alpha times a product, as addmm and its kin do.
+func plusScaled(b *lower.Builder, c lower.Call, product lower.Value) lower.Value {
+	t := product.Type()
+	sum, alpha, beta := b.Cast(c.Tensor("self"), t), c.Tensor("alpha"), c.Tensor("beta")
 	times := func(v, factor lower.Value) lower.Value {
 		if factor.Is(1) {
 			return v
 		}
 		return b.Mul(v, b.Const(t, factor))
 	}
-	product := times(multiplyMatrices(b, x, y), alpha)
+	product = times(product, alpha)
 	if beta.Is(0) {
 		return product // even NaN in the addend is passed over
 	}

@@ -1,0 +1,163 @@
+package main
+
+import (
+	"math/bits"
+	"slices"
+
+	"github.com/opdock/opdock/plugins/internal/elements"
+	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// The products of vectors and matrices that are not layers.
+var products = []sdk.Rule{
+	sdk.Lower("aten::linalg_matmul", matmul),
+	sdk.Lower("aten::dot", matmul),
+	sdk.Lower("aten::vdot", matmul),
+	sdk.Lower("aten::mv", matmul),
+	sdk.Lower("aten::_int_mm", integerMatmul),
+	sdk.Lower("aten::addmv", addMatrixProduct),
+	sdk.Lower("aten::baddbmm", addMatrixProduct),
+	sdk.Lower("aten::addbmm", addbmm),
+	sdk.Lower("aten::addr", addr),
+	sdk.Lower("aten::outer", outerProduct),
+	sdk.Lower("aten::ger", outerProduct),
+	sdk.Lower("aten::linalg_vecdot", vecdot),
+	sdk.Lower("aten::chain_matmul", chainProduct),
+	sdk.Lower("aten::linalg_multi_dot", chainProduct),
+	sdk.Lower("aten::matrix_power", matrixPower),
+	sdk.Lower("aten::linalg_matrix_power", matrixPower),
+	sdk.Lower("aten::kron", kron),
+	sdk.Lower("aten::cross", crossProduct),
+	sdk.Lower("aten::linalg_cross", crossProduct),
+	sdk.Lower("aten::trace", matrixTrace),
+	sdk.Lower("aten::vander", vandermonde),
+	sdk.Lower("aten::linalg_vander", vandermonde),
+	sdk.Lower("aten::_grouped_mm", groupedProduct),
+}
+
+func integerMatmul(b *lower.Builder, c lower.Call) lower.Value {
+	return multiplyMatrices(b, b.Cast(c.Tensor("self"), dtype.Int32), b.Cast(c.Tensor("mat2"), dtype.Int32))
+}
+
+func addMatrixProduct(b *lower.Builder, c lower.Call) lower.Value {
+	x, y := c.Tensor(c.Arg(1)), c.Tensor(c.Arg(2))
+	t := c.Type("out_dtype", x.Type())
+	return plusScaled(b, c, multiplyMatrices(b, b.Cast(x, t), b.Cast(y, t)))
+}
+
+func addbmm(b *lower.Builder, c lower.Call) lower.Value {
+	return plusScaled(b, c, dotted(b, c.Tensor("batch1"), c.Tensor("batch2"), []int{0, 2}, []int{0, 1}))
+}
+
+func addr(b *lower.Builder, c lower.Call) lower.Value {
+	x, y := c.Tensor("vec1"), c.Tensor("vec2")
+	t := lower.ResultType(c.Tensor("self"), x, y)
+	return plusScaled(b, c, b.Mul(b.Unsqueeze(b.Cast(x, t), 1), b.Cast(y, t)))
+}
+
+func outerProduct(b *lower.Builder, c lower.Call) lower.Value {
+	x, y := b.Promote(c.Tensor("self"), c.Tensor("vec2"))
+	return b.Mul(b.Unsqueeze(x, 1), y)
+}
+
+func vecdot(b *lower.Builder, c lower.Call) lower.Value {
+	return b.Call("aten::sum.dim_IntList", b.Mul(b.Promote(c.Tensor("x"), c.Tensor("y"))), []int{c.Int("dim")})
+}
+
+func chainProduct(b *lower.Builder, c lower.Call) lower.Value {
+	factors := c.Tensors(c.Arg(0))
+	product := factors[0]
+	for _, factor := range factors[1:] {
+		product = multiplyMatrices(b, product, factor)
+	}
+	return product
+}
+
+func matrixPower(b *lower.Builder, c lower.Call) lower.Value {
+	x, n := c.Tensor("self"), c.Int("n")
+	switch {
+	case n < 0:
+		b.Decline("a negative power needs the inverse, which ONNX lacks")
+	case n == 0 || x.Count().Is(0):
+		return b.Expand(b.Cast(b.Equal(diagonalNumbers(b, x.Dim(-1), x.Dim(-1)), 0), x.Type()), x.Dims()...)
+	}
+	power := x
+	for bit := bits.Len(uint(n)) - 2; bit >= 0; bit-- {
+		if power = b.Op("MatMul", power, power); n>>bit&1 == 1 {
+			power = b.Op("MatMul", power, x)
+		}
+	}
+	return power
+}
+
+func kron(b *lower.Builder, c lower.Call) lower.Value {
+	x, y := b.Promote(c.Tensor("self"), c.Tensor("other"))
+	rank, one := max(x.Rank(), y.Rank()), sym.Int(1)
+	raised := func(v lower.Value) []sym.Expr {
+		return append(slices.Repeat([]sym.Expr{one}, rank-v.Rank()), v.Dims()...)
+	}
+	var blocks, within, dims []sym.Expr
+	for axis, outer := range raised(x) {
+		inner := raised(y)[axis]
+		blocks, within, dims = append(blocks, outer, one), append(within, one, inner), append(dims, outer.Mul(inner))
+	}
+	return b.Reshape(b.Mul(b.Reshape(x, blocks...), b.Reshape(y, within...)), dims...)
+}
+
+func crossProduct(b *lower.Builder, c lower.Call) lower.Value {
+	x, y := c.Tensor("self"), c.Tensor("other")
+	axis := slices.IndexFunc(x.Dims(), func(d sym.Expr) bool { return d.Is(3) })
+	if c.Has("dim") {
+		axis = c.Axis("dim", x.Rank())
+	} else if axis < 0 {
+		b.Decline("no axis is known to have 3 elements")
+	}
+	next, previous := []int{1, 2, 0}, []int{2, 0, 1}
+	return b.Sub(b.Mul(b.Gather(x, axis, next), b.Gather(y, axis, previous)), b.Mul(b.Gather(x, axis, previous), b.Gather(y, axis, next)))
+}
+
+func matrixTrace(b *lower.Builder, c lower.Call) lower.Value {
+	return b.Call("aten::sum", diagonalOf(b, c.Tensor("self"), []int{0, 1}, 0))
+}
+
+func vandermonde(b *lower.Builder, c lower.Call) lower.Value {
+	x := c.Tensor("x")
+	count := x.Dim(-1)
+	if c.Has("N") {
+		count = c.Size("N")
+	}
+	exponents := b.Iota(count)
+	if c.Has("increasing") && !c.Bool("increasing") {
+		exponents = b.Sub(count.AddInt(-1), exponents)
+	}
+	return b.Call("aten::pow.Tensor_Tensor", b.Unsqueeze(x, x.Rank()), exponents)
+}
+
+// groupedProduct multiplies consecutive groups of rows, which end at offs, each by its own matrix, as a mixture of experts does.
+func groupedProduct(b *lower.Builder, c lower.Call) lower.Value {
+	x, weights := c.Tensor("self"), c.Tensor("mat2")
+	t := c.Type("out_dtype", x.Type())
+	if c.Has("bias") || weights.Rank() != 3 || c.Has("offs") != (x.Rank() == 2) {
+		b.Decline("only rows or batches times a batch of matrices are supported, without a bias")
+	}
+	if x.Rank() == 3 {
+		return b.Cast(multiplyMatrices(b, x, weights), t)
+	}
+	groups, static := weights.Dim(0).Const()
+	if !static {
+		b.Decline("the number of groups must be a constant")
+	}
+	ends, start := b.Cast(c.Tensor("offs"), dtype.Int64), b.Ints(0)
+	parts := make([]lower.Value, groups+1)
+	for group := range int(groups) {
+		end := b.Narrow(ends, 0, group, 1)
+		rows := b.Op("Slice", x, lower.Attrs{"starts": start, "ends": end, "axes": []int{0}})
+		parts[group], start = b.Op("MatMul", rows, b.Gather(weights, 0, group)), end
+	}
+	// Rows past the last group are undefined.
+	parts[groups] = b.Full(x.Type(), 0, x.Dim(0), weights.Dim(2))
+	return b.Cast(elements.Leading(b, b.Concat(0, parts...), 0, x.Dim(0)), t)
+}
