@@ -77,8 +77,11 @@ func iterate(n *shape.Node, initial []*fact.Fact, body func(carried []*fact.Fact
 // final is carried value i after this many runs.
 func (it iteration) final(i int, runs sym.Expr) *fact.Fact {
 	f, first, entered, next := *it.carried[i], it.initial[i], it.entered[i], it.results[i]
-	if runs.Greater(sym.Int(0)) == sym.Yes && (f.Kind == fact.KindUnknown || f.Kind == fact.KindTensor && !f.Ranked) {
+	switch vague := f.Kind == fact.KindUnknown || f.Kind == fact.KindTensor && !f.Ranked; {
+	case vague && runs.Greater(sym.Int(0)) == sym.Yes:
 		return it.outside.Fact(next)
+	case f.Kind == fact.KindOptional && next.Kind == f.Elem.Kind:
+		return f.Elem
 	}
 	// What varies is still known if each run sets it to one value, or adds one amount to it.
 	after := func(first, entered, next sym.Expr) sym.Expr {
@@ -115,9 +118,15 @@ func loopShape(n *shape.Node) {
 	}
 	running := fact.Tensor(dtype.Bool)
 	running.Ints = sym.Ints(1)
+	last := int64(sym.PosInf)
+	if n.Has(0) {
+		if _, most := onlyInt(n.In(0).Fact()).Bounds(); most != sym.PosInf {
+			last = max(most, 1) - 1
+		}
+	}
 	var goesOn sym.Expr
 	it := iterate(n, initial, func(carried []*fact.Fact) []*fact.Fact {
-		inputs := append([]*fact.Fact{fact.Scalar(n.Fresh()), running}, carried...)
+		inputs := append([]*fact.Fact{fact.Scalar(n.FreshIn(0, last)), running}, carried...)
 		results := infer.Body(n, "body", 1+n.NumOutputs(), inputs...)
 		goesOn = onlyInt(results[0])
 		return results[1:]

@@ -22,7 +22,7 @@ var elementwiseShapes = append(infer.Each(shape.LikeInput,
 	sdk.Shape("Neg", fold.Unary{Int: sym.Expr.Neg, Real: fold.NegReal}.Shape),
 	sdk.Shape("Not", fold.Unary{Int: fold.Not}.Shape),
 	sdk.Shape("Reciprocal", fold.Unary{Real: fold.OnReal(func(v float64) float64 { return 1 / v })}.Shape),
-	sdk.Shape("Relu", fold.Unary{Int: atLeastZero}.Shape),
+	sdk.Shape("Relu", fold.Unary{Int: atLeastZero, Real: func(r fact.Real) fact.Real { return fold.Greatest().Real(r, fact.Real{}) }}.Shape),
 	sdk.Shape("Sign", fold.Unary{Int: func(e sym.Expr) sym.Expr { return sym.Min(sym.Max(e, sym.Int(-1)), sym.Int(1)) }}.Shape),
 	sdk.Shape("Sqrt", fold.Unary{Real: fold.OnReal(math.Sqrt)}.Shape),
 

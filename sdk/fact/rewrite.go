@@ -65,9 +65,13 @@ func (f *Fact) Fill(declared *Fact, isNew func(sym.Symbol) bool) *Fact {
 	if g.Type == dtype.Unknown {
 		g.Type = declared.Type
 	}
-	if f.Elem == nil {
+	switch {
+	case f.Elem == nil:
 		g.Elem = declared.Elem
-	} else {
+	case f.Kind == KindSequence && f.Elem.Kind == KindTensor && declared.Elem != nil:
+		// An open rank or dim may mean that the items differ, which no declaration can mend.
+		g.Elem = f.Elem.Fill(Unranked(declared.Elem.Type), isNew)
+	default:
 		g.Elem = f.Elem.Fill(declared.Elem, isNew)
 	}
 	if !f.Ranked {

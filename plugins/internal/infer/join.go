@@ -21,6 +21,9 @@ func Join(a, b *fact.Fact) *fact.Fact {
 
 // JoinBy is like Join, but either tells what each pair of dims, elements or lengths becomes.
 func JoinBy(a, b *fact.Fact, either func(x, y sym.Expr) sym.Expr) *fact.Fact {
+	if a.Kind == fact.KindOptional && (b.Kind == fact.KindTensor || b.Kind == fact.KindSequence) {
+		b = &fact.Fact{Kind: fact.KindOptional, Elem: b, Length: sym.Int(1)} // a loop may fill an optional that it carries
+	}
 	if a.Kind != b.Kind || a.Kind == fact.KindUnknown {
 		return &fact.Fact{}
 	}
