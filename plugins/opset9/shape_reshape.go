@@ -111,8 +111,11 @@ func (r *reshaping) readSymbols() {
 	for i, e := range r.dims {
 		if d, ok := guardedDim(e); ok && r.open < 0 {
 			r.dims[i] = d
-		} else if d := e.AssumingPositive(); r.mayBeOpen(e) && fold.NonNegative(d) && r.divides(d) {
-			r.dims[i] = d
+		} else if !r.divides(e) {
+			// Rounding toward zero, and guards against 0, leave terms that matter only if the input is empty.
+			if d := shape.WhenFilled(e, r.input...); r.divides(d) && isSizeOf(d, r.input) {
+				r.dims[i] = d
+			}
 		}
 	}
 	// Elements that account for the whole input are plain: one that were 0 or -1 would leave it empty.

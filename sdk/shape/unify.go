@@ -94,6 +94,16 @@ func (n *Node) broadcast(a, b sym.Expr) (sym.Expr, bool) {
 		return b, true
 	case n.walk.mergeDims:
 		return better(a, b), true
+	case decides(a, b):
+		return a, true
+	case decides(b, a):
+		return b, true
 	}
 	return sym.Broadcast(a, b), true
+}
+
+// decides reports whether b equals a unless a is 0. Either way they broadcast to a.
+func decides(a, b sym.Expr) bool {
+	_, symbol := b.Symbol()
+	return !symbol && WhenFilled(b.Sub(a), a).Is(0)
 }
