@@ -15,7 +15,6 @@ var pointwise = slices.Concat(
 	numeric.Since(18, numeric.Rules(bitwiseNot, "aten::bitwise_not", "prims::bitwise_not")),
 	numeric.Since(18, numeric.Rules(numeric.OfFloat(numeric.Activation("Mish", nil)), "aten::mish")),
 	numeric.Since(20, numeric.Rules(gelu, "aten::gelu")),
-	numeric.Since(24, numeric.Rules(numeric.OfFloat(numeric.Activation("Swish", lower.Attrs{"alpha": 1.0})), "aten::silu")),
 	numeric.Since(26, numeric.Rules(cumulativeProduct, "aten::cumprod")),
 )
 

@@ -127,7 +127,7 @@ func frexp(b *lower.Builder, c lower.Call) []lower.Value {
 }
 
 func angleOfReal(b *lower.Builder, x lower.Value) lower.Value {
-	return b.Where(numeric.IsNaN(b, x), x, b.Where(b.Less(x, 0), b.Const(x.Type(), math.Pi), 0))
+	return b.Where(numeric.IsNaN(b, x), x, b.Where(numeric.SignBit(b, x), b.Const(x.Type(), math.Pi), 0))
 }
 
 func signum(b *lower.Builder, x lower.Value) lower.Value {
