@@ -1,0 +1,1 @@
+"""Checks opdock against PyTorch and ONNX Runtime. Only the modules that capture programs import torch."""

@@ -1,0 +1,84 @@
+"""One-call checks for hand-written export cases."""
+
+import re
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+
+from oracle.binary import Refused, export
+from oracle.capture import Function, export_program, record
+from oracle.compare import Tolerance, compare
+from oracle.store import save_runs
+from oracle.verify import verify
+
+
+def assert_exports(
+    subject: Callable[..., Any],
+    inputs: Sequence[Any],
+    *,
+    dynamic_shapes: Any = None,
+    other_inputs: Sequence[Sequence[Any]] = (),
+    opsets: Sequence[int] = (11, 18),
+    decompose: bool = False,
+    flags: Sequence[str] = (),
+    tolerance: Tolerance | None = None,
+) -> dict[int, onnx.ModelProto]:
+    """Asserts that a function or module exports at each opset, and returns the models by opset.
+
+    Each model must be valid, match eager PyTorch on `inputs` and on each of `other_inputs`, and have
+    no wrong dim written. A module is captured in the mode it is in, so call `eval()` on it first.
+    """
+    with tempfile.TemporaryDirectory(prefix="opdock-") as folder:
+        path = Path(folder) / "model.pt2"
+        program = save_program(subject, inputs, path, dynamic_shapes=dynamic_shapes, decompose=decompose)
+        save_runs(path, [record(subject, each, program) for each in (inputs, *other_inputs)])
+        models = {}
+        for opset in opsets:
+            try:
+                models[opset] = verify(path, opset, flags, lambda got, run: compare(got, run.outputs, tolerance)).model
+            except AssertionError as error:
+                raise type(error)(f"at opset {opset}: {error}\n{program.graph}") from None
+        return models
+
+
+def assert_refused(
+    subject: Callable[..., Any],
+    inputs: Sequence[Any],
+    *,
+    match: str,
+    dynamic_shapes: Any = None,
+    opsets: Sequence[int] = (18,),
+    decompose: bool = False,
+    flags: Sequence[str] = (),
+) -> None:
+    """Asserts that the export fails at each opset, writes nothing, and gives a message that holds the regex `match`."""
+    with tempfile.TemporaryDirectory(prefix="opdock-") as folder:
+        path, output = Path(folder) / "model.pt2", Path(folder) / "model.onnx"
+        save_program(subject, inputs, path, dynamic_shapes=dynamic_shapes, decompose=decompose)
+        for opset in opsets:
+            try:
+                export(path, output, opset, flags)
+            except Refused as refusal:
+                assert re.search(match, str(refusal)), f"at opset {opset}, {match!r} is not in:\n{refusal}"
+                assert not output.exists(), f"at opset {opset}, the refused export left a file"
+            else:
+                raise AssertionError(f"at opset {opset}, the export was not refused")
+
+
+def save_program(
+    subject: Callable[..., Any],
+    inputs: Sequence[Any],
+    path: Path,
+    *,
+    dynamic_shapes: Any = None,
+    decompose: bool = False,
+) -> torch.export.ExportedProgram:
+    """Captures a function or module into the .pt2 file `path`."""
+    module = subject if isinstance(subject, torch.nn.Module) else Function(subject)
+    program = export_program(module, inputs, dynamic_shapes, decompose)
+    torch.export.save(program, path)
+    return program

@@ -1,0 +1,1 @@
+"""Whole architectures: the catalog, their builders, their captures and a command line."""

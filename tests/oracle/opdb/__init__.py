@@ -1,0 +1,1 @@
+"""The sweep over PyTorch's own operator samples (`op_db`): capture, verdicts and a command line."""
