@@ -1,22 +1,70 @@
 PREFIX ?= $(HOME)/.local
+PYTHON ?= python3
+
 PLUGINS := opset9 opset10 opset12 opset18 contrib
+PROGRAMS := ./host/cmd/opdock $(PLUGINS:%=./plugins/%)
+GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
+GOLANGCI_VERSION := v2.15.0
+GOLANGCI := build/tools/$(GOLANGCI_VERSION)/golangci-lint
+UV_VERSION := 0.14.0
+VENV := .venv/installed
+PYTEST := OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q -n 2 --dist worksteal
 
-export CGO_ENABLED = 0
-
-.PHONY: build install clean
+.PHONY: build install demo test lint cross test-go test-python conformance bench generate clean
 
 # One go build for all six programs. It writes to one folder, so they are linked from there into the layout.
 build:
 	@mkdir -p build/go build/bin build/libexec/opdock
-	go build -trimpath -buildvcs=false -ldflags='-s -w' -o build/go/ ./host/cmd/opdock $(patsubst %/main.go,./%,$(wildcard $(PLUGINS:%=plugins/%/main.go)))
+	$(GO_BUILD) -ldflags='-s -w' -o build/go/ $(PROGRAMS)
 	@ln -f build/go/opdock build/bin/
-	@for p in $(PLUGINS); do [ ! -f build/go/$$p ] || ln -f build/go/$$p build/libexec/opdock/ || exit; done
+	@ln -f $(PLUGINS:%=build/go/%) build/libexec/opdock/
 	@chmod -R go-w build/bin build/libexec
 
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/libexec/opdock"
 	install -m 755 $(PLUGINS:%=build/libexec/opdock/%) "$(DESTDIR)$(PREFIX)/libexec/opdock"
 	install -m 755 build/bin/opdock "$(DESTDIR)$(PREFIX)/bin"
+
+demo: build
+	build/bin/opdock export examples/demo.pt2 -o build/demo.onnx --opset 11 --rename-dim image_0=batch
+	build/bin/opdock infer build/demo.onnx
+
+test: lint cross test-go test-python
+
+lint: $(GOLANGCI) $(VENV)
+	$(GOLANGCI) run
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+
+cross:
+	GOOS=linux GOARCH=arm64 $(GO_BUILD) $(PROGRAMS)
+	GOOS=darwin GOARCH=arm64 $(GO_BUILD) $(PROGRAMS)
+
+test-go: build
+	go test -race ./...
+
+test-python: build $(VENV)
+	$(PYTEST)
+
+conformance: build $(VENV)
+	OPDOCK_CONFORMANCE=1 go test -timeout 30m ./host/cmd/opdock
+	$(PYTEST) -m conformance
+
+bench: build $(VENV)
+	cd tests && ../.venv/bin/python -m bench
+
+generate: build $(VENV)
+	go generate ./...
+
+$(VENV): tests/requirements.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install -q uv==$(UV_VERSION)
+	.venv/bin/uv pip install -q --python .venv/bin/python -r $<
+	touch $@
+
+$(GOLANGCI):
+	GOBIN="$(abspath $(@D))" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
 
 clean:
 	rm -rf build
