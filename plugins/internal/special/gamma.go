@@ -74,7 +74,7 @@ func Zeta(b *lower.Builder, s, q lower.Value) lower.Value {
 	q = b.Unsqueeze(b.Cast(q, dtype.Float64), lower.Axes(0, rank-qRank)...)
 	// For a negative q, the terms up to its fractional part are those of a positive one, mirrored.
 	negative, fraction := b.Less(q, 0), b.Sub(q, numeric.Floor(b, q))
-	mirrored := b.Sub(zetaOfPositive(b, s, b.Sub(1, fraction), rank), zetaOfPositive(b, s, b.Sub(1, q), rank))
+	mirrored := b.Sub(zetaOfPositive(b, s, b.Sub(b.Op("Ceil", q), q), rank), zetaOfPositive(b, s, b.Sub(1, q), rank))
 	mirrored = b.Mul(numeric.Pow(b, b.Const(dtype.Float64, -1), s), mirrored)
 	y := b.Add(zetaOfPositive(b, s, b.Where(negative, fraction, q), rank), b.Where(negative, mirrored, 0))
 	y = b.Where(b.And(b.LessEq(q, 0), b.Equal(q, numeric.Floor(b, q))), math.Inf(1), y)
@@ -93,5 +93,6 @@ func zetaOfPositive(b *lower.Builder, s, q lower.Value, rank int) lower.Value {
 		series = b.Add(b.Div(b.Mul(series, rising), square), numbers[k-1]/math.Gamma(float64(2*k+1)))
 	}
 	tail := b.Add(b.Div(1, b.Sub(s, 1)), b.Div(b.Add(b.Div(b.Mul(series, s), z), 0.5), z))
-	return b.Add(steps, b.Mul(numeric.Pow(b, z, b.Sub(1, s)), tail))
+	scale := numeric.Pow(b, z, b.Sub(1, s))
+	return b.Add(steps, b.Where(b.Equal(scale, 0), 0, b.Mul(scale, tail)))
 }
