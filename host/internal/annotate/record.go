@@ -2,12 +2,15 @@ package annotate
 
 import (
 	"fmt"
+	"iter"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/opdock/opdock/host/internal/graph"
 	"github.com/opdock/opdock/host/internal/onnxread"
 	"github.com/opdock/opdock/host/internal/onnxwrite"
+	"github.com/opdock/opdock/host/internal/slab"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
@@ -22,8 +25,21 @@ type recorder struct {
 	trusting bool
 	// stale describes each declaration that inference contradicts.
 	stale []string
-	// types shares one message among the values that have one fact, as most in a deep model do.
-	types map[*fact.Fact]*onnx.TypeProto
+	// verdicts holds each decision. Most values of a deep model share a few.
+	verdicts map[claim]verdict
+}
+
+// claim is an inferred fact, and what is declared of the value, if anything.
+type claim struct {
+	inferred *fact.Fact
+	declared *onnx.TypeProto
+	at       place
+}
+
+// verdict is the type to write, or nil for none.
+type verdict struct {
+	written *onnx.TypeProto
+	stale   bool
 }
 
 // place is where a value is declared. It decides how much of the declaration outlives inference.
@@ -39,7 +55,7 @@ const (
 )
 
 func newRecorder(m *onnxread.Model, inputs *inputDims, trusting bool) *recorder {
-	return &recorder{speller: newSpeller(m, inputs), model: m, trusting: trusting, types: map[*fact.Fact]*onnx.TypeProto{}}
+	return &recorder{speller: newSpeller(m, inputs), model: m, trusting: trusting, verdicts: map[claim]verdict{}}
 }
 
 // record visits values in the graph's order, whatever the file declares, since that order numbers the fresh names.
@@ -50,8 +66,11 @@ func (r *recorder) record() {
 		update := func(infos []*onnx.ValueInfoProto, at place) {
 			for _, info := range infos {
 				if v := s.Lookup(info.GetName()); v != nil {
-					r.update(info, v, at, !seen[v])
-					seen[v] = true
+					verdict := r.judge(claim{v.Fact, info.Type, at})
+					if verdict.stale && !seen[v] {
+						r.stale = append(r.stale, fmt.Sprintf("%q is declared %s, and inferred %s", v.Name, describe(info.Type), describe(verdict.written)))
+					}
+					info.Type, seen[v] = verdict.written, true
 				}
 			}
 		}
@@ -63,10 +82,28 @@ func (r *recorder) record() {
 			update(s.Proto.Output, inSubgraph)
 			update(s.Proto.ValueInfo, inSubgraph)
 		}
-		for _, n := range s.Graph.Nodes {
+		s.Proto.ValueInfo = slices.Grow(s.Proto.ValueInfo, len(s.Graph.Nodes))
+		var infos slab.Of[onnx.ValueInfoProto]
+		for v := range computed(s.Graph) {
+			if seen[v] {
+				continue
+			}
+			if t := r.judge(claim{inferred: v.Fact}).written; t != nil {
+				info := infos.One()
+				info.Name, info.Type = &v.Name, t
+				s.Proto.ValueInfo = append(s.Proto.ValueInfo, info)
+			}
+		}
+	}
+}
+
+// computed yields the outputs of a graph's own nodes.
+func computed(g *graph.Graph) iter.Seq[*graph.Value] {
+	return func(yield func(*graph.Value) bool) {
+		for _, n := range g.Nodes {
 			for _, v := range n.Outputs {
-				if v != nil && !seen[v] && r.typeOf(v.Fact) != nil {
-					s.Proto.ValueInfo = append(s.Proto.ValueInfo, &onnx.ValueInfoProto{Name: &v.Name, Type: r.typeOf(v.Fact)})
+				if v != nil && !yield(v) {
+					return
 				}
 			}
 		}
@@ -75,25 +112,13 @@ func (r *recorder) record() {
 
 func (r *recorder) numberFresh(g *graph.Graph) {
 	for _, v := range g.Inputs {
-		r.typeOf(v.Fact)
+		r.spelled(v.Fact)
 	}
-	for _, n := range g.Nodes {
-		for _, v := range n.Outputs {
-			if v != nil {
-				r.typeOf(v.Fact)
-			}
+	for v := range computed(g) {
+		if !isExact(v.Fact) {
+			r.spelled(v.Fact)
 		}
 	}
-}
-
-// typeOf returns the message for a fact, or nil if a file cannot state it.
-func (r *recorder) typeOf(f *fact.Fact) *onnx.TypeProto {
-	t, ok := r.types[f]
-	if !ok {
-		t = onnxwrite.TypeProto(r.spelled(f))
-		r.types[f] = t
-	}
-	return t
 }
 
 // spelled keeps what a file can state of f, with its dims as they are written.
@@ -108,24 +133,31 @@ func (r *recorder) spelled(f *fact.Fact) *fact.Fact {
 	return g
 }
 
-// update replaces a declaration with what was inferred.
-func (r *recorder) update(info *onnx.ValueInfoProto, v *graph.Value, at place, first bool) {
-	declared := onnxread.Declared(info.Type, r.inputs.parse)
-	if v.Fact == nil || declared == nil && info.Type.GetValue() != nil {
-		return // a sparse or opaque type, of which facts know less than the file
+func (r *recorder) judge(c claim) verdict {
+	v, ok := r.verdicts[c]
+	if !ok {
+		v = r.decide(c)
+		r.verdicts[c] = v
 	}
-	f := v.Fact
+	return v
+}
+
+func (r *recorder) decide(c claim) verdict {
+	f, declared := c.inferred, onnxread.Declared(c.declared, r.inputs.parse)
+	if f == nil || declared == nil && c.declared.GetValue() != nil {
+		return verdict{written: c.declared} // a sparse or opaque type, of which facts know less than the file
+	}
 	if r.trusting {
 		f = f.Fill(declared, func(sym.Symbol) bool { return false })
 	}
 	written := r.spelled(f)
-	if !r.reconcile(written, f, declared, info.Type, at) && first {
-		r.stale = append(r.stale, fmt.Sprintf("%q is declared %s, and inferred %s", v.Name, describe(info.Type), r.spelled(f)))
+	agrees := r.reconcile(written, f, declared, c.declared, c.at)
+	t := onnxwrite.TypeProto(written)
+	if t == nil {
+		return verdict{written: c.declared}
 	}
-	if t := onnxwrite.TypeProto(written); t != nil {
-		carry(info.Type, t)
-		info.Type = t
-	}
+	carry(c.declared, t)
+	return verdict{written: t, stale: !agrees}
 }
 
 // reconcile changes written to keep what it should of a declaration, and reports whether that agrees with f.
@@ -139,17 +171,17 @@ func (r *recorder) reconcile(written, f, declared *fact.Fact, old *onnx.TypeProt
 	agrees := r.reconcile(written.Elem, f.Elem, declared.Elem, elemType(old), at)
 	agrees = agrees && (f.Type == declared.Type || f.Type == dtype.Unknown || declared.Type == dtype.Unknown)
 	for i := range min(len(f.Dims), len(declared.Dims)) {
-		got, claim, text := f.Dims[i], declared.Dims[i], dimsOf(old)[i].GetDimParam()
+		got, stated, text := f.Dims[i], declared.Dims[i], dimsOf(old)[i].GetDimParam()
 		_, number := got.Const()
 		switch open := got.HasFresh() || got.IsUnknown(); {
-		case claim.IsUnknown():
+		case stated.IsUnknown():
 			if (at == atOutput || got.IsUnknown()) && r.isOwnName(text) && (!number || !r.inputs.fixed) {
 				written.Dims[i] = sym.Var(text)
 			}
-		case open && got.Eq(claim) == sym.No, !open && differ(got, claim):
+		case open && got.Eq(stated) == sym.No, !open && differ(got, stated):
 			agrees = false
 		case open && at != inSubgraph && r.trusting:
-			written.Dims[i] = r.spell(claim)
+			written.Dims[i] = r.spell(stated)
 		case !open && at == atOutput && text != "" && !r.inputs.fixed:
 			written.Dims[i] = sym.Var(text)
 		}

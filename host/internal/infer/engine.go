@@ -12,6 +12,7 @@ import (
 	"github.com/opdock/opdock/host/internal/graph"
 	"github.com/opdock/opdock/host/internal/registry"
 	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
@@ -69,7 +70,8 @@ func (e *Engine) Lowered(ctx context.Context, nodes []*graph.Node, version func(
 // Model sets Fact on every value of m and of its subgraphs. The inputs of m and all constants have theirs.
 // A node's failure is a *ConflictError or a *RuleError.
 func (e *Engine) Model(ctx context.Context, m *graph.Model) (*Report, error) {
-	s := scope{pass: &pass{Engine: e, walks: map[*graph.Graph]int{}}, version: versions(m), report: newReport()}
+	p := &pass{Engine: e, walks: map[*graph.Graph]int{}, attrKeys: map[*onnx.AttributeProto][]byte{}}
+	s := scope{pass: p, version: versions(m), report: newReport()}
 	return s.report, s.walk(ctx, m.Graph.Nodes, numbered(sym.FreshMark))
 }
 

@@ -9,8 +9,9 @@ import (
 	"github.com/opdock/opdock/host/internal/graph"
 )
 
-// MaxExpanded is the most nodes that are inferred inside function calls. A call that repeats another is free.
-const MaxExpanded = 2_000_000
+// maxExpanded is the most nodes that are inferred inside function calls. Loops, and graphs passed as attributes,
+// can make that far more than the model seems to have. A call that repeats another is free.
+const maxExpanded = 4_000_000
 
 // call infers node i through a copy of the function that it calls.
 func (w *walker) call(ctx context.Context, i int, body *graph.Model) error {
@@ -19,8 +20,8 @@ func (w *walker) call(ctx context.Context, i int, body *graph.Model) error {
 	if err != nil {
 		return err
 	}
-	if w.expanded += len(body.Graph.Nodes) + 1; w.expanded > MaxExpanded {
-		return diag.Errorf("the model's function calls expand to more than %d nodes, which is the limit", MaxExpanded)
+	if w.expanded += len(body.Graph.Nodes) + 1; w.expanded > maxExpanded {
+		return diag.Errorf("the model's function calls expand to more than %d nodes, which is the limit", maxExpanded)
 	}
 	inner.version, inner.report, inner.reach = versions(body), newReport(), always
 	for k, in := range body.Graph.Inputs {

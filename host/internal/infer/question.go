@@ -21,10 +21,14 @@ func (w *walker) keyOf(i int) []byte {
 	key := appendText(appendText(w.key[:0], s.Domain), s.Op)
 	key = binary.AppendVarint(key, int64(w.version(s.Domain)))
 	for _, a := range s.attrs {
-		start := len(key) + 5
-		key = append(key, 'a', 0, 0, 0, 0)
-		key, _ = proto.MarshalOptions{}.MarshalAppend(key, a) // no field is required, so this cannot fail
-		binary.LittleEndian.PutUint32(key[start-4:], uint32(len(key)-start))
+		encoded, ok := w.attrKeys[a]
+		if !ok {
+			encoded, _ = proto.Marshal(a) // no field is required, so this cannot fail
+			if w.attrKeys != nil {
+				w.attrKeys[a] = encoded
+			}
+		}
+		key = appendText(append(key, 'a'), encoded)
 	}
 	for _, out := range s.Outputs {
 		if out == nil {
@@ -44,7 +48,7 @@ func (w *walker) keyOf(i int) []byte {
 	return key
 }
 
-func appendText(key []byte, text string) []byte {
+func appendText[T string | []byte](key []byte, text T) []byte {
 	return append(binary.AppendUvarint(key, uint64(len(text))), text...)
 }
 

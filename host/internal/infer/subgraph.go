@@ -156,8 +156,7 @@ func asDeclared(f, declared *fact.Fact) *fact.Fact {
 
 func (s scope) deeper() (scope, error) {
 	if s.depth++; s.depth > MaxNesting {
-		return s, diag.Errorf("subgraphs and function calls are nested more than %d deep", MaxNesting).
-			Detailf("that is the limit; a function that calls itself also passes it")
+		return s, diag.Errorf("subgraphs and function calls are nested more than %d deep, which is the limit", MaxNesting)
 	}
 	return s, nil
 }

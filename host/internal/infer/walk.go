@@ -19,6 +19,8 @@ type pass struct {
 	settled bool
 	// walks counts how often each subgraph was inferred.
 	walks map[*graph.Graph]int
+	// attrKeys holds the encodings of attributes, which the nodes of a file share. It is nil for short lists.
+	attrKeys map[*onnx.AttributeProto][]byte
 	// expanded counts the nodes of the function bodies inferred so far.
 	expanded int
 }

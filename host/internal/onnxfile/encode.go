@@ -22,13 +22,44 @@ type piece struct {
 
 // Encode encodes Model as it now is, with the skipped weights back in their places.
 func (f *File) Encode() (*Encoding, error) {
-	skeleton, err := proto.Marshal(f.Model)
+	g := f.Model.Graph
+	declared, err := encodeInfos(g.ValueInfo)
 	if err != nil {
 		return nil, err
 	}
+	nodes, infos := g.Node, g.ValueInfo
+	g.Node, g.ValueInfo = nil, nil
+	rest, err := proto.Marshal(f.Model)
+	g.Node, g.ValueInfo = nodes, infos
+	if err != nil {
+		return nil, err
+	}
+	graph := firstFrom(rest, modelGraph)
 	e := &Encoding{}
-	f.expand(e, modelKind, skeleton)
-	return e, nil
+	e.add(piece{data: rest[:graph.start]})
+	e.nest(modelGraph, func() {
+		body := rest[graph.body:graph.end]
+		at := firstFrom(body, graphInfo).start
+		err = f.encodeNodes(e)
+		f.expand(e, graphKind, body[:at])
+		e.add(piece{data: declared})
+		f.expand(e, graphKind, body[at:])
+	})
+	f.expand(e, modelKind, rest[graph.end:])
+	return e, err
+}
+
+// firstFrom returns the first field with at least this number in Marshal's output, or an empty one at its end.
+func firstFrom(message []byte, number protowire.Number) field {
+	end := int64(len(message))
+	for at := int64(0); at < end; {
+		next, _ := parseField(message[at:], at, end)
+		if next.number >= number {
+			return next
+		}
+		at = next.end
+	}
+	return field{start: end, body: end, end: end}
 }
 
 // Size is the number of bytes that Write writes.
@@ -54,6 +85,15 @@ func (e *Encoding) add(p piece) {
 	e.size += int64(len(p.data)) + p.span.Length
 }
 
+// nest makes a field of the pieces that fill adds.
+func (e *Encoding) nest(number protowire.Number, fill func()) {
+	e.add(piece{})
+	head, before := len(e.pieces)-1, e.size
+	fill()
+	e.pieces[head].data = protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.BytesType), uint64(e.size-before))
+	e.size += int64(len(e.pieces[head].data))
+}
+
 // expand adds an encoded message of kind k, with each reference in it replaced by what it stands for.
 func (f *File) expand(e *Encoding, k kind, message []byte) {
 	if k == tensorKind {
@@ -69,11 +109,7 @@ func (f *File) expand(e *Encoding, k kind, message []byte) {
 			continue
 		}
 		e.add(piece{data: message[added:next.start]})
-		e.add(piece{})
-		head, before := len(e.pieces)-1, e.size
-		f.expand(e, inner, message[next.body:next.end])
-		e.pieces[head].data = protowire.AppendVarint(protowire.AppendTag(nil, next.number, next.wireType), uint64(e.size-before))
-		e.size += int64(len(e.pieces[head].data))
+		e.nest(next.number, func() { f.expand(e, inner, message[next.body:next.end]) })
 		added = next.end
 	}
 	e.add(piece{data: message[added:]})
@@ -82,14 +118,7 @@ func (f *File) expand(e *Encoding, k kind, message []byte) {
 // expandTensor puts the elements among the other fields by number, where Marshal would have put them.
 func (f *File) expandTensor(e *Encoding, message []byte) {
 	message, data, _ := f.skipped.cut(message)
-	at, end := int64(0), int64(len(message))
-	for at < end {
-		next, _ := parseField(message[at:], at, end)
-		if next.number > data.number {
-			break
-		}
-		at = next.end
-	}
+	at := firstFrom(message, data.number+1).start
 	e.add(piece{data: message[:at], span: f.inline(data.start, data.end)})
 	e.add(piece{data: message[at:]})
 }

@@ -20,12 +20,15 @@ import (
 
 // File is an open model. It is not safe for concurrent use.
 type File struct {
-	// Model may be changed before Encode is called. Use Load or Stored for a tensor's data.
+	// Model may be changed before Encode is called, except for the nodes of its main graph: of those, only
+	// subgraphs and stored tensors may, and metadata may be missing. Its value_info shares types, so replace
+	// those and never change them. Use Load or Stored for a tensor's data.
 	Model *onnx.ModelProto
 
 	path     string
 	source   dataFile
 	skipped  skipped
+	nodes    nodeList
 	external map[*onnx.TensorProto]Span
 	// data holds the external files by location.
 	data map[string]*dataFile
@@ -90,16 +93,20 @@ func cause(err error) error {
 
 func (f *File) decode(r io.ReaderAt, size int64) error {
 	s := newScanner(r, size)
-	skeleton, err := s.message(make([]byte, 0, min(size, 1<<20)), modelKind, 0, size, 0)
-	f.Model, f.skipped = &onnx.ModelProto{}, s.skipped
+	skeleton, err := s.message(nil, modelKind, 0, size, 0)
+	f.Model, f.skipped, f.nodes = &onnx.ModelProto{}, s.skipped, nodeList{fieldList: s.mainNodes}
 	switch {
 	case err != nil:
 	case proto.Unmarshal(skeleton, f.Model) != nil:
-		err = errors.New("part of it is not protobuf")
+		err = errNotProtobuf
 	case f.Model.Graph == nil:
 		err = errors.New("it holds no graph")
 	case len(f.Model.OpsetImport) == 0 && f.Model.GetIrVersion() >= int64(onnx.Version_IR_VERSION_2017_11_3):
 		err = errors.New("it imports no opset")
+	default:
+		if f.Model.Graph.Node, err = f.nodes.decode(f.skipped.mark); err == nil {
+			f.Model.Graph.ValueInfo, err = decodeInfos(s.mainInfos)
+		}
 	}
 	if _, ok := errors.AsType[*diag.Diagnostic](err); ok || err == nil {
 		return err

@@ -25,9 +25,12 @@ func sample(t testing.TB, count int) []byte {
 		floats.FloatData[i], ints.Int64Data[i] = float32(i), int64(-i)
 	}
 	inner := &onnx.GraphProto{Initializer: []*onnx.TensorProto{floats}}
-	nodes := []*onnx.NodeProto{{Attribute: []*onnx.AttributeProto{onnx.Attr("g", inner)}}}
+	plain := &onnx.NodeProto{Input: []string{"x", ""}, OpType: new("Op"), Attribute: []*onnx.AttributeProto{onnx.Attr("i", 1)}, DocString: new("d")}
+	nodes := []*onnx.NodeProto{plain, {Attribute: []*onnx.AttributeProto{onnx.Attr("g", inner)}}, plain}
+	typ := &onnx.TypeProto{Denotation: new("t")}
+	infos := []*onnx.ValueInfoProto{{Name: new("x"), Type: typ}, {Name: new("y"), Type: typ, DocString: new("d")}, {Name: new("z")}}
 	data, err := proto.Marshal(&onnx.ModelProto{
-		Graph:     &onnx.GraphProto{Node: nodes, SparseInitializer: []*onnx.SparseTensorProto{{Values: raw, Indices: ints}}},
+		Graph:     &onnx.GraphProto{Node: nodes, ValueInfo: infos, SparseInitializer: []*onnx.SparseTensorProto{{Values: raw, Indices: ints}}},
 		Functions: []*onnx.FunctionProto{{AttributeProto: []*onnx.AttributeProto{onnx.Attr("t", raw)}}},
 	})
 	if err != nil {
@@ -81,14 +84,14 @@ func TestRoundTripKeepsEveryByte(t *testing.T) {
 }
 
 func TestWeightsAreNotLoaded(t *testing.T) {
-	data := sample(t, 1<<20)
+	data := sample(t, 2<<20)
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	if _, err := open(t, data); err != nil {
 		t.Fatal(err)
 	}
 	runtime.ReadMemStats(&after)
-	if used := after.TotalAlloc - before.TotalAlloc; used > 2<<20 {
+	if used := after.TotalAlloc - before.TotalAlloc; used > usualNodes+1<<20 {
 		t.Errorf("opening a model of %d bytes allocated %d", len(data), used)
 	}
 }

@@ -26,7 +26,7 @@ const (
 
 // fieldKinds gives, by field number, the messages inside each kind that can lead to a tensor.
 var fieldKinds = [...][26]kind{
-	modelKind:     {7: graphKind, 20: trainingKind, 25: functionKind},
+	modelKind:     {modelGraph: graphKind, 20: trainingKind, 25: functionKind},
 	trainingKind:  {1: graphKind, 2: graphKind},
 	functionKind:  {7: nodeKind, 11: attributeKind},
 	graphKind:     {1: nodeKind, 5: tensorKind, 15: sparseKind},
@@ -42,6 +42,8 @@ func (k kind) inside(number protowire.Number, wireType protowire.Type) kind {
 	}
 	return fieldKinds[k][number]
 }
+
+const modelGraph protowire.Number = 7
 
 // The fields of TensorProto that hold elements.
 const (
@@ -67,6 +69,23 @@ type field struct {
 	number           protowire.Number
 	wireType         protowire.Type
 	start, body, end int64
+}
+
+// fieldList holds fields that are decoded apart from their message.
+type fieldList struct {
+	// encoded never changes once it is read, and decoded strings point into it.
+	encoded []byte
+	// ends gives the end of each field in encoded.
+	ends []int
+}
+
+func (l fieldList) body(i int) []byte {
+	start := 0
+	if i > 0 {
+		start = l.ends[i-1]
+	}
+	f, _ := parseField(l.encoded[start:], int64(start), int64(l.ends[i])) // the scanner has checked it
+	return l.encoded[f.body:f.end]
 }
 
 // skipped lists the fields that were left in the file. In place of one, its tensor has an unknown field that

@@ -27,6 +27,8 @@ const (
 	// Any tensor whose elements a fact holds is smaller.
 	smallSize  = 4 << 10
 	windowSize = 64 << 10
+	// usualNodes is room for the nodes of most models.
+	usualNodes = 8 << 20
 )
 
 // scanner copies a model's encoding, leaving out the elements of large tensors.
@@ -37,6 +39,8 @@ type scanner struct {
 	window  []byte
 	offset  int64
 	skipped skipped
+	// The main graph's nodes and value_info are left out too.
+	mainNodes, mainInfos fieldList
 
 	nodes, entries int
 	copied         int64
@@ -46,7 +50,10 @@ func newScanner(source io.ReaderAt, size int64) *scanner {
 	nonce := rand.Text()
 	mark := protowire.AppendTag(nil, protowire.MaxValidNumber, protowire.BytesType)
 	mark = append(protowire.AppendVarint(mark, uint64(len(nonce)+indexSize)), nonce...)
-	return &scanner{source: source, size: size, window: make([]byte, 0, min(size, windowSize)), skipped: skipped{mark: mark}}
+	return &scanner{
+		mainNodes: fieldList{encoded: make([]byte, 0, min(size, usualNodes))},
+		source:    source, size: size, window: make([]byte, 0, min(size, windowSize)), skipped: skipped{mark: mark},
+	}
 }
 
 // message appends the fields from start to end, which make a message of kind k.
@@ -66,14 +73,11 @@ func (s *scanner) message(out []byte, k kind, start, end int64, depth int) ([]by
 		if err := s.count(k, inner); err != nil {
 			return nil, err
 		}
-		if inner == otherKind || f.end-f.body <= smallSize {
-			out, err = s.copy(out, f.start, f.end)
+		if list := s.listFor(k, depth, f); list != nil {
+			list.encoded, err = s.member(list.encoded, f, inner, depth)
+			list.ends = append(list.ends, len(list.encoded))
 		} else {
-			out = protowire.AppendTag(out, f.number, f.wireType)
-			body := len(out)
-			if out, err = s.message(out, inner, f.body, f.end, depth+1); err == nil {
-				out = slices.Insert(out, body, protowire.AppendVarint(nil, uint64(len(out)-body))...)
-			}
+			out, err = s.member(out, f, inner, depth)
 		}
 		if err != nil {
 			return nil, err
@@ -81,6 +85,33 @@ func (s *scanner) message(out []byte, k kind, start, end int64, depth int) ([]by
 		start = f.end
 	}
 	return out, nil
+}
+
+func (s *scanner) listFor(k kind, depth int, f field) *fieldList {
+	switch {
+	case k != graphKind || depth != 1 || f.wireType != protowire.BytesType:
+		return nil
+	case f.number == graphInfo:
+		return &s.mainInfos
+	case k.inside(f.number, f.wireType) == nodeKind:
+		return &s.mainNodes
+	}
+	return nil
+}
+
+// member appends a field of the message at this depth.
+func (s *scanner) member(out []byte, f field, inner kind, depth int) ([]byte, error) {
+	if inner == otherKind || f.end-f.body <= smallSize && depth > 0 {
+		return s.copy(out, f.start, f.end)
+	}
+	out = protowire.AppendTag(out, f.number, f.wireType)
+	body := len(out)
+	out, err := s.message(out, inner, f.body, f.end, depth+1)
+	if err != nil {
+		return nil, err
+	}
+	var length [binary.MaxVarintLen64]byte
+	return slices.Insert(out, body, protowire.AppendVarint(length[:0], uint64(len(out)-body))...), nil
 }
 
 func (s *scanner) count(outer, inner kind) error {

@@ -11,7 +11,11 @@ import (
 
 // declare adds what info says to what was declared of v before.
 func (l *linker) declare(v *graph.Value, info *onnx.ValueInfoProto) error {
-	declared := Declared(info.Type, l.dim)
+	declared, ok := l.declared[info.Type]
+	if !ok {
+		declared = Declared(info.Type, l.dim)
+		l.declared[info.Type] = declared
+	}
 	for f := declared; f != nil; f = f.Elem {
 		if len(f.Dims) > fact.MaxRank {
 			return rankError(v.Name, len(f.Dims))

@@ -6,6 +6,7 @@ import (
 	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/host/internal/graph"
 	"github.com/opdock/opdock/host/internal/onnxfile"
+	"github.com/opdock/opdock/host/internal/slab"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/sym"
@@ -58,6 +59,8 @@ type linker struct {
 	dim    func(string) sym.Expr
 	opsets map[string]int
 	scopes []*Scope
+	// declared holds the fact of each type, since values share them.
+	declared map[*onnx.TypeProto]*fact.Fact
 	// caller and defaults give the attributes that a function's nodes refer to.
 	caller   *graph.Node
 	defaults []*onnx.AttributeProto
@@ -148,16 +151,23 @@ func checkTensor(t *onnx.TensorProto) error {
 // body links the nodes and outputs of a scope whose inputs and constants are bound.
 func (l *linker) body(s *Scope, outputs []string) error {
 	nodes := make([]*graph.Node, len(s.Proto.Node))
+	var room struct {
+		nodes  slab.Of[graph.Node]
+		values slab.Of[graph.Value]
+		lists  slab.Of[*graph.Value]
+	}
 	for i, p := range s.Proto.Node {
-		n := &graph.Node{
+		n := room.nodes.One()
+		*n = graph.Node{
 			Name: p.GetName(), Domain: onnx.CanonicalDomain(p.GetDomain()), Op: overloaded(p.GetOpType(), p.GetOverload()),
-			Inputs: make([]*graph.Value, len(p.Input)), Outputs: make([]*graph.Value, len(p.Output)), Metadata: p.MetadataProps,
+			Inputs: room.lists.Take(len(p.Input)), Outputs: room.lists.Take(len(p.Output)),
 		}
 		for k, name := range p.Output {
 			if name == "" {
 				continue
 			}
-			n.Outputs[k] = &graph.Value{Name: name}
+			n.Outputs[k] = room.values.One()
+			n.Outputs[k].Name = name
 			before := len(s.names)
 			if s.names[name] = (binding{n.Outputs[k], i}); len(s.names) == before {
 				return diag.Errorf("the value %q is defined twice, the second time by %s", name, n)

@@ -35,10 +35,12 @@ func Read(file *onnxfile.File, dim func(text string) sym.Expr) (*Model, error) {
 		return nil, err
 	}
 	for _, fn := range file.Model.Functions {
-		name := graph.Node{Domain: onnx.CanonicalDomain(fn.GetDomain()), Op: overloaded(fn.GetName(), fn.GetOverload())}
-		m.functions[name.QualifiedOp()] = fn
+		m.functions[qualified(fn.GetDomain(), fn.GetName(), fn.GetOverload())] = fn
 	}
-	l := linker{file: file, dim: dim, opsets: m.Opsets}
+	if err := m.checkExpansion(); err != nil {
+		return nil, err
+	}
+	l := linker{file: file, dim: dim, opsets: m.Opsets, declared: map[*onnx.TypeProto]*fact.Fact{}}
 	if m.Graph, err = l.graph(file.Model.Graph, nil); err != nil {
 		return nil, err
 	}
@@ -91,7 +93,7 @@ func (m *Model) Body(n *graph.Node) (*graph.Model, error) {
 	}
 	// A function's dim names are its own, and stand for other sizes in each call.
 	unnamed := func(string) sym.Expr { return sym.Unknown() }
-	l := linker{file: m.file, dim: unnamed, opsets: versions, caller: n, defaults: fn.AttributeProto}
+	l := linker{file: m.file, dim: unnamed, opsets: versions, caller: n, defaults: fn.AttributeProto, declared: map[*onnx.TypeProto]*fact.Fact{}}
 	s := l.open(&onnx.GraphProto{Node: fn.Node, ValueInfo: fn.ValueInfo}, nil)
 	for i, name := range fn.Input {
 		var in *graph.Value

@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 )
 
-// RenameData follows Commit. It gives the data file a name of the user's choice, relative to Dir, and replaces the
+// RenameData follows Commit. It gives the data file a name of the user's choice, inside Dir, and replaces the
 // model with one that uses it. By now the committed model does not need what had that name, so it is replaced,
 // unless it differs and another model in the folder names it. After a failure the committed model stays, whole.
 func (o *Output) RenameData(ctx context.Context, name string, write func(io.WriterAt) error) error {
@@ -25,7 +25,7 @@ func (o *Output) RenameData(ctx context.Context, name string, write func(io.Writ
 	}
 	from, to := filepath.Join(o.Dir(), o.dataName), filepath.Join(o.Dir(), name)
 	if !sameContent(from, to) {
-		if err := o.vacate(name, names); err != nil {
+		if err := o.vacate(name); err != nil {
 			return err
 		}
 		if err := os.Link(from, to); err != nil {
@@ -48,18 +48,28 @@ func (o *Output) RenameData(ctx context.Context, name string, write func(io.Writ
 	return nil
 }
 
-// vacate makes room for a file of this name, unless one of the models among names needs what is there.
-func (o *Output) vacate(name string, names []string) error {
+// vacate makes room for a file of this name, unless a model needs what is there.
+func (o *Output) vacate(name string) error {
 	path := filepath.Join(o.Dir(), name)
 	if info, err := os.Lstat(path); err != nil || info.IsDir() {
 		return os.MkdirAll(filepath.Dir(path), 0o777)
 	}
-	for _, other := range names {
-		if found, _ := mentions(filepath.Join(o.Dir(), other), name); found {
-			return fmt.Errorf("%s is in use by %s", name, other)
+	// A model in any folder on the way to the file can name it.
+	for folder := filepath.Dir(path); ; folder = filepath.Dir(folder) {
+		entries, err := os.ReadDir(folder)
+		if err != nil {
+			return err
+		}
+		relative, _ := filepath.Rel(folder, path) // cannot fail: it is inside
+		for _, other := range entries {
+			if found, _ := mentions(filepath.Join(folder, other.Name()), relative); found {
+				return fmt.Errorf("%s is in use by %s", name, other.Name())
+			}
+		}
+		if folder == o.Dir() {
+			return os.Remove(path)
 		}
 	}
-	return os.Remove(path)
 }
 
 func sameContent(a, b string) bool {

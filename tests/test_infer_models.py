@@ -1,0 +1,38 @@
+"""`opdock infer` on whole models that other tools wrote, against real runs."""
+
+import onnx
+import pytest
+from oracle.dims import check_dims
+from oracle.foreign import NAMES, feeds_of, foreign_model
+from oracle.inference import infer
+from oracle.runtime import Session
+
+QUICK = {"bert-traced", "bert-dynamo", "bert-optimized", "bert-int8", "bert-int4", "gpt2-traced"}
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.conformance) for n in NAMES])
+def test_every_tensor_is_exact(name, tmp_path):
+    source = foreign_model(name)
+    inferred = infer(source, tmp_path / "out.onnx", "--strict")
+    report = check_dims(inferred.path, feeds_of(source))
+    assert report.wrong == []
+    assert report.inexact == []
+    assert report.exact
+    # ONNX Runtime plans its memory by the written dims, so they must also hold up when it sees them.
+    for inputs in feeds_of(source):
+        Session(inferred.path).run(inputs)
+
+
+def test_onnx_runtime_quantizes_the_output(tmp_path):
+    from onnxruntime.quantization import quant_pre_process, quantize_dynamic
+
+    source = foreign_model("bert-traced")
+    onnx.save(onnx.load(source), tmp_path / "inline.onnx")
+    inferred = infer(tmp_path / "inline.onnx", tmp_path / "out.onnx")
+    quant_pre_process(inferred.path, tmp_path / "prepared.onnx", skip_symbolic_shape=True)
+    for model in (inferred.path, tmp_path / "prepared.onnx"):
+        quantize_dynamic(model, tmp_path / "int8.onnx")
+        assert any(node.op_type == "MatMulInteger" for node in onnx.load(tmp_path / "int8.onnx").graph.node)
+        for inputs in feeds_of(source):
+            got, want = Session(tmp_path / "int8.onnx").run(inputs), Session(source).run(inputs)
+            assert [x.shape for x in got] == [x.shape for x in want]
