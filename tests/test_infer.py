@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
+
 from oracle.dims import check_dims
 from oracle.inference import dims_in, infer, run
 from oracle.runtime import Session

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+
 from oracle.inference import infer, run
 from oracle.runtime import Session
 

@@ -2,6 +2,7 @@
 
 import onnx
 import pytest
+
 from oracle.dims import check_dims
 from oracle.foreign import NAMES, feeds_of, foreign_model
 from oracle.inference import infer
