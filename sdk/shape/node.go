@@ -22,6 +22,7 @@ import (
 
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/internal/outcome"
+	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/schema"
 	"github.com/opdock/opdock/sdk/sym"
 	"github.com/opdock/opdock/sdk/wire"
@@ -107,9 +108,7 @@ func (n *Node) checkRank(rank int) {
 // Subgraph returns the facts of the outputs of the graph in an attribute, given those of its inputs.
 // Each call costs a round trip to the host. The last one for a graph decides the facts written into it.
 func (n *Node) Subgraph(attribute string, inputs ...*fact.Fact) []*fact.Fact {
-	if !n.HasAttr(attribute) {
-		n.Invalid("attribute %q is missing", attribute)
-	}
+	n.required(attribute, onnx.AttributeProto_GRAPH)
 	answered := n.wire.GetSubgraphs()
 	if n.subgraphs == len(answered) {
 		n.asks = &wire.SubgraphQuestion{Attribute: attribute, Inputs: wire.EncodeFacts(inputs)}
