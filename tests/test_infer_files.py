@@ -183,12 +183,18 @@ def test_a_data_location_that_would_do_harm(location, tmp_path):
 
 
 def text_model(text, opset=18):
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "x": 1]> g {text}')
-    return lambda path: onnx.save(model, path)
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["x": 1, "": {opset}]> g {text}')
+
+    def save(path):
+        onnx.save(model, path)
+        return path
+
+    return save
 
 
-def cut(path, name, size):
-    os.truncate(path.with_name(name), size)
+def cut(path, length):
+    """Takes bytes off the end of a file. An import of the default opset is the last 6 of a model."""
+    os.truncate(path, path.stat().st_size - length)
 
 
 RELU = "(float[B] x) => (float[] y) { y = Relu(x) }"
@@ -197,12 +203,13 @@ BAD = {
     "folder": (lambda path: path.mkdir(), "not a regular file"),
     "pipe": (os.mkfifo, "not a regular file"),
     "empty": (lambda path: path.touch(), "empty"),
-    "cut": (lambda path: cut(save_inline(path), path.name, 20000), "cut short"),
-    "cut_after_the_graph": (lambda path: cut(save_inline(path), path.name, path.stat().st_size - 6), "no opset"),
+    "cut": (lambda path: cut(save_inline(path), 20000), "cut short"),
+    "cut_after_the_graph": (lambda path: cut(save_inline(path), 6), "no opset"),
     "lfs": (lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"), "LFS"),
     "no_data": (lambda path: save_external(path).with_name("w.bin").unlink(), "w.bin: no such file"),
-    "short_data": (lambda path: cut(save_external(path), "w.bin", 20000), "w.bin is cut short"),
+    "short_data": (lambda path: cut(save_external(path).with_name("w.bin"), 1), "w.bin is cut short"),
     "new_opset": (text_model(RELU, opset=999), "opset 999"),
+    "no_opset": (lambda path: cut(text_model(RELU)(path), 6), "no ONNX opset"),
     "cycle": (text_model("(float[B] x) => (float[] y) { a = Add(x, y)  y = Relu(a) }"), "cycle"),
     "undefined": (text_model("(float[B] x) => (float[] y) { y = Relu(z) }"), 'reads "z"'),
     "defined_twice": (text_model("(float[B] x) => (float[] y) { y = Relu(x)  y = Neg(x) }"), "twice"),

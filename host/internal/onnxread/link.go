@@ -174,6 +174,9 @@ func (l *linker) body(s *Scope, outputs []string) error {
 			}
 		}
 		if _, ok := l.opsets[n.Domain]; !ok {
+			if n.Domain == "" {
+				return diag.Errorf("the model imports no ONNX opset, which %s needs", n)
+			}
 			l.opsets[n.Domain] = 1 // ONNX Runtime runs its own operators without an import
 		}
 		nodes[i] = n

@@ -30,9 +30,11 @@ type Model struct {
 func Read(file *onnxfile.File, dim func(text string) sym.Expr) (*Model, error) {
 	m := &Model{file: file, functions: map[string]*onnx.FunctionProto{}}
 	var err error
-	// A file from before opsets has the first.
-	if m.Opsets, err = opsets(map[string]int{"": 1}, file.Model.OpsetImport); err != nil {
+	if m.Opsets, err = opsets(map[string]int{}, file.Model.OpsetImport); err != nil {
 		return nil, err
+	}
+	if len(m.Opsets) == 0 {
+		m.Opsets[""] = 1 // the file is from before there were others
 	}
 	for _, fn := range file.Model.Functions {
 		m.functions[qualified(fn.GetDomain(), fn.GetName(), fn.GetOverload())] = fn
