@@ -175,6 +175,8 @@ func elementwise(n *graph.Node, dims []int64) *weights.Tensor {
 	switch last := operands[len(operands)-1].Type(); {
 	case n.Op == "Mul" && typ.IsFloat():
 		return operands[0].Broadcast(dims).Scale(operands[1])
+	case n.Op == "Mod" && typ.IsFloat() && n.Attr("fmod").GetI() == 1:
+		return weights.MapFloats(typ, dims, func(x []float64) float64 { return math.Mod(x[0], x[1]) }, operands...)
 	case last.IsFloat() || typ.IsFloat():
 		if f := floatFunction(n.Op, len(operands)); f != nil && !typ.IsInt() {
 			return weights.MapFloats(typ, dims, f, operands...)

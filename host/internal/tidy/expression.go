@@ -16,6 +16,9 @@ const (
 	minMaxOpset = 12
 )
 
+// shapeRangeOpset is the first opset whose Shape takes a range of axes.
+const shapeRangeOpset = 15
+
 // size computes e as a scalar, if rank is 0, or as a vector of one element.
 func (s *sizer) size(e sym.Expr, rank int) *graph.Value {
 	if n, ok := e.Const(); ok {
@@ -31,9 +34,10 @@ func (s *sizer) size(e sym.Expr, rank int) *graph.Value {
 	from, readable := s.sources.entries[sizeKey(e)]
 	_, lone := e.Symbol()
 	switch other := s.computed(e, 1-rank); {
+	case readable && lone: // read below
 	case other != nil:
 		v = s.withRank(other, rank)
-	case readable && (lone || from.sound && s.readCost() < s.cost(e)):
+	case readable && from.sound && s.readCost() < s.cost(e):
 	case rank == 0 && slices.ContainsFunc(e.Symbols(), s.isDim):
 		v = s.withRank(s.size(e, 1), 0) // dims come as vectors, and other vectors may share the steps
 	default:
@@ -52,11 +56,15 @@ func (s *sizer) computed(e sym.Expr, rank int) *graph.Value {
 	return s.sizes.entries[strconv.Itoa(rank)+sizeKey(e)]
 }
 
+func (s *sizer) hasVector(e sym.Expr) bool {
+	return s.computed(e, 1) != nil || s.opset >= shapeRangeOpset && s.computed(e, 0) != nil
+}
+
 func (s *sizer) isDim(x sym.Symbol) bool { return !s.sources.entries[symbolKey(x)].element }
 
 // readCost is the number of nodes that read one dim of a new source.
 func (s *sizer) readCost() int {
-	if s.opset >= 15 {
+	if s.opset >= shapeRangeOpset {
 		return 1
 	}
 	return 2
@@ -64,7 +72,7 @@ func (s *sizer) readCost() int {
 
 // cost estimates the number of nodes that arithmetic would add for e.
 func (s *sizer) cost(e sym.Expr) int {
-	if _, constant := e.Const(); constant || s.computed(e, 1) != nil {
+	if _, constant := e.Const(); constant || s.hasVector(e) {
 		return 0
 	}
 	constant, terms := e.Terms()
@@ -77,7 +85,7 @@ func (s *sizer) cost(e sym.Expr) int {
 			total++
 		}
 		for _, a := range term.Factors {
-			if s.computed(a.Expr(), 1) == nil {
+			if !s.hasVector(a.Expr()) {
 				total++
 				for _, arg := range a.Args {
 					total += s.cost(arg)

@@ -1,6 +1,7 @@
 package tidy
 
 import (
+	"math"
 	"slices"
 
 	"github.com/opdock/opdock/host/internal/graph"
@@ -12,6 +13,8 @@ import (
 const (
 	// smallSize is the size up to which a constant is folded even from smaller ones. A fact can hold as much.
 	smallSize = 8 * fact.MaxInts
+	// nodeSize is about what a node takes in a file, with its names and the type of its result.
+	nodeSize = 256
 	// maxWidened is the largest result of a Cast to a wider type that is folded. It admits biases and
 	// norms, and leaves matrices as narrow as their author stored them.
 	maxWidened = 64 << 10
@@ -26,65 +29,101 @@ const (
 )
 
 // foldConstants replaces a node whose inputs are all constant with lazy constants, unless they would be larger.
+// A node that grows stays, but its result is noted, since a later one may shrink it again.
 func foldConstants(s *simplifier, n *graph.Node) outcome {
-	if slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && (v.Data == nil || v.Data.Packed()) }) {
+	if slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && s.asConstant(v) == nil }) {
 		return unchanged
 	}
-	dims, size := make([][]int64, len(n.Outputs)), int64(0)
-	for i, v := range n.Outputs {
-		if v == nil || v.Fact.Kind != fact.KindTensor {
-			return unchanged
-		}
-		count, known := v.Fact.Count()
-		if dims[i], _ = sym.Consts(v.Fact.Dims); !known || count == 0 || count > maxFoldedCount {
-			return unchanged
-		}
-		size += count * int64(v.Fact.Type.Bits()) / 8
-	}
-	if s.grows(n, size) {
+	dims, size, known := staticOutputs(n)
+	if !known {
 		return unchanged
 	}
-	results := s.evaluate(n, dims)
+	worth := s.worth(n)
+	grows := size > worth && size > smallSize && (n.Op != "Cast" || size > maxWidened)
+	if grows && size > maxLoaded {
+		return unchanged
+	}
+	constant := *n
+	constant.Inputs = make([]*graph.Value, len(n.Inputs))
+	for i, v := range n.Inputs {
+		if v != nil {
+			constant.Inputs[i] = s.asConstant(v)
+		}
+	}
+	results := s.evaluate(&constant, dims)
 	for i, t := range results {
 		switch {
 		case t == nil:
 			return unchanged
-		case t.Cost() <= maxCost+4*len(n.Inputs) || t.Cost() == n.Inputs[0].Data.Cost():
+		case t.Cost() <= maxCost+4*len(n.Inputs) || t.Cost() == constant.Inputs[0].Data.Cost():
 		case t.Size() > maxLoaded:
 			return unchanged
 		default:
 			results[i] = s.load(t)
 		}
 	}
-	if results == nil {
+	if grows || results == nil {
+		for i, t := range results {
+			state := s.state(n.Outputs[i])
+			state.unfolded = &graph.Value{Name: foldedName(&constant), Fact: n.Outputs[i].Fact, Data: t}
+			state.worth = worth / int64(len(results))
+		}
 		return unchanged
 	}
 	for _, v := range n.Inputs {
-		if v != nil {
+		if v != nil && v.Data != nil {
 			s.state(v).copied += min(size, v.Data.Size())
 		}
 	}
-	return s.becomeConstants(n, results)
+	return s.becomeConstants(n, foldedName(&constant), results)
 }
 
-// grows reports whether folding n into size bytes would make the file larger than it has to be.
-func (s *simplifier) grows(n *graph.Node, size int64) bool {
-	if size <= smallSize || n.Op == "Cast" && size <= maxWidened || n.Op == "Transpose" || n.Op == "Constant" {
-		return false
+// asConstant returns a constant equal to v that can be computed with, or nil.
+func (s *simplifier) asConstant(v *graph.Value) *graph.Value {
+	switch {
+	case v.Data == nil:
+		return s.state(v).unfolded
+	case v.Data.Packed():
+		return nil
 	}
-	inputs := map[*graph.Value]bool{nil: true}
-	total := int64(0)
+	return v
+}
+
+// staticOutputs returns the dims of n's results and their size in bytes, if they are known and not empty.
+func staticOutputs(n *graph.Node) (dims [][]int64, size int64, known bool) {
+	for _, v := range n.Outputs {
+		if v == nil || v.Fact.Kind != fact.KindTensor {
+			return nil, 0, false
+		}
+		count, known := v.Fact.Count()
+		if !known || count == 0 || count > maxFoldedCount {
+			return nil, 0, false
+		}
+		d, _ := sym.Consts(v.Fact.Dims)
+		dims, size = append(dims, d), size+count*int64(v.Fact.Type.Bits())/8
+	}
+	return dims, size, true
+}
+
+// worth estimates the bytes that the file is spared if n is folded: those of n and of what only n needs.
+func (s *simplifier) worth(n *graph.Node) int64 {
+	if n.Op == "Constant" || n.Op == "Transpose" && n.Inputs[0].Data != nil {
+		return math.MaxInt64 // a weight is stored in each layout that is needed
+	}
+	total := int64(nodeSize)
+	counted := map[*graph.Value]bool{nil: true}
 	for _, v := range n.Inputs {
-		if !inputs[v] {
-			if v.Data.Size() > maxWidened && s.state(v).copied >= maxCopies*v.Data.Size() {
-				return true
-			}
-			inputs[v] = true
+		switch {
+		case counted[v]:
+		case v.Data == nil:
+			total += s.state(v).worth
+		case v.Data.Size() <= maxWidened || s.state(v).copied < maxCopies*v.Data.Size():
 			total += v.Data.Size()
 		}
+		counted[v] = true
 	}
-	// The second test stops a chain in which no step grows, such as joining a constant to its own negation.
-	return size > total || size > s.stored+maxWidened
+	// The cap stops a chain in which no step grows, such as joining a constant to its own negation.
+	return min(total, s.stored+maxWidened)
 }
 
 // foldFacts replaces a node with constants if the facts of its results hold all their elements.
@@ -114,11 +153,11 @@ func foldFacts(s *simplifier, n *graph.Node) outcome {
 			results = append(results, weights.FromInts(f.Type, dims, ints))
 		}
 	}
-	return s.becomeConstants(n, results)
+	return s.becomeConstants(n, foldedName(n), results)
 }
 
-// becomeConstants replaces n with constants, named after the largest weight that it reads.
-func (s *simplifier) becomeConstants(n *graph.Node, results []*weights.Tensor) outcome {
+// foldedName names what n folds into after the largest weight that it reads.
+func foldedName(n *graph.Node) string {
 	name, largest := "", int64(-1)
 	for _, v := range n.Inputs {
 		if v != nil && v.Data != nil && v.Name != "" && v.Data.Size() > largest {
@@ -126,8 +165,12 @@ func (s *simplifier) becomeConstants(n *graph.Node, results []*weights.Tensor) o
 		}
 	}
 	if n.Op == "Transpose" {
-		name = transposedName(name)
+		return transposedName(name)
 	}
+	return name
+}
+
+func (s *simplifier) becomeConstants(n *graph.Node, name string, results []*weights.Tensor) outcome {
 	values := make([]*graph.Value, len(results))
 	for i, t := range results {
 		values[i] = s.derive(t, name)

@@ -32,6 +32,8 @@ type sizer struct {
 	*tidier
 	nodes  []*graph.Node
 	origin *graph.Origin
+	// mayRevive is set if a size depends on data. Its source may be a dead node, which then needs its own sizes.
+	mayRevive bool
 
 	sources   scoped[source]       // by sizeKey
 	solutions scoped[solution]     // by symbol name
@@ -41,11 +43,15 @@ type sizer struct {
 }
 
 func computeSizes(t *tidier) {
+	s, needed := &sizer{tidier: t}, false
 	for n := range t.main.All() {
-		if isSizes(n) {
-			(&sizer{tidier: t}).graph(t.main)
-			return
+		if isSizes(n) && t.live(n) {
+			needed = true
+			s.mayRevive = s.mayRevive || n.Outputs[0].Fact.Any(sym.Expr.HasFresh)
 		}
+	}
+	if needed {
+		s.graph(t.main)
 	}
 }
 
@@ -70,6 +76,10 @@ func (s *sizer) graph(g *graph.Graph) {
 }
 
 func (s *sizer) visit(n *graph.Node) {
+	live := s.live(n)
+	if !live && !s.mayRevive {
+		return
+	}
 	if isSizes(n) {
 		s.origin = n.Origin
 		if v := s.tensor(n.Outputs[0].Fact); v != nil {
@@ -92,7 +102,6 @@ func (s *sizer) visit(n *graph.Node) {
 		}
 		s.built.put(key, n.Outputs[0])
 	}
-	live := s.live(n)
 	for _, v := range n.Outputs {
 		if v == nil {
 			continue
@@ -255,7 +264,7 @@ func (s *sizer) dims(v *graph.Value, axes []int64) *graph.Value {
 	switch {
 	case len(axes) == len(v.Fact.Dims):
 		return s.shape(v)
-	case s.opset >= 15:
+	case s.opset >= shapeRangeOpset:
 		return s.build("Shape", vectorFact(len(axes)), []*graph.Value{v}, onnx.Attr("start", axes[0]), onnx.Attr("end", axes[len(axes)-1]+1))
 	}
 	return s.build("Gather", vectorFact(len(axes)), []*graph.Value{s.shape(v), s.ints(1, axes...)})
@@ -276,7 +285,7 @@ func (s *sizer) read(from source, rank int) *graph.Value {
 		if len(v.Fact.Dims) > 1 {
 			v = s.build("Reshape", vectorFact(count), []*graph.Value{v, s.ints(1, -1)})
 		}
-	case rank == 1 || s.opset >= 15:
+	case rank == 1 || s.opset >= shapeRangeOpset:
 		return s.withRank(s.dims(v, []int64{index}), rank)
 	default:
 		v = s.shape(v)

@@ -40,6 +40,14 @@ func TestSizesTakeFewNodes(t *testing.T) {
 	}
 }
 
+func TestAScalarAndAVectorShareTheirShape(t *testing.T) {
+	var b builder
+	b.input("f32 B 3")
+	if got := listing(b.tidied(t, 18, b.sizes(fact.Scalar(sym.Var("B"))), b.sizes(fact.Vector(sym.Var("B"))))); got != "Shape Squeeze" {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestCostlySizesAreReadOnlyFromSoundValues(t *testing.T) {
 	for allowZero, want := range []string{"Shape Shape Concat Reshape Pool Add Div", "Shape Shape Concat Reshape Pool Shape"} {
 		var b builder

@@ -67,6 +67,10 @@ type state struct {
 	// folded marks a constant that tidying computed, and copied counts the bytes computed from this one.
 	folded bool
 	copied int64
+	// unfolded is the constant that the value equals, if that is larger than the worth, in bytes,
+	// of the nodes and constants that compute it.
+	unfolded *graph.Value
+	worth    int64
 }
 
 func (t *tidier) state(v *graph.Value) *state {

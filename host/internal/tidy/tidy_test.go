@@ -73,6 +73,10 @@ func TestRewrites(t *testing.T) {
 		{"what grows", "Expand:w Cast:half", func(b *builder, _ *graph.Value) values {
 			return values{b.op("Expand", "f32 64 64", weight("w", "f32 64"), ints(64, 1)), b.cast(weight("half", "f16 512 512"), dtype.Float32)}
 		}},
+		{"what grows and shrinks again", "Add:w", func(b *builder, x *graph.Value) values {
+			wide := b.op("Expand", "f32 64 64", weight("w", "f32 64"), ints(64, 1))
+			return values{b.op("Add", "f32 B 64", x, b.op("ReduceSum", "f32 1 64", wide, ints(0)))}
+		}},
 		{"weight norm", "MatMul:v", func(b *builder, x *graph.Value) values {
 			v := weight("v", "f32 64 64")
 			unit := b.op("Div", "f32 64 64", v, b.op("ReduceL2", "f32 64 1", v, ints(1)))
