@@ -52,6 +52,7 @@ conformance: build $(VENV)
 	$(PYTEST) -m conformance
 
 bench: build $(VENV)
+	go test -run '^$$' -bench 'Reload|OneShot' -benchtime 30x ./host/cmd/opdock
 	cd tests && ../.venv/bin/python -m bench
 
 generate: build $(VENV)
