@@ -13,13 +13,14 @@ import (
 // inPlaceViews are the in-place operators that change how a tensor is seen and none of its elements.
 // A program goes on with their result, so each is the view that has its name.
 var inPlaceViews = []string{
-	"aten::as_strided_", "aten::detach_", "aten::squeeze_", "aten::swapaxes_", "aten::swapdims_",
+	"aten::detach_", "aten::squeeze_", "aten::swapaxes_", "aten::swapdims_",
 	"aten::t_", "aten::transpose_", "aten::unsqueeze_",
 }
 
 // writingRules derives a rule for each in-place operator and each out= overload from its functional form.
 func writingRules() []sdk.Rule {
 	rules := append(make([]sdk.Rule, 0, 1024),
+		sdk.Lower("aten::as_strided_", asStrided).Strided(),
 		sdk.Lower("aten::fill_diagonal_", fillDiagonal).InPlace("self"),
 		sdk.Lower("aten::requires_grad_", func(_ *lower.Builder, c lower.Call) lower.Value {
 			c.Ignore("requires_grad")
@@ -45,8 +46,8 @@ func writingRules() []sdk.Rule {
 	return rules
 }
 
-// derivable leaves out the operators that change a tensor's storage, and those that no forward pass on dense tensors calls.
-// Every rule adds to the time that the plugin takes to start.
+// derivable leaves out the operators that have a rule above, those that change a tensor's storage, and those that
+// no forward pass on dense tensors calls. Every rule adds to the time that the plugin takes to start.
 func derivable(name string) bool {
 	for _, part := range []string{"resize", "sparse", "backward", "cudnn", "miopen", "mkldnn", "slow_conv", "fft_", "quantize", "_fused", "_sobol"} {
 		if strings.Contains(name, part) {
@@ -54,7 +55,8 @@ func derivable(name string) bool {
 		}
 	}
 	return !slices.Contains(inPlaceViews, name) &&
-		!slices.Contains([]string{"aten::set_", "aten::set", "aten::shallow_copy_data_", "aten::fill_diagonal_", "aten::requires_grad_"}, name)
+		!slices.Contains([]string{"aten::set_", "aten::set", "aten::shallow_copy_data_"}, name) &&
+		!slices.Contains([]string{"aten::as_strided_", "aten::fill_diagonal_", "aten::requires_grad_"}, name)
 }
 
 func signatureOf(c lower.Call) *schema.Signature {

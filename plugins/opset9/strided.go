@@ -31,6 +31,16 @@ func memoryOrder(b *lower.Builder, layout lower.Layout) []int {
 	return order
 }
 
+// stridedPositions returns where in memory each element of such a tensor is, and where the last one is.
+func stridedPositions(b *lower.Builder, sizes, strides []sym.Expr, offset sym.Expr) (positions lower.Value, last sym.Expr) {
+	positions, last = b.Const(dtype.Int64, offset), offset
+	for axis, size := range sizes {
+		steps := b.Unsqueeze(b.Mul(b.Iota(size), strides[axis]), lower.Axes(1, len(sizes)-axis)...)
+		positions, last = b.Add(positions, steps), last.Add(size.AddInt(-1).Mul(strides[axis]))
+	}
+	return positions, last
+}
+
 func asStrided(b *lower.Builder, c lower.Call) lower.Value {
 	x, sizes, strides := c.Tensor("self"), c.Sizes("size"), c.Sizes("stride")
 	layout, offset := c.Layout(x), sym.Int(0)
@@ -39,11 +49,7 @@ func asStrided(b *lower.Builder, c lower.Call) lower.Value {
 			b.Decline("it reads from an offset into the memory of a larger tensor")
 		}
 	}
-	positions, last := b.Const(dtype.Int64, offset), offset
-	for axis, size := range sizes {
-		steps := b.Unsqueeze(b.Mul(b.Iota(size), strides[axis]), lower.Axes(1, len(sizes)-axis)...)
-		positions, last = b.Add(positions, steps), last.Add(size.AddInt(-1).Mul(strides[axis]))
-	}
+	positions, last := stridedPositions(b, sizes, strides, offset)
 	if last.GreaterEq(x.Count()) == sym.Yes && !sym.Product(sizes...).Is(0) {
 		b.Decline("it reads memory past the end of its input")
 	}

@@ -12,23 +12,24 @@ import (
 
 // viewRules declares the operators whose results can share memory with an argument, marked in their schemas or not.
 var viewRules = slices.Concat(
-	viewsOf(backUnchanged, nil, "alias", "conj", "conj_physical", "data", "detach", "detach_", "pin_memory", "positive",
-		"real", "requires_grad_", "resolve_conj", "resolve_neg"),
+	viewsOf(backUnchanged, nil, "_conj", "alias", "conj", "conj_physical", "data", "detach", "detach_", "pin_memory", "positive",
+		"real", "requires_grad_", "resolve_conj", "resolve_neg", "prims::view_of"),
 	viewsOf(backUnchanged, dropsNothing, "alpha_dropout", "dropout", "feature_alpha_dropout", "feature_dropout"),
 	viewsOf(backUnchanged, convertsNothing, "to", "to_dense", "type_as"),
 	viewsOf(backUnchanged, keepsLayout, "contiguous"),
 	viewsOf(backUnchanged, keepsSizes, "sum_to_size"),
 
 	viewsOf(backReshaped, nil, "_reshape_alias", "_unsafe_view", "atleast_1d", "atleast_2d", "atleast_3d", "squeeze",
-		"squeeze_", "unflatten", "unsqueeze", "unsqueeze_", "view.default", "view_as"),
+		"squeeze_", "unflatten", "unsqueeze", "unsqueeze_", "view.default", "view_as",
+		"prims::collapse_view", "prims::split_dim", "prims::squeeze"),
 	viewsOf(backReshaped, reshapesInPlace, "flatten", "reshape", "reshape_as"),
 	viewsOf(backReshaped, takesOneDense, "flatten_dense_tensors", "ravel"),
 	viewsOf(backReshaped, takesOne, "cartesian_prod"),
-	viewsOf(backUnexpanded, nil, "broadcast_tensors", "broadcast_to", "expand", "expand_as", "meshgrid"),
+	viewsOf(backUnexpanded, nil, "broadcast_tensors", "broadcast_to", "expand", "expand_as", "meshgrid", "prims::broadcast_in_dim"),
 
 	viewsOf(backSwapped, nil, "adjoint", "mH", "mT", "matrix_H", "numpy_T", "swapaxes", "swapaxes_", "swapdims",
 		"swapdims_", "t", "t_", "transpose", "transpose_"),
-	viewsOf(backPermuted, nil, "permute"),
+	viewsOf(backPermuted, nil, "permute", "prims::transpose"),
 	viewsOf(backMoved, nil, "moveaxis", "movedim"),
 
 	viewsOf(backScattered("aten::slice_scatter"), nil, "slice"),
@@ -41,18 +42,21 @@ var viewRules = slices.Concat(
 		"unsafe_split", "unsafe_split_with_sizes", "vsplit"),
 
 	viewsOf(backByPosition, nil, "unfold"),
-	viewsOf(backByPosition, staysInside, "as_strided", "as_strided_"),
+	viewsOf(backStrided, staysInside, "as_strided", "as_strided_"),
 	viewsOf(backByPosition, sumsNothing, "einsum"),
 	viewsOf(backRetyped, nil, "view.dtype"),
 )
 
 type writeBack = func(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value
 
-// viewsOf makes a rule for each operator. With aliases nil they never copy.
+// viewsOf makes a rule for each operator, in aten unless it says otherwise. With aliases nil they never copy.
 func viewsOf(back writeBack, aliases func(*lower.Builder, lower.Call) bool, ops ...string) []sdk.Rule {
 	rules := make([]sdk.Rule, len(ops))
 	for i, op := range ops {
-		rules[i] = sdk.View("aten::"+op, back).MayCopy(aliases)
+		if !strings.Contains(op, "::") {
+			op = "aten::" + op
+		}
+		rules[i] = sdk.View(op, back).MayCopy(aliases)
 	}
 	return rules
 }
@@ -87,7 +91,7 @@ func backSwapped(b *lower.Builder, c lower.Call, updated lower.Value) lower.Valu
 
 func backPermuted(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
 	inverse := make([]int, updated.Rank())
-	for i, axis := range c.Axes("dims", updated.Rank()) {
+	for i, axis := range c.Axes(c.Arg(1), updated.Rank()) {
 		inverse[axis] = i
 	}
 	return b.Call("aten::permute", updated, inverse)
@@ -162,8 +166,23 @@ func backByPosition(b *lower.Builder, c lower.Call, updated lower.Value) lower.V
 	} else {
 		args["self"] = positions
 	}
-	index := b.Reshape(b.Call(c.Name()+"."+c.Overload(), args), updated.Count())
-	flat := b.Call("aten::scatter.src", b.Reshape(x, x.Count()), 0, index, b.Reshape(updated, updated.Count()))
+	return putAt(b, x, b.Call(c.Name()+"."+c.Overload(), args), updated)
+}
+
+// backStrided relies on staysInside: the viewed tensor lies in memory in row-major order.
+func backStrided(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
+	var offset sym.Expr
+	if c.Has("storage_offset") {
+		offset = c.Size("storage_offset")
+	}
+	positions, _ := stridedPositions(b, c.Sizes("size"), c.Sizes("stride"), offset)
+	return putAt(b, c.Tensor("self"), positions, updated)
+}
+
+// putAt returns x with the elements of updated at these row-major positions.
+func putAt(b *lower.Builder, x, positions, updated lower.Value) lower.Value {
+	count := updated.Count()
+	flat := b.Call("aten::scatter.src", b.Reshape(x, x.Count()), 0, b.Reshape(positions, count), b.Reshape(updated, count))
 	return b.Reshape(flat, x.Dims()...)
 }
 

@@ -217,6 +217,39 @@ func TestGuards(t *testing.T) {
 	}
 }
 
+func TestWrappersAreTakenApart(t *testing.T) {
+	for name, want := range map[string]string{
+		"custom_write": "mul mul clone clone slice inc(k,x,ys) add",
+		"autocast":     "_to_copy _to_copy matmul broadcast_tensors _to_copy mse_loss _assert_tensor_metadata to matmul _to_copy cat add_ add",
+	} {
+		model, err := os.ReadFile("testdata/" + name + ".json")
+		if err != nil {
+			t.Fatal(err)
+		}
+		e := demo(t)
+		e[modelEntry] = string(model)
+		p, err := openBytes(t, e.zip(t, "", zip.Store), program.Naming{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		var ops []string
+		for _, n := range p.Graph.Nodes {
+			namespace, op, _ := strings.Cut(strings.Split(n.Call.GetOp(), ".")[0], "::")
+			if namespace != "aten" {
+				var names []string
+				for _, a := range n.Call.GetArguments() {
+					names = append(names, a.GetName())
+				}
+				op += "(" + strings.Join(names, ",") + ")"
+			}
+			ops = append(ops, op)
+		}
+		if got := strings.Join(ops, " "); got != want {
+			t.Errorf("%s: got %s, want %s", name, got, want)
+		}
+	}
+}
+
 func TestNames(t *testing.T) {
 	for target, want := range map[string]string{
 		"torch.ops.aten.add.Tensor": "aten::add.Tensor", "_operator.add": "operator::add", "math.trunc": "math::trunc",

@@ -169,7 +169,7 @@ func (s *scope) writtenView(raw *rawNode, bases []*program.Value, described map[
 		}
 	}
 	if args != nil {
-		v = s.emit(op, &raw.origin, v, nil, args...)
+		v = s.emit(op, &raw.origin, v, fact.Unranked(v.Recorded.Type), args...)
 		if s.link(s.graph.Nodes[len(s.graph.Nodes)-1], args) != nil {
 			return &wire.Argument{Kind: kindRefused, Text: "a view that cannot be read"}
 		}

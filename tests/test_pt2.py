@@ -1,0 +1,164 @@
+"""Reading .pt2 files as PyTorch writes them: weights, names, dims, guards, regions and refusals."""
+
+import os
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+import pytest
+import torch
+from torch import nn, randn
+from torch.export import Dim
+
+from oracle.assertions import assert_exports, assert_refused, save_program
+from oracle.binary import Refused, export
+from oracle.verify import verify
+
+ROWS = {0: Dim.DYNAMIC}
+
+
+class Pair(NamedTuple):
+    first: torch.Tensor
+    second: torch.Tensor
+
+
+torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="test_pt2.Pair")
+
+
+def interface(model):
+    def dims(value):
+        return [d.dim_param or d.dim_value for d in value.type.tensor_type.shape.dim]
+
+    return [(value.name, dims(value)) for value in (*model.graph.input, *model.graph.output)]
+
+
+def guards(model):
+    return {p.key: p.value for p in model.metadata_props}.get("opdock.guards", "").splitlines()
+
+
+def test_weights_of_every_layout():
+    class Weights(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.whole = nn.Parameter(randn(6, 4))
+            self.tied = self.whole
+            self.turned = nn.Parameter(randn(4, 6).t())
+            self.register_buffer("part", randn(8, 9)[1:7, 1::2])
+            self.register_buffer("repeated", randn(4).expand(6, 4), persistent=False)
+            self.register_buffer("half_", randn(6, 4).half())
+            self.register_buffer("mask", randn(6, 4) > 0)
+            self.register_buffer("empty", randn(0, 4))
+            self.register_buffer("unused", randn(2, dtype=torch.complex64))
+            self.plain = randn(4)
+
+        def forward(self, x):
+            weights = (self.whole, self.tied, self.turned, self.part, self.repeated, self.half_, self.mask, self.plain)
+            return [x * w for w in weights], torch.cat([x, self.empty])
+
+    assert_exports(Weights(), [randn(6, 4)])
+
+
+def test_outputs_take_the_names_of_keys_and_fields():
+    def program(x, baked):
+        return {"logits": x + baked, "skipped": None, "past": [(x * 2, x * 3)], "x": x, "pair": Pair(-x, -x)}, x - 1
+
+    model = assert_exports(program, [randn(2), 3], opsets=[18])[18]
+    assert [i.name for i in model.graph.input] == ["x"]
+    names = ["logits", "past_0_0", "past_0_1", "x_1", "pair_first", "pair_second", "output_6"]
+    assert [o.name for o in model.graph.output] == names
+
+
+def test_numbers_in_and_out():
+    def program(x, n):
+        return x[:n] * n, x.shape[0] * 2, 7, 2.5, True
+
+    models = assert_exports(program, [randn(5), 3], dynamic_shapes=(ROWS, Dim.DYNAMIC), other_inputs=[[randn(9), 4]])
+    assert interface(models[18])[:2] == [("x", ["x_0"]), ("n", [])]
+    assert models[18].graph.input[1].type.tensor_type.elem_type == onnx.TensorProto.INT64
+
+
+def test_guards_find_nested_inputs():
+    def program(named, pair):
+        return named["a"].view(-1, 2), pair.first + pair.second
+
+    shapes = ({"a": ROWS}, Pair(ROWS, {0: Dim("d", max=40)}))
+    inputs = [{"a": randn(6)}, Pair(randn(5), randn(5))]
+    model = assert_exports(program, inputs, dynamic_shapes=shapes, opsets=[18])[18]
+    assert interface(model)[1:3] == [("pair_first", ["pair_first_0"]), ("pair_second", ["pair_first_0"])]
+    assert guards(model) == ["pair_first_0 <= 40", "named_a_0 % 2 == 0"]
+
+
+def test_derived_dims():
+    d = Dim("d", max=50)
+    models = assert_exports(
+        lambda x, y, z: (x[1::2] + y, z.view(-1, 3), x.new_ones(z.shape[0] // 3)),
+        [randn(9), randn(4), randn(12)],
+        dynamic_shapes=({0: 2 * d + 1}, {0: d}, {0: 3 * Dim("e")}),
+        other_inputs=[[randn(3), randn(1), randn(6)]],
+    )
+    assert interface(models[18])[:3] == [("x", ["2*y_0+1"]), ("y", ["y_0"]), ("z", ["z_0"])]
+
+
+def test_names_and_fixed_dims(tmp_path):
+    program, output = tmp_path / "model.pt2", tmp_path / "model.onnx"
+    both = {0: Dim.DYNAMIC, 1: Dim.DYNAMIC}
+    save_program(lambda x: x.view(x.shape[0], -1, 2)[:2], [randn(3, 8)], program, dynamic_shapes=(both,))
+    names = ["--input-names", "audio", "--output-names", "frames", "--rename-dim", "audio_1=time"]
+    assert "time % 2 == 0" in export(program, output, 18, [*names, "--dim", "batch=1"])
+    assert interface(onnx.load(output)) == [("audio", [1, "time"]), ("frames", [1, "time//2", 2])]
+    with pytest.raises(Refused, match=r"(?s)time=7 breaks a guard.*condition time % "):
+        export(program, output, 18, [*names, "--dim", "time=7"])
+    with pytest.raises(Refused, match="its dims are: x_0, x_1"):
+        export(program, output, 18, ["--dim", "time=8"])
+
+
+def test_autocast_casts_become_nodes():
+    def program(x, w):
+        with torch.autocast("cpu", dtype=torch.float16):
+            y = x @ w
+            with torch.autocast("cpu", enabled=False):
+                z = y.float() @ w
+            return y, y + x, z
+
+    assert_exports(program, [torch.arange(16.0).view(4, 4) / 8, torch.eye(4) * 2])
+
+
+def test_complex_tensors_are_refused():
+    assert_refused(
+        lambda x: torch.view_as_complex(x).abs(), [randn(3, 2)], match=r"(?s)complex tensor.*view_as_complex"
+    )
+
+
+def test_weights_without_data_are_refused():
+    with torch.device("meta"):
+        module, x = nn.Linear(2, 2), randn(2)
+    assert_refused(module, [x], match="has no data")
+
+
+def test_other_files_are_refused_and_leave_the_output_alone(tmp_path):
+    path, output = tmp_path / "model.pt2", tmp_path / "model.onnx"
+    save_program(lambda x: x + 1, [randn(2)], path)
+    export(path, output, 18)
+    program, model = path.read_bytes(), output.read_bytes()
+    torch.save(nn.Linear(2, 2).state_dict(), path)
+    cases = {"checkpoint": path.read_bytes(), "cut short": program[:-100], "is empty": b"", "opdock infer": model}
+    for message, content in cases.items():
+        path.write_bytes(content)
+        with pytest.raises(Refused, match=message):
+            export(path, output, 18)
+        assert output.read_bytes() == model
+
+
+@pytest.mark.conformance
+def test_files_from_an_older_pytorch(tmp_path):
+    python = os.environ.get("OPDOCK_OLD_TORCH_PYTHON")
+    if not python:
+        pytest.skip("set OPDOCK_OLD_TORCH_PYTHON to a Python with PyTorch 2.9, NumPy, ml_dtypes and setuptools")
+    subprocess.run([python, Path(__file__).with_name("save_with_older_torch.py"), tmp_path], check=True)
+    models = {path.parent.name: verify(path, 18).model for path in sorted(tmp_path.glob("*/model.pt2"))}
+    assert len(models) == 8
+    for name in ("nested", "nested-decomposed"):
+        assert interface(models[name])[:2] == [("parts_a", ["parts_a_0"]), ("parts_b", ["parts_a_0"])]
+        assert [o.name for o in models[name].graph.output] == ["pairs"]
+        assert not any("L[" in guard for guard in guards(models[name]))
