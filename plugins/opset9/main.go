@@ -41,6 +41,6 @@ func main() {
 		transformers,
 		recurrent,
 		indexing, gathering, scattering, masking, searching, control, symbolicNodes,
-		contractions, products, distances, losses, classLosses,
+		contractions, products, distances, losses, classLosses, fourier,
 	)})
 }

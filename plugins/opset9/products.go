@@ -124,7 +124,7 @@ func matrixTrace(b *lower.Builder, c lower.Call) lower.Value {
 }
 
 func vandermonde(b *lower.Builder, c lower.Call) lower.Value {
-	x := c.Tensor("x")
+	x := elements.Vector(b, c.Tensor("x"))
 	count := x.Dim(-1)
 	if c.Has("N") {
 		count = c.Size("N")

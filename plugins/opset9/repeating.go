@@ -18,6 +18,7 @@ var repeating = []sdk.Rule{
 	sdk.Lower("aten::broadcast_tensors", broadcastTensors),
 	sdk.Lower("aten::meshgrid", meshgrid),
 	sdk.Lower("aten::cartesian_prod", cartesianProd),
+	sdk.Lower("aten::combinations", combinations),
 	sdk.Lower("aten::repeat", repeatWhole),
 	sdk.Lower("aten::tile", repeatWhole),
 	sdk.Lower("aten::repeat_interleave.Tensor", repeatIndices),
@@ -86,6 +87,23 @@ func cartesianProd(b *lower.Builder, c lower.Call) lower.Value {
 		grid[i] = raveled(b, x)
 	}
 	return stacked(b, 1, grid)
+}
+
+func combinations(b *lower.Builder, c lower.Call) lower.Value {
+	x, r, repeats := c.Tensor("self"), c.Int("r"), c.Bool("with_replacement")
+	if r == 0 {
+		return b.Full(x.Type(), 0, sym.Int(0))
+	}
+	// The positions in the grid of all index tuples where the indices rise.
+	indices, rising := b.Iota(x.Count()), b.Full(dtype.Bool, true, x.Count())
+	for axis := 1; axis < r; axis++ {
+		previous := b.Unsqueeze(indices, 1)
+		if repeats {
+			previous = b.Sub(previous, 1)
+		}
+		rising = b.And(b.Unsqueeze(rising, axis), b.Less(previous, indices))
+	}
+	return b.Gather(x, 0, b.Transpose(b.Op("NonZero", rising), 1, 0))
 }
 
 func repeatWhole(b *lower.Builder, c lower.Call) lower.Value {

@@ -14,6 +14,7 @@ var strided = []sdk.Rule{
 	sdk.Lower("aten::as_strided", asStrided).Strided(),
 	sdk.Lower("aten::as_strided_copy", asStrided).Strided(),
 	sdk.Lower("aten::sym_stride.int", strideOfAxis).Strided(),
+	sdk.Lower("aten::sym_storage_offset", storageOffset).Strided(),
 }
 
 // memoryOrder returns the axes of x from the one with the largest stride to the one with the smallest.
@@ -63,4 +64,11 @@ func strideOfAxis(b *lower.Builder, c lower.Call) lower.Value {
 		stride = stride.Mul(x.Dim(inner))
 	}
 	return b.Size(stride)
+}
+
+func storageOffset(b *lower.Builder, c lower.Call) lower.Value {
+	if c.Layout(c.Tensor("self")).Offset != 0 {
+		b.Decline("it depends on where a view lies in the memory of a larger tensor")
+	}
+	return b.Size(sym.Int(0))
 }
