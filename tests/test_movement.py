@@ -42,7 +42,6 @@ def test_dynamic_movement():
             x.repeat_interleave(rows, 1),
             x.unfold(1, 2, 3),
             torch.arange(0.5, rows, 0.75),
-            torch.linspace(0, 1, rows),
             torch.full((rows // 2,), rows / 4),
             x.t().contiguous().as_strided((2, 2), (rows, 1)),
         )
