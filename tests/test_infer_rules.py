@@ -21,6 +21,7 @@ ROWS = [
     ("float[B,S,6] x", "t = Concat<axis=0>(zero, minus, two)  y = Reshape(x, t)", "B,3*S,2"),
     ("float[2,3] x", "t = Concat<axis=0>(two, two)  y = Reshape(x, t)", "cannot reshape [2,3] to [2,2]"),
     ("float[B,S] x, int64[1] k", "t = Concat<axis=0>(k, two)  y = Reshape(x, t)", "(B*S)//2,2"),
+    ("float[6] x, float[N] z", "t = Shape(z)  y = Reshape(x, t)", "6"),
     ("float[3,S] x", f"{DIM}  m = Min(d, one)  a = Add(d, m)  guarded = Sub(a, one)  {RESHAPE}", "S,3"),
     ("float[3,S] x", f"{DIM}  e = Equal(d, zero)  c = Cast<to=7>(e)  guarded = Sub(d, c)  {RESHAPE}", "S,3"),
     ("float[3,S] x", f"{DIM}  e = Less(d, one)  c = Cast<to=7>(e)  guarded = Sub(d, c)  {RESHAPE}", "S,3"),

@@ -108,9 +108,10 @@ func (r *reshaping) readNumbers() {
 
 // readSymbols deals with the symbolic elements that may be -1 or a copying 0 in some run.
 func (r *reshaping) readSymbols() {
+	guarded := make([]bool, len(r.dims))
 	for i, e := range r.dims {
 		if d, ok := guardedDim(e); ok && r.open < 0 {
-			r.dims[i] = d
+			r.dims[i], guarded[i] = d, true
 		} else if !r.divides(e) {
 			// Rounding toward zero, and guards against 0, leave terms that matter only if the input is empty.
 			if d := shape.WhenFilled(e, r.input...); r.divides(d) && isSizeOf(d, r.input) {
@@ -124,7 +125,7 @@ func (r *reshaping) readSymbols() {
 	}
 	var doubtful []int
 	for i, e := range r.dims {
-		if r.mayBeOpen(e) || r.mayCopy(i) {
+		if !guarded[i] && (r.mayBeOpen(e) || r.mayCopy(i)) {
 			doubtful = append(doubtful, i)
 		}
 	}
@@ -147,8 +148,7 @@ func (r *reshaping) mayBeOpen(e sym.Expr) bool {
 	return r.open < 0 && e.Eq(sym.Int(-1)) != sym.No && !slices.ContainsFunc(r.input, e.Equal)
 }
 
-// mayCopy reports whether element i may be 0 while the input is not empty. A product of named dims is not:
-// it stands for a size of the input, even where that has other names.
+// mayCopy reports whether element i may be 0 while the input is not empty.
 func (r *reshaping) mayCopy(i int) bool {
 	e := r.dims[i]
 	if _, number := e.Const(); number || r.n.Bool("allowzero") || e.Eq(sym.Int(0)) == sym.No {
@@ -157,15 +157,15 @@ func (r *reshaping) mayCopy(i int) bool {
 	if r.n.In(0).Ranked() && (i >= len(r.input) || e.Equal(r.input[i]) || r.divides(e)) {
 		return false
 	}
-	positive := e.Subst(func(s sym.Symbol) (sym.Expr, bool) {
-		return sym.VarIn(s.Name, 1, s.Max), s.Min == 0 && !r.survives(s)
-	})
-	return positive.Eq(sym.Int(0)) != sym.No
-}
-
-// survives reports whether the symbol is part of the input's size, and need not empty it by being 0.
-func (r *reshaping) survives(s sym.Symbol) bool {
-	return slices.Contains(r.total.Symbols(), s) && !fold.AtZero(r.total, s).Is(0)
+	// The sizes of an input that nobody knows are taken to be those that the model reshapes it by.
+	sizes := r.input
+	if r.total.IsUnknown() || r.total.HasFresh() {
+		sizes = nil
+		for _, s := range e.Symbols() {
+			sizes = append(sizes, s.Expr())
+		}
+	}
+	return !shape.WhenFilled(fold.Equal(e, sym.Int(0)), sizes...).Is(0)
 }
 
 func (r *reshaping) divides(e sym.Expr) bool {
