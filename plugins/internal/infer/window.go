@@ -52,9 +52,9 @@ func (w Window) Count(d sym.Expr) sym.Expr {
 // slack is how far the window can move in the padded dim.
 func (w Window) slack(d sym.Expr) sym.Expr { return d.AddInt(w.Before).AddInt(w.After).Sub(w.Extent) }
 
-// pooled is Count for a pool, as ONNX Runtime runs it. Rounding up adds a last window that overhangs,
+// Pooled is Count for a pool, as ONNX Runtime runs it. Rounding up adds a last window that overhangs,
 // unless that starts past the input.
-func (w Window) pooled(d sym.Expr, roundUp bool) sym.Expr {
+func (w Window) Pooled(d sym.Expr, roundUp bool) sym.Expr {
 	switch {
 	case w.Same && w.Dilation > 1:
 		return sym.Unknown() // ONNX Runtime pads as if there were no dilation, and the standard does not
@@ -183,7 +183,7 @@ func PoolDims(n *shape.Node, input []sym.Expr) []sym.Expr {
 	}
 	dims := slices.Clone(input)
 	for i, w := range Windows(n, kernel) {
-		dims[2+i] = w.pooled(input[2+i], n.Bool("ceil_mode"))
+		dims[2+i] = w.Pooled(input[2+i], n.Bool("ceil_mode"))
 	}
 	return dims
 }
