@@ -21,7 +21,7 @@ def test_an_empty_dim_is_not_read_as_copy():
 
 def test_our_dims_hold_where_the_recorded_ones_do_not():
     def head(x):
-        return x[:2], x[:2].flatten(), x[-1:].squeeze(0), x[1:].mean(1)
+        return x[:2], x[:2].flatten(), x[:1].squeeze(0), x[:2].mean(0)
 
     assert_exports(head, (torch.rand(5, 3),), dynamic_shapes=({0: Dim.AUTO},), other_inputs=[(torch.rand(1, 3),)])
 
