@@ -11,6 +11,7 @@ import (
 	"github.com/opdock/opdock/host/internal/lowering"
 	"github.com/opdock/opdock/host/internal/onnxwrite"
 	"github.com/opdock/opdock/host/internal/program"
+	"github.com/opdock/opdock/host/internal/progress"
 	"github.com/opdock/opdock/host/internal/pt2"
 	"github.com/opdock/opdock/host/internal/registry"
 	"github.com/opdock/opdock/host/internal/tidy"
@@ -28,6 +29,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if sameFile(o.Input, o.Output) {
 		return nil, diag.Errorf("cannot write %s: it is the input", o.Output).Tryf("name another output, such as model.onnx")
 	}
+	progress.Start(ctx, "reading", 0)
 	p, source, err := pt2.Open(o.Input, program.Naming{Inputs: o.InputNames, Outputs: o.OutputNames, Dims: o.DimNames, Fixed: o.Dims})
 	if err != nil {
 		return nil, err
@@ -56,6 +58,7 @@ func sameFile(a, b string) bool {
 
 // Convert runs the stages between reading a program and writing a model.
 func Convert(ctx context.Context, s *registry.Session, p *program.Program, o lowering.Options) (*graph.Model, error) {
+	progress.Start(ctx, "lowering", 0)
 	if err := unmutate.Run(ctx, s, p, o.Opset); err != nil {
 		return nil, err
 	}
@@ -66,6 +69,7 @@ func Convert(ctx context.Context, s *registry.Session, p *program.Program, o low
 	if len(p.Guards) > 0 {
 		m.Metadata = map[string]string{guardsKey: strings.Join(p.Guards, "\n")}
 	}
+	progress.Start(ctx, "tidying", 0)
 	if err := tidy.Run(m); err != nil {
 		return nil, err
 	}
