@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn, randn
@@ -11,11 +12,11 @@ from oracle.capture import Function, export_program, record
 from oracle.store import save_runs
 
 
-def nested(parts):
+def nested(parts: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     return {"pairs": (parts["a"] + parts["b"]).view(-1, 2)}
 
 
-def writes(x):
+def writes(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     z = x * 2
     with torch.no_grad():
         z[:, 0] = torch.tensor(1.0)
@@ -23,11 +24,11 @@ def writes(x):
     return z, z[z > 0]
 
 
-def branches(x):
+def branches(x: torch.Tensor) -> Any:
     return torch.cond(x.sum() > 0, lambda x: x + x.shape[0], lambda x: x * 2, (x,))
 
 
-def main():
+def main() -> None:
     torch.manual_seed(0)
     rows = {0: Dim.DYNAMIC}
     layers = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.Flatten(), nn.Linear(16, 2))
