@@ -45,6 +45,8 @@ type Value struct {
 	Declared *fact.Fact
 	// Data is set for a constant.
 	Data *weights.Tensor
+	// Mark belongs to the stage that is running, which can find its own notes on the value by it, faster than in a map.
+	Mark int
 }
 
 // Node is one ONNX operator. An absent input or output is nil.

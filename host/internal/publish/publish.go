@@ -49,6 +49,7 @@ func Begin(path string) (*Output, error) {
 		}
 		return nil, diag.Errorf("cannot write %s: it is %s", path, what).Tryf("name a file, such as model.onnx")
 	}
+	o.removeLeftovers()
 	if o.model, err = o.pending(); err != nil {
 		return nil, o.explain(err)
 	}
@@ -85,8 +86,9 @@ func (o *Output) Dir() string { return filepath.Dir(o.path) }
 func (o *Output) pending() (*renameio.PendingFile, error) {
 	f, err := renameio.NewPendingFile(o.path,
 		renameio.WithTempDir(o.Dir()), renameio.WithPermissions(0o666), renameio.WithExistingPermissions())
-	if err == nil {
-		_ = tryLock(f.File) // tells it from the leftovers of a killed process
+	// The lock tells the file from the leftovers of a killed process, and its first byte says that it has been locked.
+	if err == nil && tryLock(f.File) == nil {
+		_ = f.Truncate(1)
 	}
 	return f, err
 }

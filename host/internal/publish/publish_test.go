@@ -108,7 +108,10 @@ func TestRivalsDoNotMix(t *testing.T) {
 
 func TestLeftoversOfAKilledWriterAreRemoved(t *testing.T) {
 	dir := t.TempDir()
-	must(t, os.WriteFile(filepath.Join(dir, ".m.onnx1234567890123456789"), []byte("partial"), 0o600))
+	killed, err := Begin(filepath.Join(dir, "m.onnx"))
+	must(t, err)
+	must(t, killed.model.File.Close())
+	must(t, os.Rename(killed.model.Name(), filepath.Join(dir, ".m.onnx1234567890123456789")))
 	must(t, os.WriteFile(filepath.Join(dir, ".m.onnx2"), []byte("the user's"), 0o600))
 	must(t, put(t.Context(), filepath.Join(dir, "m.onnx"), "data"))
 	expect(t, filepath.Join(dir, "m.onnx"), 3, "data")

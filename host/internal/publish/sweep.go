@@ -60,8 +60,7 @@ func (o *Output) dataInUse(names []string) []string {
 	return used
 }
 
-// sweep removes the replaced model's data if no model in the folder names it, as a copy of that model would,
-// and the temporary files that killed writers left for this path.
+// sweep removes the replaced model's data if no model in the folder names it, as a copy of that model would.
 func (o *Output) sweep(dir *os.File, names, replaced []string) {
 	for _, data := range replaced {
 		needed := slices.ContainsFunc(names, func(name string) bool {
@@ -73,9 +72,16 @@ func (o *Output) sweep(dir *os.File, names, replaced []string) {
 			_ = os.Remove(filepath.Join(o.Dir(), data))
 		}
 	}
-	for _, name := range names {
+}
+
+// removeLeftovers removes the temporary files that killed writers left for this path. It comes before
+// writing, since they may be what fills the disk.
+func (o *Output) removeLeftovers() {
+	entries, _ := os.ReadDir(o.Dir()) // tidying up is optional
+	for _, entry := range entries {
+		name := entry.Name()
 		digits, ours := strings.CutPrefix(name, "."+filepath.Base(o.path))
-		if ours && len(digits) >= tempDigits && strings.Trim(digits, "0123456789") == "" {
+		if ours && entry.Type().IsRegular() && len(digits) >= tempDigits && strings.Trim(digits, "0123456789") == "" {
 			removeAbandoned(filepath.Join(o.Dir(), name))
 		}
 	}

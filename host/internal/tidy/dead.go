@@ -10,7 +10,7 @@ import (
 
 // countUses finds what the outputs depend on. A value is live if it has a use.
 func countUses(t *tidier) {
-	for _, s := range t.values {
+	for _, s := range t.states {
 		s.uses = 0
 	}
 	t.countUsesIn(t.main)

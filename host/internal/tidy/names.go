@@ -31,19 +31,18 @@ func (m namer) unique(wanted string) string {
 // model's inputs and outputs come first, then the weights that are as the program had them.
 func nameValues(t *tidier) {
 	nodes, values := make(namer, len(t.main.Nodes)), make(namer, 2*len(t.main.Nodes))
-	named := make(map[*graph.Value]bool)
 	for _, list := range [][]*graph.Value{t.main.Inputs, t.main.Outputs} {
 		for _, v := range list {
-			values[v.Name], named[v] = 0, true
+			values[v.Name], t.state(v).named = 0, true
 		}
 	}
 	var others []*graph.Value
 	for n := range t.main.All() {
 		for _, v := range n.Inputs {
-			if v == nil || v.Data == nil || named[v] {
+			if v == nil || v.Data == nil || t.state(v).named {
 				continue
 			}
-			if named[v] = true; v.Name == "" || t.state(v).folded {
+			if t.state(v).named = true; v.Name == "" || t.state(v).folded {
 				others = append(others, v)
 			} else {
 				v.Name = values.unique(v.Name)
@@ -65,7 +64,7 @@ func nameValues(t *tidier) {
 		}
 		n.Name = nodes.unique(prefixes[module] + n.Op)
 		for i, v := range n.Outputs {
-			if v != nil && (v.Name == "" || !named[v]) {
+			if v != nil && (v.Name == "" || !t.state(v).named) {
 				v.Name = values.unique(n.Name + "_output_" + strconv.Itoa(i))
 			}
 		}

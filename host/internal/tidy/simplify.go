@@ -45,8 +45,8 @@ func simplify(t *tidier) {
 		renamed: map[string]sym.Expr{}, norms: map[string][]*graph.Value{},
 	}
 	s.earlier.entries = make(map[string]*graph.Node, len(t.main.Nodes))
-	for v := range t.values {
-		if v.Data != nil {
+	for _, state := range t.states {
+		if v := state.value; v.Data != nil {
 			s.stored += v.Data.Size()
 		}
 	}
@@ -189,7 +189,7 @@ func (t *tidier) appendIDs(key []byte, values []*graph.Value) []byte {
 	for _, v := range values {
 		id := 0
 		if v != nil {
-			id = t.state(v).id
+			id = t.state(v).value.Mark + 1
 		}
 		key = binary.AppendUvarint(key, uint64(id))
 	}

@@ -17,7 +17,7 @@ import (
 func Run(m *graph.Model) error {
 	t := &tidier{
 		main: m.Graph, opset: m.Opsets[""],
-		values:    make(map[*graph.Value]*state, 2*len(m.Graph.Nodes)),
+		states:    make([]*state, 0, 2*len(m.Graph.Nodes)),
 		constants: map[weights.Key]*graph.Value{},
 	}
 	// Dead nodes stay until the sizes are computed, since one may be the only source of a size that depends on data.
@@ -43,7 +43,7 @@ func Run(m *graph.Model) error {
 type tidier struct {
 	main      *graph.Graph
 	opset     int
-	values    map[*graph.Value]*state
+	states    []*state // by graph.Value.Mark
 	constants map[weights.Key]*graph.Value
 	// spare holds states that are allocated and not yet used.
 	spare []state
@@ -53,7 +53,7 @@ type tidier struct {
 
 // state is what the passes have learnt about a value.
 type state struct {
-	id       int
+	value    *graph.Value
 	producer *graph.Node
 	// alias takes the value's place in every later node.
 	alias *graph.Value
@@ -67,6 +67,8 @@ type state struct {
 	// folded marks a constant that tidying computed, and copied counts the bytes computed from this one.
 	folded bool
 	copied int64
+	// named is set once the value has its final name.
+	named bool
 	// unfolded is the constant that the value equals, if that is larger than the worth, in bytes,
 	// of the nodes and constants that compute it.
 	unfolded *graph.Value
@@ -74,15 +76,15 @@ type state struct {
 }
 
 func (t *tidier) state(v *graph.Value) *state {
-	s := t.values[v]
-	if s == nil {
-		if len(t.spare) == 0 {
-			t.spare = make([]state, 256)
-		}
-		s, t.spare = &t.spare[0], t.spare[1:]
-		s.id = len(t.values) + 1
-		t.values[v] = s
+	if v.Mark < len(t.states) && t.states[v.Mark].value == v {
+		return t.states[v.Mark]
 	}
+	if len(t.spare) == 0 {
+		t.spare = make([]state, 256)
+	}
+	s := &t.spare[0]
+	s.value, v.Mark = v, len(t.states)
+	t.spare, t.states = t.spare[1:], append(t.states, s)
 	return s
 }
 
