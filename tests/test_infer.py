@@ -101,6 +101,21 @@ def test_known_trap(name, inferred):
     assert_holds(result, dict(B=2, S=3, H=4, W=5), dict(B=1, S=7, H=3, W=2))
 
 
+def test_a_rolled_axis_keeps_its_length(inferred):
+    result = inferred("""g (float[S] x) => (float[] y) <int64[1] start = {0}, int64[1] cut = {-3}> {
+        end = Shape(x)  a = Slice(x, cut, end)  b = Slice(x, start, cut)  y = Concat <axis=0> (a, b) }""")
+    assert result.dims("y") == ["S"]
+    assert_holds(result, dict(S=2), dict(S=7))
+
+
+def test_reshape_to_the_limit_of_a_range(inferred):
+    result = inferred("""g (float[S] x) => (int64[] y) <int64 zero = {0}, int64 one = {1}, int64[1] lead = {1}> {
+        s = Shape(x)  n = Sub(s, lead)  limit = Squeeze(n)  r = Range(zero, limit, one)
+        square = Einsum <equation="i,j->ij"> (r, r)  to = Concat <axis=0> (lead, n, n)  y = Reshape(square, to) }""")
+    assert result.dims("y") == [1, "max(0,S-1)", "max(0,S-1)"]
+    assert_holds(result, dict(S=2), dict(S=7))
+
+
 def test_a_dim_that_broadcasts_stays_open(inferred):
     result = inferred("g (float[B,3] x, float[4,3] z) => (float[] y, float[] r) { y = Add(x, z)  r = Relu(x) }")
     assert [result.dims(name) for name in "xyr"] == [["B", 3], [4, 3], ["B", 3]]

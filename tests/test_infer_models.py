@@ -24,6 +24,20 @@ def test_every_tensor_is_exact(name, tmp_path):
         Session(inferred.path).run(inputs)
 
 
+@pytest.mark.conformance
+@pytest.mark.parametrize("name", [name for name in NAMES if name.endswith("-traced")])
+def test_with_unnamed_input_dims_and_open_image_sides(name, tmp_path):
+    source = foreign_model(name)
+    model = onnx.load(source)
+    for value in model.graph.input:
+        for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+            if dim.dim_param or axis >= 2:
+                dim.dim_value = -1
+    onnx.save(model, tmp_path / "open.onnx")
+    report = check_dims(infer(tmp_path / "open.onnx", tmp_path / "out.onnx").path, feeds_of(source))
+    assert (report.wrong, report.inexact) == ([], [])
+
+
 def test_onnx_runtime_quantizes_the_output(tmp_path):
     from onnxruntime.quantization import quant_pre_process, quantize_dynamic
 

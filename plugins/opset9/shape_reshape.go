@@ -112,6 +112,8 @@ func (r *reshaping) readSymbols() {
 	for i, e := range r.dims {
 		if d, ok := guardedDim(e); ok && r.open < 0 {
 			r.dims[i], guarded[i] = d, true
+		} else if d := sym.Max(e, sym.Int(0)); slices.ContainsFunc(r.input, d.Equal) {
+			r.dims[i] = d // the length of a Range up to e, which differs from e only if the input is empty
 		} else if !r.divides(e) {
 			// Rounding toward zero, and guards against 0, leave terms that matter only if the input is empty.
 			if d := shape.WhenFilled(e, r.input...); r.divides(d) && isSizeOf(d, r.input) {

@@ -89,3 +89,25 @@ func TestSizesThroughFloatsAgreeWithFloat32(t *testing.T) {
 		t.Errorf("only %d chains give an expression", claims)
 	}
 }
+
+func TestRejoinKeepsTheValue(t *testing.T) {
+	n, joined := sym.Var("n"), 0
+	for cut := range int64(5) {
+		for shift := range int64(5) {
+			e := sym.Min(n, sym.Int(cut)).Add(sym.Max(n.AddInt(-shift), sym.Int(0))).MulInt(3).Add(n)
+			simple := Rejoin(e)
+			if simple.Equal(n.MulInt(4)) {
+				joined++
+			}
+			for size := range int64(9) {
+				got, _ := at(simple, size)
+				if want, _ := at(e, size); got != want {
+					t.Errorf("%s became %s, which is %d at %d", e, simple, got, size)
+				}
+			}
+		}
+	}
+	if joined != 5 {
+		t.Errorf("%d of 5 cuts were rejoined", joined)
+	}
+}

@@ -3,6 +3,7 @@ package infer
 import (
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/fold"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -55,7 +56,7 @@ func ConcatDims(n *shape.Node, parts [][]sym.Expr, axis int) []sym.Expr {
 	for _, part := range parts {
 		for i, d := range part {
 			if i == axis {
-				dims[i] = dims[i].Add(d)
+				dims[i] = fold.Rejoin(dims[i].Add(d))
 			} else if filled(part) {
 				dims[i] = n.Same(dims[i], d)
 			}
