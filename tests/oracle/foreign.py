@@ -27,7 +27,8 @@ _EAGER_ATTENTION = {"t5"}
 EXPORTS = [f"{model}-{exporter}" for model in NAMED for exporter in ("traced", "dynamo")]
 # ONNX Runtime's transformer optimizer and its quantizers, applied to the older exporter's file.
 REWRITTEN = [f"{model}-{tool}" for model in ("bert", "gpt2") for tool in ("optimized", "int8", "int4")]
-PUBLISHED = ["minilm-published"]
+# In this one the optimizer also finds the attention layers and the embedding.
+PUBLISHED = ["minilm-published", "minilm-optimized"]
 NAMES = EXPORTS + REWRITTEN + PUBLISHED
 
 
@@ -109,12 +110,14 @@ def _dynamic_axes(feeds: Feeds) -> list[dict[int, str]]:
 
 
 def _rewrite(name: str, tool: str, path: Path) -> Feeds:
-    source = foreign_model(f"{name}-traced")
+    published = name == "minilm"
+    source = foreign_model("minilm-published" if published else f"{name}-traced")
     model = onnx.load(source)
     if tool == "optimized":
         from onnxruntime.transformers.optimizer import optimize_model
 
-        optimize_model(model, name, num_heads=4, hidden_size=64, opt_level=0).save_model_to_file(str(path))
+        family, heads, width = ("bert", 12, 384) if published else (name, 4, 64)
+        optimize_model(model, family, num_heads=heads, hidden_size=width, opt_level=0).save_model_to_file(str(path))
     elif tool == "int8":
         from onnxruntime.quantization import quantize_dynamic
 
