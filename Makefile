@@ -3,6 +3,8 @@ PYTHON ?= python3
 
 PLUGINS := opset9 opset10 opset12 opset18 contrib
 PROGRAMS := ./host/cmd/opdock $(PLUGINS:%=./plugins/%)
+SDK_SOURCE = $(filter-out %_test.go sdk/python/% sdk/internal/protogen/% sdk/internal/demo/%, \
+	$(wildcard sdk/*.go sdk/*/*.go sdk/*/*.txt sdk/*/*.proto sdk/internal/*/*.go))
 GO_BUILD := CGO_ENABLED=0 go build -trimpath -buildvcs=false
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := build/tools/$(GOLANGCI_VERSION)/golangci-lint
@@ -20,10 +22,15 @@ build:
 	@ln -f $(PLUGINS:%=build/go/%) build/libexec/opdock/
 	@chmod -R go-w build/bin build/libexec
 
+# share/opdock is a Go module that holds only the SDK, for "opdock plugin new". The files of an earlier
+# version are removed first, since they would be compiled too.
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/libexec/opdock"
 	install -m 755 $(PLUGINS:%=build/libexec/opdock/%) "$(DESTDIR)$(PREFIX)/libexec/opdock"
 	install -m 755 build/bin/opdock "$(DESTDIR)$(PREFIX)/bin"
+	rm -rf "$(DESTDIR)$(PREFIX)/share/opdock/sdk"
+	install -d "$(DESTDIR)$(PREFIX)/share/opdock"
+	tar -cf - go.mod go.sum docs $(SDK_SOURCE) | tar -xof - -C "$(DESTDIR)$(PREFIX)/share/opdock"
 
 demo: build
 	build/bin/opdock export examples/demo.pt2 -o build/demo.onnx --opset 11 --rename-dim image_0=batch
