@@ -36,7 +36,7 @@ func convolution(b *lower.Builder, c lower.Call) lower.Value {
 
 func conv(b *lower.Builder, c lower.Call) lower.Value {
 	padding := perConvAxis(b, c, "padding", 0)
-	return convolve(b, c, "Conv", lower.Attrs{"pads": slices.Concat(padding, padding)})
+	return convolve(b, c, "Conv", c.Tensor("bias"), lower.Attrs{"pads": slices.Concat(padding, padding)})
 }
 
 func convNamedPadding(b *lower.Builder, c lower.Call) lower.Value {
@@ -56,12 +56,30 @@ func convNamedPadding(b *lower.Builder, c lower.Call) lower.Value {
 	default:
 		b.Fail("padding is %q, but must be \"valid\" or \"same\"", mode)
 	}
-	return convolve(b, c, "Conv", lower.Attrs{"pads": pads})
+	return convolve(b, c, "Conv", c.Tensor("bias"), lower.Attrs{"pads": pads})
 }
 
 func convTranspose(b *lower.Builder, c lower.Call) lower.Value {
 	padding, extra := perConvAxis(b, c, "padding", 0), perConvAxis(b, c, "output_padding", 0)
-	return convolve(b, c, "ConvTranspose", lower.Attrs{"pads": slices.Concat(padding, padding), "output_padding": extra})
+	rank, bias := c.Tensor("input").Rank(), c.Tensor("bias")
+	after, grown, grows := slices.Clone(padding), make([]sym.Expr, rank), false
+	for i, stride := range perConvAxis(b, c, "stride", 1) {
+		// ONNX Runtime takes less output padding than the stride. The rest crops less, and then adds what only the bias reaches.
+		excess := max(extra[i]-stride+1, 0)
+		extra[i], after[i] = extra[i]-excess, max(padding[i]-excess, 0)
+		if at := rank - len(padding) + i; excess > padding[i] && at >= 0 {
+			grown[at], grows = sym.Int(int64(excess-padding[i])), true
+		}
+	}
+	attrs := lower.Attrs{"pads": slices.Concat(padding, after), "output_padding": extra}
+	if !grows {
+		return convolve(b, c, "ConvTranspose", bias, attrs)
+	}
+	y := b.Pad(convolve(b, c, "ConvTranspose", lower.Value{}, attrs), "constant", make([]sym.Expr, rank), grown, 0)
+	if bias.IsNone() {
+		return y
+	}
+	return b.Add(y, b.Unsqueeze(bias, lower.Axes(1, 1+len(padding))...))
 }
 
 // perConvAxis reads a list with a value for each spatial axis of the weight.
@@ -76,7 +94,7 @@ func perConvAxis(b *lower.Builder, c lower.Call, name string, otherwise int) []i
 	return slices.Repeat([]int{otherwise}, rank)
 }
 
-func convolve(b *lower.Builder, c lower.Call, op string, attrs lower.Attrs) lower.Value {
+func convolve(b *lower.Builder, c lower.Call, op string, bias lower.Value, attrs lower.Attrs) lower.Value {
 	x, weight := c.Tensor("input"), c.Tensor("weight")
 	if weight.Count().Is(0) {
 		b.Decline("%s takes no empty weight", op)
@@ -84,7 +102,7 @@ func convolve(b *lower.Builder, c lower.Call, op string, attrs lower.Attrs) lowe
 	attrs["strides"], attrs["dilations"] = perConvAxis(b, c, "stride", 1), perConvAxis(b, c, "dilation", 1)
 	attrs["group"], attrs["kernel_shape"] = c.Int("groups"), kernelAttribute(weight.Dims()[2:])
 	added := missingBatch(b, x, weight.Rank())
-	return b.Squeeze(b.Op(op, b.Unsqueeze(x, added...), weight, c.Tensor("bias"), attrs), added...)
+	return b.Squeeze(b.Op(op, b.Unsqueeze(x, added...), weight, bias, attrs), added...)
 }
 
 // kernelAttribute returns kernel_shape, or nil if the weight alone can tell it.

@@ -18,6 +18,8 @@ var normalization = []sdk.Rule{
 	sdk.Lower("aten::_native_batch_norm_legit_functional.default", functionalBatchNorm),
 	sdk.Lower("aten::_native_batch_norm_legit_no_training.default", batchNorm),
 	sdk.Lower("aten::_batch_norm_no_update.default", batchNorm),
+	sdk.Lower("aten::_batch_norm_with_update.default", declineUpdate),
+	sdk.Lower("aten::_batch_norm_with_update_functional.default", declineUpdate),
 	sdk.Lower("aten::instance_norm.default", instanceNorm),
 	sdk.Lower("aten::group_norm.default", groupNorm),
 	sdk.Lower("aten::native_group_norm.default", groupNorm),
@@ -71,7 +73,7 @@ func scaleAndShift(b *lower.Builder, c lower.Call, y lower.Value, after int) low
 func channelInput(b *lower.Builder, c lower.Call) lower.Value {
 	c.Ignore("cudnn_enabled")
 	x := c.Tensor("input")
-	if x.Rank() < 2 {
+	if x.Rank() < 2 && !layer.Empty(x) {
 		b.Fail("the input has rank %d, and needs a batch and a channel axis", x.Rank())
 	}
 	return x
@@ -107,11 +109,16 @@ func usesOwnStatistics(b *lower.Builder, c lower.Call, flag string) bool {
 	mean, variance := c.Has("running_mean"), c.Has("running_var")
 	switch {
 	case own && (mean || variance):
-		b.Decline("in training mode it updates its running statistics, which an ONNX model cannot keep; call eval() before the capture")
+		declineUpdate(b, c)
 	case !own && (!mean || !variance):
 		b.Fail("evaluation mode needs running_mean and running_var")
 	}
 	return own
+}
+
+func declineUpdate(b *lower.Builder, _ lower.Call) []lower.Value {
+	b.Decline("in training mode it updates its running statistics, which an ONNX model cannot keep; call eval() before the capture")
+	return nil
 }
 
 func normalizeByRunning(b *lower.Builder, c lower.Call, x lower.Value) lower.Value {

@@ -27,8 +27,13 @@ func resizeByGathering(b *lower.Builder, r layer.Resize) lower.Value {
 		if a.In.Equal(a.Out) && (r.Filter != layer.Cubic || a.Scale == 0) {
 			continue
 		}
-		s := axisSampler{b, a, r.Filter, r.AlignCorners, t}
-		positions, weights := s.taps()
+		var positions, weights lower.Value
+		if r.Filter == layer.Area {
+			positions, weights = areaTaps(b, r, a)
+			weights = b.Cast(weights, t)
+		} else {
+			positions, weights = axisSampler{b, a, r.Filter, r.AlignCorners, t}.taps()
+		}
 		x = b.Gather(x, 2+i, b.Cast(b.Min(b.Max(positions, 0), a.In.AddInt(-1)), dtype.Int64))
 		if !weights.IsNone() {
 			x = b.Reduce("ReduceSum", b.Mul(x, b.Unsqueeze(weights, lower.Axes(2, len(r.Axes)+1-i)...)), []int{3 + i}, false)
@@ -109,6 +114,28 @@ func (s axisSampler) smoothTaps(centers, step lower.Value, widest sym.Expr) (pos
 	}
 	weights = b.Where(b.And(b.Less(distance, radius), b.Less(positions, s.In)), weights, 0)
 	return positions, b.Div(weights, b.Reduce("ReduceSum", weights, []int{1}, true))
+}
+
+// areaTaps weighs each element by how much of a sample's cell it covers. If any axis grows, a cell reads only its first two.
+func areaTaps(b *lower.Builder, r layer.Resize, a layer.ResizeAxis) (positions, weights lower.Value) {
+	const t, sliver = dtype.Float64, 1e-3
+	factor := func(a layer.ResizeAxis) lower.Value {
+		if a.Scale != 0 {
+			return b.Const(t, a.Scale)
+		}
+		return b.Div(b.Const(t, a.Out), a.In)
+	}
+	_, widest := axisSampler{b: b, ResizeAxis: a, t: t}.step()
+	i, step := b.Unsqueeze(b.Cast(b.Iota(a.Out), t), 1), b.Div(1, factor(a))
+	start, tap := b.Mul(i, step), b.Cast(b.Iota(widest.AddInt(1)), t)
+	first, end := b.Cast(b.Cast(start, dtype.Int64), t), b.Min(b.Add(start, step), a.In)
+	positions = b.Add(first, tap)
+	covered := b.Sub(b.Min(b.Add(positions, 1), end), b.Max(positions, start))
+	shares := b.Where(b.Greater(covered, sliver), b.Div(covered, b.Sub(end, start)), 0)
+	second := b.Max(b.Sub(b.Add(i, 1), b.Mul(b.Add(first, 1), factor(a))), 0)
+	second = b.Sub(second, b.Cast(b.Cast(second, dtype.Int64), t))
+	pair := b.Max(b.Sub(1, b.Op("Abs", b.Sub(tap, second))), 0)
+	return positions, b.Where(b.Greater(b.Max(factor(r.Axes[0]), factor(r.Axes[1])), 1), pair, shares)
 }
 
 // cubicWeight is the cubic convolution kernel with slope a at 1, for distances from 0 to 2.

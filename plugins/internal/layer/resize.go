@@ -22,6 +22,7 @@ const (
 	SmoothLinear
 	SmoothCubic
 	SmoothLanczos
+	Area
 )
 
 // Resize is a call of one of PyTorch's upsample operators.
@@ -59,6 +60,7 @@ func ResizeRules(since int, build func(*lower.Builder, Resize) lower.Value) []sd
 	add("_upsample_bilinear2d_aa", SmoothLinear)
 	add("_upsample_bicubic2d_aa", SmoothCubic)
 	add("_upsample_lanczos2d_aa", SmoothLanczos)
+	add("_upsample_inter_area2d", Area)
 	return rules
 }
 
