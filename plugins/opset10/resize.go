@@ -31,9 +31,10 @@ func resize(b *lower.Builder, r layer.Resize) lower.Value {
 	}
 	factors, constant := r.Factors()
 	fractional := slices.ContainsFunc(factors, func(f float64) bool { return f != math.Floor(f) })
+	mayRound := func(a layer.ResizeAxis) bool { return a.MayRoundTo(1) || r.Filter == layer.Nearest && a.MayRoundTo(2) }
 	switch {
-	case slices.ContainsFunc(r.Axes, layer.ResizeAxis.MayKeepSize):
-		b.Decline("a scale factor this near to 1 may keep the size, which Resize treats differently")
+	case slices.ContainsFunc(r.Axes, mayRound):
+		b.Decline("the scale factor may give a whole multiple of the size, which Resize treats differently")
 	case constant && (!r.AlignCorners || !fractional): // runtimes disagree on where the corner of a fractional size is
 		scales = b.Floats(dtype.Float32, factors...)
 	case slices.ContainsFunc(r.Axes, func(a layer.ResizeAxis) bool { return a.Scale != 0 }):

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"math"
 	"slices"
 
 	"github.com/opdock/opdock/sdk"
@@ -129,7 +128,7 @@ func maxOverWindow(b *lower.Builder, c lower.Call, x lower.Value, added []int, w
 	fits := x.Type().IsFloat() || b.Supports("MaxPool", x.Type())
 	for i, d := range w.dilation {
 		// ONNX Runtime compares the padding with the kernel before dilation, and has no -inf for a window of padding alone.
-		fits = fits && w.after[i] < w.kernel[i] && (d == 1 || b.Opset() >= 10) && !w.mayMiss(i, sym.Yes)
+		fits = fits && w.after[i] < w.kernel[i] && (d == 1 || b.Opset() >= 10) && w.canMiss(i) == sym.No
 	}
 	if !fits {
 		return maxOverGatheredWindow(b, c, x, w)
@@ -149,9 +148,12 @@ func maxOverWindow(b *lower.Builder, c lower.Call, x lower.Value, added []int, w
 	return []lower.Value{b.Squeeze(pooled[0], added...), b.Squeeze(positions, added...)}
 }
 
-// mayMiss reports whether it is that certain that a dilated window steps over the whole of an axis.
-func (w poolWindow) mayMiss(i int, certainty sym.Truth) bool {
-	return w.before[i] > 0 && w.dilation[i] > 1 && w.in[i].Less(sym.Int(int64(w.dilation[i]))) == certainty
+// canMiss tells whether an axis is so short that a dilated window can step over all of it.
+func (w poolWindow) canMiss(i int) sym.Truth {
+	if w.before[i] == 0 || w.dilation[i] == 1 {
+		return sym.No
+	}
+	return w.in[i].Less(sym.Int(int64(w.dilation[i])))
 }
 
 // maxOverGatheredWindow is maxOverWindow for what MaxPool does not take.
@@ -161,32 +163,20 @@ func maxOverGatheredWindow(b *lower.Builder, c lower.Call, x lower.Value, w pool
 	for i, in := range w.in {
 		starts := b.Unsqueeze(b.Sub(b.Mul(b.Iota(w.count(i)), w.stride[i]), w.before[i]), 1)
 		at := b.Add(starts, b.Mul(b.Iota(w.kernel[i]), w.dilation[i]))
-		// The window's first element inside the input stands in for those outside.
+		// The window's first element past the padding stands in for those outside the input.
 		skipped := b.Div(b.Max(b.Sub(w.dilation[i]-1, starts), 0), w.dilation[i])
 		first := b.Add(starts, b.Mul(skipped, w.dilation[i]))
 		at = b.Where(b.And(b.Greater(at, -1), b.Less(at, in)), at, first)
 		windows[i] = gatheredWindows{at, w.count(i), sym.Int(int64(w.kernel[i]))}
-		if w.mayMiss(i, sym.Yes) || w.mayMiss(i, sym.Maybe) {
-			if c.Wanted(1) {
-				b.Decline("a dilated window may hold only padding, and so have no position")
-			}
-			windows[i].positions = b.Min(at, in.AddInt(-1))
-			outside := b.Reshape(b.GreaterEq(first, in), alongAxis(w.count(i), len(w.in)-1-i)...)
+		if w.canMiss(i) != sym.No {
+			outside := b.Reshape(b.GreaterEq(first, in), alongAxis(w.count(i), len(w.in)-i)...)
 			if !missed.IsNone() {
 				outside = b.Or(missed, outside)
 			}
 			missed = outside
 		}
 	}
-	results := maxOverGathered(b, c, x, windows)
-	if !missed.IsNone() {
-		lowest, _ := x.Type().Limits()
-		if x.Type().IsFloat() {
-			lowest = math.Inf(-1)
-		}
-		results[0] = b.Where(missed, lowest, results[0])
-	}
-	return results
+	return maxOverGathered(b, c, x, windows, missed)
 }
 
 // alongAxis returns the dims of a vector that broadcasts along the axis that has so many after it.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"math"
 	"slices"
 
 	"github.com/opdock/opdock/sdk"
@@ -140,16 +141,26 @@ func adaptiveMaxPool(rank int) func(*lower.Builder, lower.Call) []lower.Value {
 		for i := range in {
 			windows[i], _ = adaptiveWindows(b, in[i], out[i])
 		}
-		return maxOverGathered(b, c, x, windows)
+		return maxOverGathered(b, c, x, windows, lower.Value{})
 	}
 }
 
 // maxOverGathered is maxOverWindow for windows that are listed, one list for each of the last axes.
-func maxOverGathered(b *lower.Builder, c lower.Call, x lower.Value, windows []gatheredWindows) []lower.Value {
+// missed is None, or true for a window that lies outside the input.
+func maxOverGathered(b *lower.Builder, c lower.Call, x lower.Value, windows []gatheredWindows, missed lower.Value) []lower.Value {
 	first := x.Rank() - len(windows)
 	outer, in := x.Dims()[:first], x.Dims()[first:]
 	table, out, width := joinWindows(b, in, windows)
-	elements := b.Gather(b.Reshape(x, append(outer, sym.Product(in...))...), first, table)
+	elements := b.Reshape(x, append(outer, sym.Product(in...))...)
+	if missed.IsNone() {
+		elements = b.Gather(elements, first, table)
+	} else {
+		var lowest any = math.Inf(-1)
+		if x.Type().IsInt() {
+			lowest, _ = x.Type().IntLimits()
+		}
+		elements = b.Where(missed, lowest, b.Gather(elements, first, b.Where(missed, 0, table)))
+	}
 	results := make([]lower.Value, c.Results())
 	results[0] = b.Call("aten::amax", elements, []int{-1})
 	if c.Wanted(1) {

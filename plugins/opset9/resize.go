@@ -24,16 +24,10 @@ func resizeByGathering(b *lower.Builder, r layer.Resize) lower.Value {
 	}
 	for i := len(r.Axes) - 1; i >= 0; i-- {
 		a := r.Axes[i]
-		if a.In.Equal(a.Out) && (r.Filter != layer.Cubic || a.Scale == 0) {
+		if a.In.Equal(a.Out) && a.Scale == 0 {
 			continue
 		}
-		var positions, weights lower.Value
-		if r.Filter == layer.Area {
-			positions, weights = areaTaps(b, r, a)
-			weights = b.Cast(weights, t)
-		} else {
-			positions, weights = axisSampler{b, a, r.Filter, r.AlignCorners, t}.taps()
-		}
+		positions, weights := axisSampler{b, r, a, t}.taps()
 		x = b.Gather(x, 2+i, b.Cast(b.Min(b.Max(positions, 0), a.In.AddInt(-1)), dtype.Int64))
 		if !weights.IsNone() {
 			x = b.Reduce("ReduceSum", b.Mul(x, b.Unsqueeze(weights, lower.Axes(2, len(r.Axes)+1-i)...)), []int{3 + i}, false)
@@ -45,27 +39,39 @@ func resizeByGathering(b *lower.Builder, r layer.Resize) lower.Value {
 // axisSampler places the samples of one axis, in the floating-point type t.
 type axisSampler struct {
 	b *lower.Builder
+	layer.Resize
 	layer.ResizeAxis
-	filter       layer.Filter
-	alignCorners bool
-	t            dtype.Type
+	t dtype.Type
 }
 
 // step returns how far apart the samples are in the input, and an integer that is no less.
 func (s axisSampler) step() (lower.Value, sym.Expr) {
 	b, in, out := s.b, s.In, s.Out
 	if s.Scale != 0 {
-		step := b.Const(s.t, 1/s.Scale)
-		if s.MayKeepSize() && s.filter != layer.Cubic {
-			step = b.Where(b.Less(in, out), step, 1)
-		}
-		return step, sym.Int(int64(math.Ceil(1 / s.Scale)))
+		return s.scaledStep(), sym.Int(int64(math.Ceil(1 / s.Scale)))
 	}
-	if s.alignCorners {
+	if s.AlignCorners {
 		// A single sample lies at the start.
 		in, out = in.AddInt(-1).Mul(sym.Min(out.AddInt(-1), sym.Int(1))), sym.Max(out.AddInt(-1), sym.Int(1))
 	}
 	return b.Div(b.Const(s.t, in), b.Const(s.t, out)), in.CeilDiv(out)
+}
+
+// scaledStep is the step for a given scale. Where the size comes out as a whole multiple, some of PyTorch's CPU kernels go by that.
+func (s axisSampler) scaledStep() lower.Value {
+	const smallImage = 128 // up to this height plus width, a kernel of its own finds the nearest elements
+	b, step, factor := s.b, s.b.Const(s.t, 1/s.Scale), int64(s.Scale)
+	if !s.MayRoundTo(factor) {
+		return step
+	}
+	whole := b.Equal(s.Out, s.In.MulInt(factor))
+	switch {
+	case s.Filter == layer.Nearest && len(s.Axes) == 2 && factor <= 2:
+		whole = b.And(whole, b.LessEq(s.Axes[0].Out.Add(s.Axes[1].Out), smallImage))
+	case factor != 1 || s.Filter <= layer.NearestExact || s.Filter == layer.Cubic:
+		return step
+	}
+	return b.Where(whole, 1/float64(factor), step)
 }
 
 // taps returns the positions that each sample reads, not yet clamped, and their weights: both [out, taps].
@@ -74,21 +80,23 @@ func (s axisSampler) taps() (positions, weights lower.Value) {
 	b := s.b
 	step, widest := s.step()
 	i := b.Cast(b.Iota(s.Out), s.t)
-	switch s.filter {
+	switch s.Filter {
 	case layer.Nearest:
 		return b.Mul(i, step), weights
 	case layer.NearestExact:
 		return b.Mul(b.Add(i, 0.5), step), weights
+	case layer.Area:
+		return s.areaTaps(widest)
 	}
 	i = b.Unsqueeze(i, 1)
-	if s.filter >= layer.SmoothLinear {
+	if s.Filter >= layer.SmoothLinear {
 		return s.smoothTaps(b.Mul(b.Add(i, 0.5), step), step, widest)
 	}
 	at := b.Mul(i, step)
-	if !s.alignCorners {
+	if !s.AlignCorners {
 		at = b.Sub(b.Mul(b.Add(i, 0.5), step), 0.5)
 	}
-	if s.filter == layer.Linear {
+	if s.Filter == layer.Linear {
 		at = b.Max(at, 0)
 		positions = b.Add(b.Op("Floor", at), b.Floats(s.t, 0, 1))
 		return positions, b.Sub(1, b.Op("Abs", b.Sub(positions, at)))
@@ -99,12 +107,12 @@ func (s axisSampler) taps() (positions, weights lower.Value) {
 
 // smoothTaps stretches the filter over the step, leaves out what is outside the input, and makes the weights add up to 1.
 func (s axisSampler) smoothTaps(centers, step lower.Value, widest sym.Expr) (positions, weights lower.Value) {
-	b, radius := s.b, int64(s.filter-layer.SmoothLinear)+1
+	b, radius := s.b, int64(s.Filter-layer.SmoothLinear)+1
 	stretch := b.Max(step, 1)
 	first := b.Max(b.Op("Floor", b.Add(b.Sub(centers, b.Mul(stretch, radius)), 0.5)), 0)
 	positions = b.Add(first, b.Cast(b.Iota(sym.Max(widest, sym.Int(1)).MulInt(2*radius).AddInt(1)), s.t))
 	distance := b.Op("Abs", b.Div(b.Add(b.Sub(positions, centers), 0.5), stretch))
-	switch s.filter {
+	switch s.Filter {
 	case layer.SmoothLinear:
 		weights = b.Sub(1, distance)
 	case layer.SmoothCubic:
@@ -117,15 +125,16 @@ func (s axisSampler) smoothTaps(centers, step lower.Value, widest sym.Expr) (pos
 }
 
 // areaTaps weighs each element by how much of a sample's cell it covers. If any axis grows, a cell reads only its first two.
-func areaTaps(b *lower.Builder, r layer.Resize, a layer.ResizeAxis) (positions, weights lower.Value) {
+func (s axisSampler) areaTaps(widest sym.Expr) (positions, weights lower.Value) {
 	const t, sliver = dtype.Float64, 1e-3
+	b, a := s.b, s.ResizeAxis
+	copied := b.And(b.Equal(s.Axes[0].In, s.Axes[0].Out), b.Equal(s.Axes[1].In, s.Axes[1].Out))
 	factor := func(a layer.ResizeAxis) lower.Value {
 		if a.Scale != 0 {
-			return b.Const(t, a.Scale)
+			return b.Where(copied, 1, b.Const(t, a.Scale))
 		}
 		return b.Div(b.Const(t, a.Out), a.In)
 	}
-	_, widest := axisSampler{b: b, ResizeAxis: a, t: t}.step()
 	i, step := b.Unsqueeze(b.Cast(b.Iota(a.Out), t), 1), b.Div(1, factor(a))
 	start, tap := b.Mul(i, step), b.Cast(b.Iota(widest.AddInt(1)), t)
 	first, end := b.Cast(b.Cast(start, dtype.Int64), t), b.Min(b.Add(start, step), a.In)
@@ -135,7 +144,7 @@ func areaTaps(b *lower.Builder, r layer.Resize, a layer.ResizeAxis) (positions, 
 	second := b.Max(b.Sub(b.Add(i, 1), b.Mul(b.Add(first, 1), factor(a))), 0)
 	second = b.Sub(second, b.Cast(b.Cast(second, dtype.Int64), t))
 	pair := b.Max(b.Sub(1, b.Op("Abs", b.Sub(tap, second))), 0)
-	return positions, b.Where(b.Greater(b.Max(factor(r.Axes[0]), factor(r.Axes[1])), 1), pair, shares)
+	return positions, b.Cast(b.Where(b.Greater(b.Max(factor(s.Axes[0]), factor(s.Axes[1])), 1), pair, shares), s.t)
 }
 
 // cubicWeight is the cubic convolution kernel with slope a at 1, for distances from 0 to 2.

@@ -85,7 +85,7 @@ func readResize(b *lower.Builder, c lower.Call, filter Filter) Resize {
 		} else {
 			a.Out = scaledSize(b, in, a.Scale)
 		}
-		if r.AlignCorners {
+		if r.AlignCorners || a.Scale == 1 && a.In.Equal(a.Out) {
 			a.Scale = 0
 		}
 		r.Axes = append(r.Axes, a)
@@ -165,9 +165,11 @@ func (r Resize) Dims() []sym.Expr {
 	return dims
 }
 
-// MayKeepSize reports whether a scale other than 1 may leave the size as it is. PyTorch then copies the axis.
-func (a ResizeAxis) MayKeepSize() bool {
-	return a.Scale > 1 && a.Scale < 1.5 && a.In.Eq(a.Out) != sym.No
+// MayRoundTo reports whether a scale a little above a whole factor may give just the size that the factor gives.
+// Some kernels then go by the factor.
+func (a ResizeAxis) MayRoundTo(factor int64) bool {
+	excess := a.Scale - float64(factor)
+	return factor > 0 && excess > 0 && excess < 0.5 && a.In.MulInt(factor).Eq(a.Out) != sym.No
 }
 
 // NearestAgrees reports whether Resize picks the elements that PyTorch does. One divides by the scale and the other
