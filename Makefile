@@ -60,7 +60,7 @@ conformance: build $(VENV)
 
 bench: build $(VENV)
 	go test -run '^$$' -bench 'Reload|OneShot' -benchtime 30x ./host/cmd/opdock
-	cd tests && ../.venv/bin/python -m bench
+	PYTHONPATH=tests:sdk/python OPDOCK_BIN="$(CURDIR)/build/bin/opdock" .venv/bin/python -m bench $(BENCH)
 
 generate: build $(VENV)
 	go generate ./...

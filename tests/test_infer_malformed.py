@@ -5,7 +5,7 @@ import random
 import onnx
 import pytest
 
-from oracle.infer_daemon import Daemon
+from oracle.daemon import Daemon
 from oracle.node_cases import node_cases
 
 NUMBERS = [0, -1, 1, 2, -2, 7, -7, 100, 2**31, 2**63 - 1, -(2**63)]

@@ -5,7 +5,7 @@ from collections import Counter
 
 import onnx
 
-from oracle.infer_daemon import Daemon
+from oracle.daemon import Daemon
 from oracle.node_cases import node_cases
 
 

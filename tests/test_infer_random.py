@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 import pytest
 
+from oracle.daemon import Daemon
 from oracle.dims import check_dims
-from oracle.infer_daemon import Daemon
 from oracle.random_graphs import RandomGraph
 from oracle.runtime import Session, WouldNotRun
 

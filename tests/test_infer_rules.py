@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from oracle.infer_daemon import Daemon
+from oracle.daemon import Daemon
 from oracle.inference import dims_in
 
 DIM = "s = Shape(x)  d = Gather(s, one)"

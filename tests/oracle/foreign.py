@@ -91,7 +91,7 @@ def _export(name: str, dynamo: bool, path: Path) -> Feeds:
             model.module, model.inputs, path, input_names=names, dynamic_shapes=model.dynamic_shapes, verbose=False
         )
     else:
-        axes = dict(zip(names, _dynamic_axes(feeds), strict=True))
+        axes = dict(zip(names, dynamic_axes(feeds), strict=True))
         torch.onnx.export(
             model.module, model.inputs, path, input_names=names, dynamic_axes=axes, opset_version=17, dynamo=False
         )
@@ -99,7 +99,7 @@ def _export(name: str, dynamo: bool, path: Path) -> Feeds:
     return [[inputs[i] for i in kept] for inputs in feeds]
 
 
-def _dynamic_axes(feeds: Feeds) -> list[dict[int, str]]:
+def dynamic_axes(feeds: Feeds) -> list[dict[int, str]]:
     """Names the axes whose size varies. Those that vary together share a name, as a user would have it."""
     names: dict[tuple[int, ...], str] = {}
     axes = []

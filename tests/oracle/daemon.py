@@ -1,4 +1,4 @@
-"""A daemon for tests that infer thousands of small models, where starting processes would take all the time."""
+"""A daemon for benchmarks, and for tests of so many small models that starting processes would take all the time."""
 
 import http.client
 import json
@@ -17,8 +17,8 @@ class Daemon:
 
     def __enter__(self) -> Self:
         self._folder = tempfile.TemporaryDirectory()
-        self._socket = f"{self._folder.name}/socket"
-        self._process = subprocess.Popen([opdock(), "serve", "--socket", self._socket], stderr=subprocess.DEVNULL)
+        self.socket = f"{self._folder.name}/socket"
+        self._process = subprocess.Popen([opdock(), "serve", "--socket", self.socket], stderr=subprocess.DEVNULL)
         while self._process.poll() is None:
             try:
                 self._connect().close()
@@ -34,10 +34,14 @@ class Daemon:
 
     def infer(self, model: Path, output: Path) -> str:
         """Returns the error, or "" if the output was written."""
+        return self.post("infer", model, output)
+
+    def post(self, job: str, source: Path, output: Path, **options: object) -> str:
+        """Runs a job, and returns its error or ""."""
         connection = http.client.HTTPConnection("opdock")
         with self._connect() as connection.sock:
-            body = json.dumps({"input": str(model), "output": str(output)})
-            connection.request("POST", "/v1/infer", body, {"Content-Type": "application/json"})
+            body = json.dumps({"input": str(source), "output": str(output), **options})
+            connection.request("POST", f"/v1/{job}", body, {"Content-Type": "application/json"})
             reply = connection.getresponse()
             text = reply.read().decode()
         return "" if reply.status == 200 else str(json.loads(text)["error"])
@@ -45,7 +49,7 @@ class Daemon:
     def _connect(self) -> socket.socket:
         client = socket.socket(socket.AF_UNIX)
         try:
-            client.connect(self._socket)
+            client.connect(self.socket)
         except OSError:
             client.close()
             raise

@@ -1,0 +1,1 @@
+"""Benchmarks of opdock beside its peers, in one run. `make bench` runs them all."""

@@ -1,0 +1,63 @@
+"""Runs the benchmarks and prints their tables: `python -m bench [PART ...] [--models NAME,...] [--record]`."""
+
+import argparse
+import json
+import re
+import tempfile
+from pathlib import Path
+
+from bench import report
+from bench.timing import Figures
+from oracle.models.catalog import NAMED
+
+_ROOT = Path(__file__).resolve().parents[2]
+_PARTS = ("export", "infer", "weights", "scaling")
+# Architectures that no profile was taken on.
+_UNTUNED = ("regnet_y_400mf", "roberta", "bart")
+
+
+def _measure(part: str, models: list[str], folder: Path) -> Figures:
+    # Each part imports its own peers, which takes seconds.
+    if part == "export":
+        from bench import exporting
+
+        return exporting.measure(models, folder)
+    if part == "infer":
+        from bench import inferring
+
+        return inferring.measure([f"{name}-{exporter}" for name in models for exporter in ("traced", "dynamo")], folder)
+    if part == "weights":
+        from bench import weights
+
+        return weights.measure(folder)
+    from bench import scaling
+
+    return scaling.measure(folder)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)}; all by default")
+    parser.add_argument("--models", default=",".join([*NAMED, *_UNTUNED]))
+    parser.add_argument("--record", action="store_true", help="rewrite docs/performance.md and its chart")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(_PARTS):
+        parser.error(f"there is no part {unknown.pop()}")
+
+    # A part that is not run keeps its last figures.
+    saved = _ROOT / "build" / "bench.json"
+    results: dict[str, Figures] = json.loads(saved.read_text()) if saved.exists() else {}
+    for part in arguments.parts or _PARTS:
+        with tempfile.TemporaryDirectory(dir=saved.parent) as folder:
+            results[part] = _measure(part, arguments.models.split(","), Path(folder))
+        saved.write_text(json.dumps(results))
+    tables = report.markdown(results)
+    print(tables)
+    if arguments.record:
+        page = _ROOT / "docs" / "performance.md"
+        between = r"(?s)(?<=<!-- figures -->\n).*(?=<!-- /figures -->)"
+        page.write_text(re.sub(between, lambda _: tables, page.read_text()))
+        page.with_suffix(".svg").write_text(report.chart(results))
+
+
+main()

@@ -1,0 +1,48 @@
+"""Shape inference through each interface, file to file with the weights external, beside three other tools."""
+
+import os
+import shutil
+from pathlib import Path
+
+import onnx
+import onnx_ir
+import opdock
+from onnx_shape_inference import infer_symbolic_shapes
+from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
+
+from bench.timing import Figures, command, request, seconds, time_peer
+from oracle.daemon import Daemon
+from oracle.foreign import foreign_model
+
+
+def measure(names: list[str], folder: Path) -> Figures:
+    """Times each of the files that `oracle.foreign` knows by these names. The first also warms every tool up."""
+    with Daemon() as daemon:
+        _measure(foreign_model(names[0]), daemon, folder)
+        return {name: _measure(foreign_model(name), daemon, folder) for name in names}
+
+
+def _measure(cached: Path, daemon: Daemon, folder: Path) -> dict[str, float]:
+    # Every tool writes beside the input, so that none has weights to move.
+    source, output = folder / cached.name, folder / "inferred.onnx"
+    for path in cached.parent.glob(cached.name + "*"):
+        (folder / path.name).unlink(missing_ok=True)
+        shutil.copy(path, folder)
+    os.sync()
+
+    def load() -> onnx.ModelProto:
+        return onnx.load(source, load_external_data=False)
+
+    figures = {
+        "daemon": seconds(lambda: request(daemon, "infer", source, output)),
+        "command": seconds(lambda: command("infer", source, "-o", output)),
+        "python": seconds(lambda: opdock.infer_shapes(source, output, socket=daemon.socket)),
+        "nodes": len(load().graph.node),
+    }
+    time_peer(figures, "onnxruntime", lambda: onnx.save(SymbolicShapeInference.infer_shapes(load()), output))
+    time_peer(
+        figures, "onnx-shape-inference", lambda: onnx_ir.save(infer_symbolic_shapes(onnx_ir.load(source)), output)
+    )
+    time_peer(figures, "onnx", lambda: onnx.shape_inference.infer_shapes_path(source, output, data_prop=True))
+    print(figures, flush=True)
+    return figures

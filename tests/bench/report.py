@@ -1,0 +1,149 @@
+"""Turns figures into the tables and the chart of docs/performance.md."""
+
+import math
+import statistics
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from bench.timing import Figures
+
+
+class Comparison(NamedTuple):
+    """How many times faster opdock is than the fastest of some peers, for each model that one of them handles."""
+
+    work: str
+    beside: str
+    target: float | None
+    ratios: dict[str, float]
+
+    @property
+    def mean(self) -> float:
+        return statistics.geometric_mean(self.ratios.values())
+
+
+def comparisons(results: dict[str, Figures]) -> list[Comparison]:
+    """Lists the comparisons that the results allow."""
+    captured, live, older = "`torch.onnx.export`, captured", "`torch.onnx.export`, live", "the older exporter"
+    symbolic = ("onnxruntime", "onnx-shape-inference")
+    rows = [
+        ("Export, daemon", captured, 50, "export", "daemon", ("default",)),
+        ("Export, command", captured, 20, "export", "command", ("default",)),
+        ("Export, daemon", older, 5, "export", "daemon", ("older",)),
+        ("Export, Python, live", live, 1, "export", "python", ("default live",)),
+        ("Export, Python, live", older, None, "export", "python", ("older",)),
+        ("Infer, daemon", "the faster symbolic tool", 10, "infer", "daemon", symbolic),
+        ("Infer, Python by daemon", "the faster symbolic tool", None, "infer", "python", symbolic),
+        ("Infer, command", "the faster symbolic tool", None, "infer", "command", symbolic),
+        ("Infer, daemon", "onnx's C++ `infer_shapes`", 1, "infer", "daemon", ("onnx",)),
+    ]
+    found = [
+        Comparison(work, beside, target, _ratios(results.get(job, {}), *of)) for work, beside, target, job, *of in rows
+    ]
+    return [comparison for comparison in found if comparison.ratios]
+
+
+def _ratios(figures: Figures, ours: str, peers: tuple[str, ...]) -> dict[str, float]:
+    best = {name: min((row[peer] for peer in peers if peer in row), default=0) for name, row in figures.items()}
+    return {name: theirs / figures[name][ours] for name, theirs in best.items() if theirs}
+
+
+def markdown(results: dict[str, Figures]) -> str:
+    """Returns a table for each part of the results."""
+    summary = []
+    for c in comparisons(results):
+        worst = min(c.ratios, key=c.ratios.__getitem__)
+        target = f"{c.target:g}x" if c.target else ""
+        summary.append(
+            [c.work, c.beside, len(c.ratios), f"**{_times(c.mean)}**", f"{_times(c.ratios[worst])} ({worst})", target]
+        )
+    parts = [_table(["Work", "Beside", "Models", "Faster by", "Worst", "Target"], summary)] if summary else []
+    if figures := results.get("export"):
+        nodes = _ratios(figures, "nodes", ("default nodes",))
+        most = min(nodes, key=nodes.__getitem__)
+        parts += [
+            "### Export, in milliseconds",
+            _times_table(
+                figures, ["daemon", "command", "python", "default", "default live", "older", "nodes", "default nodes"]
+            ),
+            f"opdock writes {1 / statistics.geometric_mean(nodes.values()):.2f} times as many nodes as the default exporter, "
+            f"and at most {1 / nodes[most]:.2f} times ({most}).",
+        ]
+    if figures := results.get("infer"):
+        columns = ["nodes", "daemon", "python", "command", "onnxruntime", "onnx-shape-inference", "onnx"]
+        parts += ["### Infer, in milliseconds", _times_table(figures, columns)]
+    if figures := results.get("weights"):
+        rows = [
+            [
+                name,
+                f"{r['bytes'] / 1e9:.1f} GB",
+                f"{r['command']:.1f} s",
+                f"{r['cp']:.1f} s",
+                _times(r["command"] / r["cp"]),
+                _megabytes(r["memory"]),
+            ]
+            for name, r in figures.items()
+        ]
+        parts += ["### Weights", _table(["Model", "Size", "Export", "`cp` and `sync`", "Ratio", "Memory"], rows)]
+    if figures := results.get("scaling"):
+        rows = [
+            [name, f"{r['small']:.2f} s", f"{r['large']:.2f} s", _times(r["large"] / r["small"])]
+            + [
+                _megabytes(r["small memory"]),
+                _megabytes(r["large memory"]),
+                _times(r["large memory"] / r["small memory"]),
+            ]
+            for name, r in figures.items()
+        ]
+        parts += [
+            "### Growth",
+            _table(["Chain", "10,000 nodes", "100,000", "Growth", "Memory", "At 100,000", "Growth"], rows),
+        ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _times_table(figures: Figures, columns: list[str]) -> str:
+    def cell(row: dict[str, float], column: str) -> str:
+        if column not in row:
+            return "fails"
+        value = row[column] if column.endswith("nodes") else 1000 * row[column]
+        return f"{value:,.0f}" if value >= 10 else f"{value:.1f}"
+
+    return _table(["Model", *columns], ([name, *(cell(row, c) for c in columns)] for name, row in figures.items()))
+
+
+def _table(header: list[str], rows: Iterable[list]) -> str:
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows))
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:.0f}x" if ratio >= 20 else f"{ratio:.1f}x" if ratio >= 1 else f"{ratio:.2f}x"
+
+
+def _megabytes(size: float) -> str:
+    return f"{size / 1e6:.0f} MB"
+
+
+def chart(results: dict[str, Figures]) -> str:
+    """Draws each comparison as a row of dots, one a model, on a logarithmic axis. The mean is a bar."""
+    rows, left, decade, pitch = comparisons(results), 400, 100, 30
+    bottom = 20 + pitch * len(rows)
+
+    def x(ratio: float) -> int:
+        return round(left + decade * (math.log10(ratio) + 1))
+
+    marks = []
+    for ratio in (0.1, 1, 10, 100, 1000):
+        marks.append(f'<path d="M{x(ratio)} 10V{bottom}" stroke="{"#555" if ratio == 1 else "#ddd"}"/>')
+        marks.append(f'<text x="{x(ratio)}" y="{bottom + 16}" text-anchor="middle">{ratio:g}x</text>')
+    for i, c in enumerate(rows):
+        y = 30 + pitch * i
+        marks.append(
+            f'<text x="{left - 15}" y="{y + 4}" text-anchor="end">{c.work} / {c.beside.replace("`", "")}</text>'
+        )
+        marks += [f'<circle cx="{x(r)}" cy="{y}" r="4" fill="#2a7ab0" opacity=".5"/>' for r in c.ratios.values()]
+        marks.append(f'<path d="M{x(c.mean)} {y - 10}v20" stroke="#c2410c" stroke-width="3"/>')
+    caption = "how many times faster opdock is: each model, and the geometric mean"
+    marks.append(f'<text x="{x(10)}" y="{bottom + 36}" text-anchor="middle">{caption}</text>')
+    size = f'width="{x(1000) + 40}" height="{bottom + 48}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    return "\n".join([head, f'<rect {size} fill="#fff"/>', *marks, "</svg>", ""])

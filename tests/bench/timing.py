@@ -1,0 +1,65 @@
+"""How work is timed, and how the figures are held."""
+
+import contextlib
+import gc
+import io
+import logging
+import statistics
+import subprocess
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from oracle.binary import opdock
+from oracle.daemon import Daemon
+
+# For each model or case, its figures by name. A peer that fails has none.
+Figures = dict[str, dict[str, float]]
+
+# Fast work is repeated, at most so often and until it has taken so many seconds.
+_RUNS, _BUDGET = 7, 0.7
+
+
+def seconds(work: Callable[[], object]) -> float:
+    """Returns the median wall time of `work`, which is run once if it is slow."""
+    times: list[float] = []
+    gc.collect()
+    while len(times) < _RUNS and sum(times) < _BUDGET:
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def time_peer(figures: dict[str, float], name: str, work: Callable[[], object]) -> None:
+    """Adds the time of another tool, kept quiet, unless it fails."""
+    logging.disable(logging.CRITICAL)
+    quiet = io.StringIO()
+    with (
+        warnings.catch_warnings(action="ignore"),
+        contextlib.redirect_stdout(quiet),
+        contextlib.redirect_stderr(quiet),
+        contextlib.suppress(Exception),
+    ):
+        figures[name] = seconds(work)
+
+
+def command(*arguments: object) -> None:
+    """Runs `opdock`, which must succeed."""
+    subprocess.run([opdock(), *map(str, arguments)], check=True, capture_output=True)
+
+
+def peak_memory(*arguments: object) -> float:
+    """Runs `opdock`, and returns the most memory that it or a plugin had resident, in bytes."""
+    # A child starts with its parent's peak on its account, so a bare interpreter stands between.
+    script = "import os, sys; print(os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)[2].ru_maxrss)"
+    line = [sys.executable, "-IS", "-c", script, opdock(), *map(str, arguments)]
+    return 1024 * float(subprocess.run(line, check=True, capture_output=True).stdout.split()[-1])
+
+
+def request(daemon: Daemon, job: str, source: Path, output: Path) -> None:
+    """Has the daemon run a job, which must succeed."""
+    if error := daemon.post(job, source, output):
+        raise RuntimeError(error)
