@@ -9,6 +9,8 @@ import (
 
 func main() {
 	sdk.Serve(sdk.Plugin{Name: "contrib", Version: sdk.Version, Rules: slices.Concat(
+		attention,
+		fused,
 		shapeRules,
 	)})
 }

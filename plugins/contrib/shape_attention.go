@@ -100,7 +100,8 @@ func readHeads(n *shape.Node) attended {
 	return a
 }
 
-// set gives the output, the two caches of length cached, and the scores over total keys.
+// set gives the output, the two caches of length cached, and the scores over total keys. The scores have
+// whichever element type the model declares.
 func (a attended) set(n *shape.Node, cached, total sym.Expr) {
 	n.Out(0).Set(a.batch, a.queries, a.width)
 	n.Out(1).Set(a.batch, a.heads, cached, a.keySize)

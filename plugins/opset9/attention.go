@@ -25,7 +25,7 @@ type attended struct{ bias, scores, weights, mixed, output lower.Value }
 
 func attend(b *lower.Builder, a layer.Attention) attended {
 	t, rank := lower.ComputeType(a.Query.Type()), max(a.Query.Rank(), a.Key.Rank())
-	key, value := b.Cast(shareHeads(b, a, a.Key), t), b.Cast(shareHeads(b, a, a.Value), t)
+	key, value := b.Cast(a.ShareHeads(b, a.Key), t), b.Cast(a.ShareHeads(b, a.Value), t)
 	if a.Key.Rank() < 2 {
 		b.Fail("the keys have rank %d, and need at least 2", a.Key.Rank())
 	}
@@ -55,15 +55,6 @@ func attend(b *lower.Builder, a layer.Attention) attended {
 	r.mixed = product(r.weights, value)
 	r.output = b.Cast(a.ZeroMasked(b, r.mixed, r.bias), a.Query.Type())
 	return r
-}
-
-// shareHeads repeats each head of the keys or values for the query heads of its group.
-func shareHeads(b *lower.Builder, a layer.Attention, x lower.Value) lower.Value {
-	if !a.Grouped || min(x.Rank(), a.Query.Rank()) < 3 || x.Dim(-3).Is(1) || x.Dim(-3).Eq(a.Query.Dim(-3)) == sym.Yes {
-		return x
-	}
-	heads := a.Query.Dim(-3)
-	return b.Gather(x, -3, b.Div(b.Iota(heads), heads.FloorDiv(x.Dim(-3))))
 }
 
 func dotProductAttention(b *lower.Builder, c lower.Call) lower.Value {

@@ -88,3 +88,12 @@ func (a Attention) ZeroMasked(b *lower.Builder, x, bias lower.Value) lower.Value
 	}
 	return b.Where(open, x, 0)
 }
+
+// ShareHeads repeats each head of the keys or values for the query heads of its group.
+func (a Attention) ShareHeads(b *lower.Builder, x lower.Value) lower.Value {
+	if !a.Grouped || min(x.Rank(), a.Query.Rank()) < 3 || x.Dim(-3).Is(1) || x.Dim(-3).Eq(a.Query.Dim(-3)) == sym.Yes {
+		return x
+	}
+	heads := a.Query.Dim(-3)
+	return b.Gather(x, -3, b.Div(b.Iota(heads), heads.FloorDiv(x.Dim(-3))))
+}
