@@ -8,6 +8,8 @@ import (
 
 	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/host/internal/registry"
+	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/schema"
 )
 
 // Markdown gives a table of the PyTorch operators that can be lowered, and one of the ONNX operators that have a shape rule.
@@ -27,9 +29,11 @@ func (r *Result) Markdown() string {
 		}
 		fmt.Fprintf(&out, "| `%s` | %s | %s |\n", cell(rules[0].Operator), lowest(rules), plugins(rules))
 	}
-	out.WriteString("\n## ONNX operators\n\n| Operator | Plugins |\n|---|---|\n")
+	out.WriteString("\n## ONNX operators\n\n")
+	out.WriteString("A rule of the contrib plugin is tested against runs in ONNX Runtime where that has a CPU kernel.\n\n")
+	out.WriteString("| Operator | Plugins | Contrib rule tested against |\n|---|---|---|\n")
 	for _, rules := range r.byOperator("shape") {
-		fmt.Fprintf(&out, "| `%s` | %s |\n", cell(rules[0].Operator), plugins(rules))
+		fmt.Fprintf(&out, "| `%s` | %s | %s |\n", cell(rules[0].Operator), plugins(rules), proof(rules))
 	}
 	return out.String()
 }
@@ -45,6 +49,22 @@ func (r *Result) byOperator(kind string) (groups [][]Rule) {
 		}
 	}
 	return groups
+}
+
+// proof tells what the contrib plugin's rule is tested against. Its tests fail if this is untrue of any.
+func proof(rules []Rule) string {
+	if !slices.ContainsFunc(rules, func(r Rule) bool { return r.Plugin == "contrib" }) {
+		return ""
+	}
+	domain, op, qualified := strings.Cut(rules[0].Operator, "::")
+	if !qualified {
+		domain, op = "", domain
+	}
+	// Some have been deprecated since the first opset, and some came later.
+	if schema.HasKernel(domain, op, 1) || schema.HasKernel(domain, op, onnx.LatestOpset) {
+		return "real runs"
+	}
+	return "its specification"
 }
 
 // lowest counts a rule that needs a setting only if there is no other.
