@@ -14,6 +14,6 @@ func main() {
 		pointwise,
 		movement, indexing, uniques,
 		vision,
-		movement, indexing, uniques, determinants,
+		movement, indexing, uniques, determinants, groupedProducts,
 	)})
 }

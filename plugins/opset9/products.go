@@ -35,7 +35,6 @@ var products = []sdk.Rule{
 	sdk.Lower("aten::trace", matrixTrace),
 	sdk.Lower("aten::vander", vandermonde),
 	sdk.Lower("aten::linalg_vander", vandermonde),
-	sdk.Lower("aten::_grouped_mm", groupedProduct),
 }
 
 func integerMatmul(b *lower.Builder, c lower.Call) lower.Value {
@@ -134,30 +133,4 @@ func vandermonde(b *lower.Builder, c lower.Call) lower.Value {
 		exponents = b.Sub(count.AddInt(-1), exponents)
 	}
 	return b.Call("aten::pow.Tensor_Tensor", b.Unsqueeze(x, x.Rank()), exponents)
-}
-
-// groupedProduct multiplies consecutive groups of rows, which end at offs, each by its own matrix, as a mixture of experts does.
-func groupedProduct(b *lower.Builder, c lower.Call) lower.Value {
-	x, weights := c.Tensor("self"), c.Tensor("mat2")
-	t := c.Type("out_dtype", x.Type())
-	if c.Has("bias") || weights.Rank() != 3 || c.Has("offs") != (x.Rank() == 2) {
-		b.Decline("only rows or batches times a batch of matrices are supported, without a bias")
-	}
-	if x.Rank() == 3 {
-		return b.Cast(multiplyMatrices(b, x, weights), t)
-	}
-	groups, static := weights.Dim(0).Const()
-	if !static {
-		b.Decline("the number of groups must be a constant")
-	}
-	ends, start := b.Cast(c.Tensor("offs"), dtype.Int64), b.Ints(0)
-	parts := make([]lower.Value, groups+1)
-	for group := range int(groups) {
-		end := b.Narrow(ends, 0, group, 1)
-		rows := b.Op("Slice", x, lower.Attrs{"starts": start, "ends": end, "axes": []int{0}})
-		parts[group], start = b.Op("MatMul", rows, b.Gather(weights, 0, group)), end
-	}
-	// Rows past the last group are undefined.
-	parts[groups] = b.Full(x.Type(), 0, x.Dim(0), weights.Dim(2))
-	return b.Cast(elements.Leading(b, b.Concat(0, parts...), 0, x.Dim(0)), t)
 }

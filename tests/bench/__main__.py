@@ -13,7 +13,7 @@ from oracle.models.catalog import NAMED
 _ROOT = Path(__file__).resolve().parents[2]
 _PARTS = ("export", "infer", "weights", "scaling")
 # Architectures that no profile was taken on.
-_UNTUNED = ("regnet_y_400mf", "roberta", "bart")
+_UNTUNED = ("regnet_y", "roberta", "bart")
 
 
 def _measure(part: str, models: list[str], folder: Path) -> Figures:

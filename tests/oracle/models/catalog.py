@@ -146,7 +146,7 @@ FURTHER = {
     "marian": _spec("text_to_text", "MarianMTModel", **_SEQ2SEQ, **_TOKENS),
     "hubert": _spec("waveform_model", "HubertModel", feat_extract_norm="layer", do_stable_layer_norm=True, **_WAVE),
     "wavlm": _spec("waveform_model", "WavLMModel", **_WAVE),
-    "wav2vec2_conformer": _spec("waveform_model", "Wav2Vec2ConformerModel", position_embeddings_type="rotary", **_WAVE),
+    "wav2vec2_conformer": _spec("waveform_model", "Wav2Vec2ConformerModel", **_WAVE),
 }
 
 PRETRAINED = {
