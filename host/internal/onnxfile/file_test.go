@@ -117,6 +117,7 @@ func TestTooManyNodes(t *testing.T) {
 }
 
 // FuzzScan holds the scanner against the protobuf library: what it accepts comes back as the same message.
+// Its seeds must be large, so run it with -fuzzminimizetime 0.
 func FuzzScan(f *testing.F) {
 	f.Add(sample(f, 1))
 	f.Add(sample(f, smallSize/4+1))
