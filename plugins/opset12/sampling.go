@@ -12,6 +12,9 @@ func gridSample(b *lower.Builder, g layer.GridSample) lower.Value {
 	if g.Input.Rank() > 4 && (b.Opset() < 20 || g.Filter == layer.Cubic) {
 		b.Decline("GridSample takes volumes only from opset 20, and not with a cubic filter")
 	}
+	if t := g.Grid.Type(); t != lower.ComputeType(t) {
+		b.Decline("GridSample does not round its positions to %s, as PyTorch does", t)
+	}
 	if b.Opset() < 20 && g.Filter != layer.Nearest {
 		mode = "bi" + mode
 	}

@@ -68,13 +68,16 @@ func samplePoints(b *lower.Builder, x lower.Value, image lower.Value, rank int, 
 func gridSample(b *lower.Builder, g layer.GridSample) lower.Value {
 	t, sizes := lower.ComputeType(g.Input.Type()), g.Input.Dims()[2:]
 	grid, rank := b.Cast(g.Grid, t), len(sizes)+1
+	if g.Filter == layer.Cubic && t != g.Input.Type() {
+		b.Decline("PyTorch rounds every step of the cubic filter to %s; convert the input and the grid to float32 first", g.Input.Type())
+	}
 	taps := make([][]sampleTap, len(sizes))
 	for i, size := range sizes {
-		at := b.Add(b.Gather(grid, rank, len(sizes)-1-i), 1) // the grid has x first
+		at := roundLikeGrid(b, g, b.Add(b.Gather(grid, rank, len(sizes)-1-i), 1)) // the grid has x first
 		if g.AlignCorners {
-			at = b.Mul(at, b.Div(b.Const(t, size.AddInt(-1)), 2))
+			at = roundLikeGrid(b, g, b.Mul(at, b.Div(b.Const(t, size.AddInt(-1)), 2)))
 		} else {
-			at = b.Sub(b.Mul(at, b.Div(b.Const(t, size), 2)), 0.5)
+			at = roundLikeGrid(b, g, b.Sub(roundLikeGrid(b, g, b.Mul(at, b.Div(b.Const(t, size), 2))), 0.5))
 		}
 		switch g.Filter {
 		case layer.Nearest:
@@ -95,6 +98,11 @@ func gridSample(b *lower.Builder, g layer.GridSample) lower.Value {
 	return b.Cast(b.Transpose(y, slices.Insert(lower.Axes(0, rank), 1, rank)...), g.Input.Type())
 }
 
+// roundLikeGrid rounds a position to the grid's type. PyTorch places its samples in half precision too, which moves them visibly.
+func roundLikeGrid(b *lower.Builder, g layer.GridSample, at lower.Value) lower.Value {
+	return b.Cast(b.Cast(at, g.Grid.Type()), at.Type())
+}
+
 // foldInside moves positions outside an axis to where the padding mode reads them.
 func foldInside(b *lower.Builder, g layer.GridSample, at lower.Value, size sym.Expr) lower.Value {
 	if g.Padding == "zeros" {
@@ -105,7 +113,7 @@ func foldInside(b *lower.Builder, g layer.GridSample, at lower.Value, size sym.E
 		if g.AlignCorners {
 			edge, span = 0, sym.Max(size.AddInt(-1), sym.Int(1))
 		}
-		period, away := span.MulInt(2), b.Op("Abs", b.Sub(at, edge))
+		period, away := span.MulInt(2), b.Op("Abs", roundLikeGrid(b, g, b.Sub(at, edge)))
 		away = b.Sub(away, b.Mul(b.Op("Floor", b.Div(away, period)), period))
 		at = b.Add(b.Min(away, b.Sub(period, away)), edge)
 	}
