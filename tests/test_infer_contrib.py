@@ -282,6 +282,22 @@ QUANTIZED = [
 ]
 
 
+def blocked(op, *inputs, **attributes):
+    return Case(op, *inputs, domain="com.microsoft.nchwc", **attributes)
+
+
+BLOCKS = f32("B", 16, "H", "W")
+BLOCKED = [
+    blocked("ReorderInput", f32("B", "H", "W", 32), channels_last=1),
+    blocked("ReorderInput", IMAGE, outputs="?"),
+    *(blocked("ReorderOutput", BLOCKS, channels=13, channels_last=last) for last in (0, 1)),
+    blocked("Conv", BLOCKS, ones(32, 16, 3, 2), **WINDOW),
+    *(blocked(op, BLOCKS, ceil_mode=ceil, **WINDOW) for op in ("AveragePool", "MaxPool") for ceil in (0, 1)),
+    *(blocked(op, BLOCKS) for op in ("GlobalAveragePool", "GlobalMaxPool")),
+    blocked("Upsample", BLOCKS, scales=[1, 1, 2, 3]),
+]
+
+
 def stump(leaves):
     nodes = dict(treeids=[0] * 3, nodeids=[0, 1, 2], featureids=[0] * 3, values=[0.5] * 3)
     nodes |= dict(modes=["BRANCH_LEQ", "LEAF", "LEAF"], truenodeids=[1, 0, 0], falsenodeids=[2, 0, 0])
@@ -365,7 +381,7 @@ CLASSICAL = [
     ),
 ]
 
-RUN = ATTENTION + LAYERS + QUANTIZED + CLASSICAL
+RUN = ATTENTION + LAYERS + QUANTIZED + BLOCKED + CLASSICAL
 
 
 def op_of(case):
@@ -497,6 +513,7 @@ def test_maps_hold_in_a_real_run(case, tmp_path):
 
 FLAT, OFFSETS, STARTS = f32("N", 16), i32("B", "S"), i32("C")
 PAGES = (f16("K", 256, 2, 8),) * 2
+SIGNED = Fed(np.int8, ("B", "S", 16))
 LIKE_X = "float[B,S,16]"
 SPECIFIED = [
     # First, forms that need another kernel than the CPU's.
@@ -656,6 +673,17 @@ SPECIFIED = [
     ),
     Case("NhwcFusedConv", f32("B", 9, 12, 4), ones(6, 4, 3, 2), want=["float[B,7,11,6]"]),
     Case("QLinearReduceMean", BYTES, *Q, *Q, axes=[1], keepdims=0, want=["uint8[B,16]"]),
+    Case("QOrderedGelu", SIGNED, SCALE, SCALE, want=["int8[B,S,16]"]),
+    Case("QOrderedLayerNormalization", SIGNED, SCALE, ones(16), ones(16), SCALE, want=["int8[B,S,16]"]),
+    Case("QOrderedMatMul", SIGNED, SCALE, ones(16, 4, dtype=np.int8), SCALE, SCALE, want=["int8[B,S,4]"]),
+    Case(
+        "QOrderedAttention",
+        SIGNED,
+        *[SCALE] * 4,
+        *[ones(16, 16, dtype=np.int8)] * 3,
+        num_heads=2,
+        want=["int8[B,S,16]"],
+    ),
     Case("AllReduce", X, want=[LIKE_X]),
     Case("NegativeLogLikelihoodLossInternal", X, i64("B", 16), reduction="none", want=["float[B,16]"]),
     Case(

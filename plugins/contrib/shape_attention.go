@@ -11,6 +11,7 @@ import (
 var attentionShapes = slices.Concat(
 	ms(projectingAttentionShape(4), "Attention", "DecoderMaskedSelfAttention"),
 	ms(projectingAttentionShape(8), "QAttention"),
+	ms(orderedAttentionShape, "QOrderedAttention"),
 	ms(multiHeadShape, "MultiHeadAttention"),
 	ms(decoderMaskedShape, "DecoderMaskedMultiHeadAttention"),
 	ms(groupQueryShape, "GroupQueryAttention"),
@@ -59,6 +60,12 @@ func mergedWidths(n *shape.Node) (key, value sym.Expr) {
 	}
 	width := infer.Divided(n, columns, sym.Int(3))
 	return width, width
+}
+
+func orderedAttentionShape(n *shape.Node) {
+	const valueWeights = 7
+	x := n.In(0).OfRank(3)
+	n.Out(0).Set(x[0], x[1], n.In(valueWeights).OfRank(2)[1])
 }
 
 // attended holds the sizes of an attention whose first three inputs are the query, the key and the value.

@@ -12,7 +12,7 @@ var elementwiseShapes = slices.Concat(
 	infer.Each(shape.LikeInput, "Affine", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"),
 	infer.Each(func(n *shape.Node) { n.Out(0).SetFact(n.In(0).Fact()) }, "MemcpyFromHost", "MemcpyToHost"),
 	ms(shape.LikeInput, "BiasAdd", "BiasGelu", "BiasSoftmax", "FastGelu", "GatedAdd", "Gelu", "QuickGelu",
-		"MRotaryEmbedding", "RotaryEmbedding", "QLinearLeakyRelu", "QLinearSigmoid", "QLinearSoftmax"),
+		"MRotaryEmbedding", "RotaryEmbedding", "QLinearLeakyRelu", "QLinearSigmoid", "QLinearSoftmax", "QOrderedGelu"),
 	ms(biasDropoutShape, "BiasDropout"),
 	ms(biasSplitGeluShape, "BiasSplitGelu"),
 	ms(infer.Broadcast(0, 3), "QLinearAdd", "QLinearMul"),

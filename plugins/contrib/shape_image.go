@@ -25,9 +25,10 @@ func setImage(n *shape.Node, input []sym.Expr, layer func(input []sym.Expr) []sy
 		n.Out(0).Set(layer(input)...)
 		return
 	}
-	dims := layer(channelsFirst(input))
-	n.Out(0).Set(slices.Concat(dims[:1], dims[2:], dims[1:2])...)
+	n.Out(0).Set(channelsLast(layer(channelsFirst(input)))...)
 }
+
+func channelsLast(dims []sym.Expr) []sym.Expr { return slices.Concat(dims[:1], dims[2:], dims[1:2]) }
 
 func channelsFirst(dims []sym.Expr) []sym.Expr {
 	last := len(dims) - 1

@@ -10,7 +10,7 @@ import (
 
 var normalizationShapes = slices.Concat(
 	infer.Each(infer.LayerNorm, "SimplifiedLayerNormalization"),
-	ms(shape.LikeInput, "GatedRMSNorm", "GroupNorm"),
+	ms(shape.LikeInput, "GatedRMSNorm", "GroupNorm", "QOrderedLayerNormalization"),
 	ms(embedLayerNormShape, "EmbedLayerNormalization", "QEmbedLayerNormalization"),
 	ms(skipGroupNormShape, "SkipGroupNorm"),
 	ms(skipLayerNormShape, "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"),

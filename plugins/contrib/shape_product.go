@@ -11,6 +11,7 @@ import (
 
 var productShapes = slices.Concat(
 	ms(infer.MatMul(0, 1), "DynamicQuantizeMatMul", "GemmFastGelu", "MatMulIntegerToFloat"),
+	ms(infer.MatMul(0, 2), "QOrderedMatMul"),
 	ms(infer.Gemm(0, 1), "FusedGemm"),
 	ms(fusedMatMulShape, "FusedMatMul", "FusedMatMulActivation", "TransposeMatMul"),
 	ms(gemmFloat8Shape, "GemmFloat8"),

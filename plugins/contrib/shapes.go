@@ -14,6 +14,7 @@ const microsoft = "com.microsoft"
 var shapeRules = slices.Concat(
 	atenShapes,
 	attentionShapes,
+	blockedShapes,
 	elementwiseShapes,
 	imageShapes,
 	mlShapes,

@@ -15,7 +15,7 @@ import onnxruntime
 import torch
 from onnxruntime.capi import _pybind_state as runtime
 
-DOMAINS = ("", "ai.onnx.ml", "com.microsoft")
+DOMAINS = ("", "ai.onnx.ml", "com.microsoft", "com.microsoft.nchwc")
 OPEN_ENDED = 2**31 - 1
 
 NAMESPACES = ("aten", "prims", "quantized", "quantized_decomposed", "torchvision", "onnx", "onnx_symbolic")
