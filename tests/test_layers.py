@@ -3,7 +3,6 @@
 import itertools
 import math
 
-import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
