@@ -90,7 +90,13 @@ func divide(b *lower.Builder, c lower.Call) lower.Value {
 	case mode != "trunc":
 		b.Fail("the rounding mode is %q, and not trunc or floor", mode)
 	case t.IsFloat():
-		return numeric.Trunc(b, scaling(b, "Div", t, x, y))
+		wide := lower.ComputeType(t)
+		quotient := b.Div(b.Const(wide, x), b.Const(wide, y))
+		if !y.Count().Is(1) {
+			// PyTorch rounds this to a half type first. ONNX Runtime would not, between two nodes of that type.
+			quotient = b.Cast(b.Cast(quotient, t), wide)
+		}
+		return b.Cast(numeric.Trunc(b, quotient), t)
 	}
 	return b.Div(b.Promote(x, y))
 }

@@ -17,7 +17,6 @@ var comparisons = slices.Concat(
 	numeric.Rules(onPromoted((*lower.Builder).Greater), "aten::gt", "aten::greater", "prims::gt"),
 	numeric.Rules(onPromoted((*lower.Builder).GreaterEq), "aten::ge", "aten::greater_equal", "prims::ge"),
 	numeric.Rules(isClose, "aten::isclose"),
-	numeric.Rules(allClose, "aten::allclose"),
 
 	numeric.Rules(floatClass(numeric.IsNaN, false), "aten::isnan"),
 	numeric.Rules(floatClass(numeric.IsInf, false), "aten::isinf"),
@@ -56,10 +55,6 @@ func isClose(b *lower.Builder, c lower.Call) lower.Value {
 		return b.Or(near, b.And(numeric.IsNaN(b, p), numeric.IsNaN(b, q)))
 	}
 	return near
-}
-
-func allClose(b *lower.Builder, c lower.Call) lower.Value {
-	return numeric.All(b, isClose(b, c), lower.Axes(0, max(c.Tensor("self").Rank(), c.Tensor("other").Rank())), false)
 }
 
 // floatClass returns the rule for a test of floats that has one answer for all integers.

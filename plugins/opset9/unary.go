@@ -46,7 +46,7 @@ var unaryMath = slices.Concat(
 	numeric.Rules(keepingType(signum), "aten::sign", "aten::sgn", "prims::sign"),
 	numeric.Rules(keepingType(squareOf), "aten::square"),
 	numeric.Rules(keepingType(realItself), "aten::positive", "aten::real", "aten::conj", "aten::_conj",
-		"aten::conj_physical", "aten::_conj_physical", "aten::resolve_conj", "aten::resolve_neg"),
+		"aten::conj_physical", "aten::_conj_physical"),
 
 	numeric.Rules(ofFloatsOnly(numeric.Floor), "aten::floor", "prims::floor"),
 	numeric.Rules(ofFloatsOnly(numeric.Operator("Ceil")), "aten::ceil", "prims::ceil"),
