@@ -10,6 +10,7 @@ import (
 func main() {
 	sdk.Serve(sdk.Plugin{Name: "opset10", Version: sdk.Version, Rules: slices.Concat(
 		shapeRules,
+		quantization, quantizedOperators,
 		resizing,
 		pointwise,
 		movement, indexing, uniques,

@@ -10,6 +10,7 @@ import (
 func main() {
 	sdk.Serve(sdk.Plugin{Name: "opset12", Version: sdk.Version, Rules: slices.Concat(
 		shapeRules,
+		channelQuantization,
 		movement, contractions,
 		normalization,
 		activations,
