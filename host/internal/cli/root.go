@@ -39,6 +39,7 @@ func (a *app) commands() []*cobra.Command {
 		a.exportCommand(),
 		a.inferCommand(),
 		a.opsCommand(),
+		a.requestCommand(),
 		a.serveCommand(),
 		a.statusCommand(),
 	}

@@ -4,6 +4,7 @@ package export
 import (
 	"context"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/opdock/opdock/host/internal/diag"
@@ -15,6 +16,7 @@ import (
 	"github.com/opdock/opdock/host/internal/pt2"
 	"github.com/opdock/opdock/host/internal/registry"
 	"github.com/opdock/opdock/host/internal/tidy"
+	"github.com/opdock/opdock/host/internal/traced"
 	"github.com/opdock/opdock/host/internal/unmutate"
 )
 
@@ -30,13 +32,28 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		return nil, diag.Errorf("cannot write %s: it is the input", o.Output).Tryf("name another output, such as model.onnx")
 	}
 	progress.Start(ctx, "reading", 0)
-	p, source, err := pt2.Open(o.Input, program.Naming{Inputs: o.InputNames, Outputs: o.OutputNames, Dims: o.DimNames, Fixed: o.Dims})
+	open := pt2.Open
+	if traced.Is(o.Input) {
+		open = traced.Open
+	}
+	p, source, err := open(o.Input, program.Naming{
+		Inputs: o.InputNames, Outputs: o.OutputNames, Axes: o.AxisNames, Dims: o.DimNames, Fixed: o.Dims,
+	})
 	if err != nil {
 		return nil, err
 	}
 	defer source.Close()
 
-	m, err := Convert(ctx, s, p, lowering.Options{Opset: o.Opset, Strict: o.Check})
+	progress.Start(ctx, "lowering", 0)
+	recorded := slices.Clone(p.Graph.Nodes)
+	if err := unmutate.Run(ctx, s, p, o.Opset); err != nil {
+		return nil, err
+	}
+	var probes []Probe
+	if o.Probe {
+		probes = addProbes(p, recorded)
+	}
+	m, err := convert(ctx, s, p, lowering.Options{Opset: o.Opset, Strict: o.Check})
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +63,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	}
 	return &Result{
 		Output: o.Output, DataFiles: written.DataFiles, Bytes: written.Bytes, Opset: o.Opset, Nodes: written.Nodes,
-		Inputs: describe(m.Graph.Inputs), Outputs: describe(m.Graph.Outputs), Guards: p.Guards,
+		Inputs: describe(m.Graph.Inputs), Outputs: describe(m.Graph.Outputs), Probes: probes, Guards: p.Guards,
 	}, nil
 }
 
@@ -56,12 +73,8 @@ func sameFile(a, b string) bool {
 	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
 }
 
-// Convert runs the stages between reading a program and writing a model.
-func Convert(ctx context.Context, s *registry.Session, p *program.Program, o lowering.Options) (*graph.Model, error) {
-	progress.Start(ctx, "lowering", 0)
-	if err := unmutate.Run(ctx, s, p, o.Opset); err != nil {
-		return nil, err
-	}
+// convert turns a functional program into the model that is written.
+func convert(ctx context.Context, s *registry.Session, p *program.Program, o lowering.Options) (*graph.Model, error) {
 	m, err := lowering.Run(ctx, s, p, o)
 	if err != nil {
 		return nil, err

@@ -17,9 +17,13 @@ type Options struct {
 	Contrib     bool     `json:"contrib,omitempty"`
 	InputNames  []string `json:"input_names,omitempty"`
 	OutputNames []string `json:"output_names,omitempty"`
+	// AxisNames names dynamic dims by where they are: it has, for each input, a name or "" for each axis.
+	AxisNames [][]string `json:"axis_names,omitempty"`
 	// DimNames renames dynamic dims, and Dims fixes them, by their new names.
 	DimNames map[string]string `json:"dim_names,omitempty"`
 	Dims     map[string]int64  `json:"dims,omitempty"`
+	// Probe makes each node's results outputs too, to find where a model parts from PyTorch.
+	Probe bool `json:"probe,omitempty"`
 	// Check is for testing rules and opdock itself: rules must read even the arguments left to
 	// their defaults, and the tidied graph is checked against the ONNX schemas again.
 	Check bool `json:"check,omitempty"`
@@ -45,6 +49,8 @@ type Result struct {
 	Nodes     int      `json:"nodes"`
 	Inputs    []Port   `json:"inputs"`
 	Outputs   []Port   `json:"outputs"`
+	// Probes describes the outputs that Options.Probe added.
+	Probes []Probe `json:"probes,omitempty"`
 	// Guards are the conditions on the inputs' dims under which the program was captured, and the model holds.
 	Guards      []string  `json:"guards,omitempty"`
 	Diagnostics diag.List `json:"diagnostics,omitempty"`

@@ -53,6 +53,14 @@ func Of(r io.ReaderAt, size int64) Kind {
 	return Unknown
 }
 
+// IsTraced reports whether a file starts as the ONNX file of a traced graph does: ir_version, then this producer_name.
+func IsTraced(r io.ReaderAt) bool {
+	const producer = "\x12\x0dopdock.traced"
+	head := make([]byte, 2+len(producer))
+	_, err := r.ReadAt(head, 0)
+	return err == nil && head[0] == 0x08 && string(head[2:]) == producer
+}
+
 func ofZip(r io.ReaderAt, size int64) Kind {
 	archive, err := zip.NewReader(r, size)
 	if err != nil {

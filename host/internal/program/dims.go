@@ -46,6 +46,9 @@ func New(s Signature, naming Naming) (*Program, *Dims, error) {
 	if err := d.name(); err != nil {
 		return nil, nil, err
 	}
+	if err := d.rename(d.byAxis(naming.Axes)); err != nil {
+		return nil, nil, err
+	}
 	if err := d.rename(naming.Dims); err != nil {
 		return nil, nil, err
 	}
@@ -229,6 +232,19 @@ func (d *Dims) find(name string) (sym.Symbol, error) {
 		return sym.Symbol{}, unknown.Detailf("all its dims are fixed").Tryf("pass dynamic_shapes to torch.export.export")
 	}
 	return sym.Symbol{}, unknown.Detailf("its dims are: %s", strings.Join(known, ", "))
+}
+
+// byAxis turns names for the inputs' axes into new names for dims. The first name for a dim counts.
+func (d *Dims) byAxis(names [][]string) map[string]string {
+	to := map[string]string{}
+	for i, in := range d.inputs[:min(len(names), len(d.inputs))] {
+		for axis, name := range names[i][:min(len(names[i]), len(axes(in)))] {
+			if s, ok := d.axis(axes(in)[axis]).Symbol(); ok && name != "" && to[s.Name] == "" {
+				to[s.Name] = name
+			}
+		}
+	}
+	return to
 }
 
 func (d *Dims) rename(to map[string]string) error {

@@ -12,6 +12,9 @@ import (
 type Naming struct {
 	// Inputs and Outputs replace the first names, in order. An empty one keeps the default.
 	Inputs, Outputs []string
+	// Axes gives, for each input, a name for the dim of each axis. It passes over an empty name, and an axis that is not
+	// a dim by itself. Dims that get the same name become one.
+	Axes [][]string
 	// Dims maps the default name of a dim to a new one. Dims that get the same new name become one.
 	Dims map[string]string
 	// Fixed gives dims a size, by their names after renaming.
