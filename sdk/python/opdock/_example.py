@@ -1,0 +1,148 @@
+"""A model with its example arguments, and what the user said of their axes."""
+
+import inspect
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, count
+from typing import Any
+
+import torch
+from torch.export import Dim
+from torch.utils import _pytree as pytree
+
+from opdock._diagnostics import Diagnostic, warn
+
+Key = str | int
+
+
+def children(value: Any) -> list[tuple[Key, Any]] | None:
+    """Returns the items of a container that PyTorch knows, by key or else by position. A leaf gives None."""
+    if pytree.tree_is_leaf(value):
+        return None
+    items = pytree.tree_leaves(value, is_leaf=lambda item: item is not value)
+    keys = list(value) if isinstance(value, Mapping) else getattr(value, "_fields", ())
+    return list(zip(keys if len(keys) == len(items) else range(len(items)), items, strict=True))
+
+
+def leaves(value: Any, path: tuple[Key, ...] = ()) -> Iterator[tuple[tuple[Key, ...], Any]]:
+    """Yields each leaf of nested containers, after the keys that lead to it."""
+    items = children(value)
+    if items is None:
+        yield path, value
+    for key, item in items or ():
+        yield from leaves(item, (*path, key))
+
+
+def dim_name(dim: Any) -> str:
+    """Returns the text that the user gave a dynamic axis: a name, an expression such as "2*n", or nothing."""
+    if isinstance(dim, str):
+        return re.sub(r"\W|^(?=\d)", "_", dim, flags=re.ASCII)
+    return str(getattr(dim, "__name__", ""))
+
+
+class Example:
+    """One call of a model. `tensors` lists the tensors among its arguments, and `names` and `axes` parallel that."""
+
+    def __init__(
+        self,
+        model: Any,
+        args: Any,
+        kwargs: Mapping[str, Any] | None,
+        input_names: Sequence[str] | None,
+        dynamic_shapes: Any,
+        dynamic_axes: Mapping[str, Any] | None,
+    ) -> None:
+        if dynamic_shapes is not None and dynamic_axes is not None:
+            raise ValueError("give dynamic_shapes or dynamic_axes, not both")
+        self.model = model
+        self._leaves, self._structure = pytree.tree_flatten(
+            (tuple(args) if isinstance(args, tuple | list) else (args,), dict(kwargs or {}))
+        )
+        # A tensor that is given twice must still become two inputs.
+        self.tensors = [leaf.detach() for leaf in self._leaves if isinstance(leaf, torch.Tensor)]
+        self.args, self.kwargs = self.arguments(self.tensors)
+
+        named = self._by_parameter()
+        paths = {id(leaf): "_".join(map(str, path)) for path, leaf in leaves(named)}
+        self.names = [paths[id(tensor)] for tensor in self.tensors]
+        self._axes: dict[int, dict[int, Any]] = {id(tensor): {} for tensor in self.tensors}
+        self._dynamic_shapes = dynamic_shapes
+        if hasattr(dynamic_shapes, "dynamic_shapes"):  # A ShapesCollection, which goes by the user's own tensors.
+            given = pytree.tree_unflatten(self._leaves, self._structure)
+            self._dynamic_shapes = dynamic_shapes.dynamic_shapes(model, *given)
+        self._read_shapes(named, self._dynamic_shapes)
+        self._read_axes(dynamic_axes or {}, input_names or ())
+        self.axes = [self._axes[id(tensor)] for tensor in self.tensors]
+
+    def arguments(self, tensors: Sequence[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Returns the call's args and kwargs, with these tensors in place of its own."""
+        others = iter(tensors)
+        replaced = [next(others) if isinstance(leaf, torch.Tensor) else leaf for leaf in self._leaves]
+        args, kwargs = pytree.tree_unflatten(replaced, self._structure)
+        return args, kwargs
+
+    def copies(self) -> list[torch.Tensor]:
+        """Returns the tensors for one run, which may write to them."""
+        return [tensor.clone() for tensor in self.tensors]
+
+    def dynamic_shapes(self) -> Any:
+        """Returns the dynamic axes as `torch.export.export` takes them, which is without names that are only text."""
+        shapes = self._dynamic_shapes
+        if shapes is None and any(self.axes):
+            shapes = tuple(self._shapes_of(value) for value in self._by_parameter().values())
+        return pytree.tree_map_only(str, lambda _: Dim.DYNAMIC, shapes)
+
+    def _shapes_of(self, value: Any) -> Any:
+        items = children(value)
+        if items is None:
+            return self._axes.get(id(value)) or None
+        if type(value) in pytree.BUILTIN_TYPES or isinstance(value, tuple):
+            return pytree.tree_map(self._shapes_of, value, is_leaf=lambda item: item is not value)
+        return [self._shapes_of(item) for _, item in items]
+
+    def _by_parameter(self) -> dict[str, Any]:
+        if isinstance(self.model, torch.export.ExportedProgram):
+            signature = self.model.module_call_graph[0].signature
+            names = [name for name in (signature and signature.forward_arg_names) or () if name not in self.kwargs]
+            return {**dict(zip(chain(names, map(str, count())), self.args, strict=False)), **self.kwargs}
+        function = getattr(self.model, "forward", self.model)
+        if hasattr(function, "schema"):  # TorchScript has no Python signature.
+            names = [argument.name for argument in function.schema.arguments if argument.name != "self"]
+            return {**dict(zip(names, self.args, strict=False)), **self.kwargs}
+        bound = inspect.signature(function).bind(*self.args, **self.kwargs)
+        named = {}
+        for name, value in bound.arguments.items():
+            collects = bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+            named |= value if collects else {name: value}
+        return named
+
+    def _read_shapes(self, value: Any, shapes: Any) -> None:
+        if shapes is None:
+            return
+        if isinstance(value, torch.Tensor):
+            self._set_axes(value, shapes if isinstance(shapes, Mapping) else dict(enumerate(shapes)))
+            return
+        items = children(value) or []
+        if isinstance(shapes, Mapping):
+            if unknown := set(shapes) - {key for key, _ in items}:
+                raise ValueError(f"dynamic_shapes names {sorted(unknown)}, which the arguments do not have")
+            shapes = [shapes.get(key) for key, _ in items]
+        if items and len(shapes) != len(items):
+            raise ValueError(f"dynamic_shapes has {len(shapes)} entries where the arguments have {len(items)}")
+        for position, (_, item) in enumerate(items):
+            self._read_shapes(item, shapes[position])
+
+    def _read_axes(self, dynamic_axes: Mapping[str, Any], input_names: Sequence[str]) -> None:
+        tensors = dict(zip(self.names, self.tensors, strict=True)) | dict(zip(input_names, self.tensors, strict=False))
+        for name, axes in dynamic_axes.items():
+            if name in tensors:  # The others are outputs, whose dims follow from the inputs'.
+                self._set_axes(tensors[name], axes if isinstance(axes, Mapping) else dict.fromkeys(axes, Dim.DYNAMIC))
+        if dynamic_axes and not tensors.keys() & dynamic_axes.keys():
+            warn(Diagnostic("dynamic_axes names no input", [f"the inputs are: {', '.join(tensors)}"]), 4)
+
+    def _set_axes(self, tensor: torch.Tensor, dims: Mapping[int, Any]) -> None:
+        for axis, dim in dims.items():
+            if not -tensor.dim() <= axis < tensor.dim():
+                raise ValueError(f"axis {axis} is marked dynamic in an input of shape {list(tensor.shape)}")
+            if dim is not None and not isinstance(dim, int) and dim != Dim.STATIC:
+                self._axes[id(tensor)][axis % tensor.dim()] = dim

@@ -1,0 +1,129 @@
+"""Captures a model with `torch.export`, and saves the program."""
+
+import contextlib
+import functools
+import operator
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch.export.graph_signature import InputKind, SymIntArgument, TensorArgument
+from torch.utils import _pytree as pytree
+
+from opdock._example import Example, dim_name
+
+
+class Program:
+    """An exported program, saved as a `.pt2`."""
+
+    def __init__(self, program: torch.export.ExportedProgram, example: Example, folder: Path) -> None:
+        self.path, self.example, self._program = folder / "model.pt2", example, program
+        self._inputs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
+        self.quantized = any("quant" in str(node.target) for node in program.graph.nodes if node.op == "call_function")
+
+        names: list[list[str]] = []
+        tensors = zip(example.tensors, example.axes, strict=True)
+        for argument in self._inputs:
+            if isinstance(argument, TensorArgument):
+                tensor, axes = next(tensors, (torch.empty(()), {}))
+                texts = [dim_name(axes.get(axis)) for axis in range(tensor.dim())]
+                names.append([text if text.isidentifier() else "" for text in texts])
+            elif isinstance(argument, SymIntArgument):
+                names.append([])
+        self.axis_names: list[list[str]] | None = names
+
+        with _saveable(program):
+            torch.export.save(program, self.path)
+
+    @classmethod
+    def of(cls, example: Example, folder: Path) -> Self:
+        """Captures a module or a function."""
+        module = example.model if isinstance(example.model, torch.nn.Module) else _module_of(example.model)
+        # Otherwise PyTorch fixes a dynamic axis whose example has size 1.
+        small = any(x.shape[axis] < 2 for x, axes in zip(example.tensors, example.axes, strict=True) for axis in axes)
+        from torch.fx.experimental import _config
+
+        with _config.patch(backed_size_oblivious=small or _config.backed_size_oblivious):  # type: ignore[attr-defined]
+            program = torch.export.export(module, example.args, example.kwargs, dynamic_shapes=example.dynamic_shapes())
+        return cls(program, example, folder)
+
+    def feeds(self) -> list[torch.Tensor]:
+        """Returns the example as the exported model's inputs."""
+        given = zip(self._inputs, self._flat_arguments(), strict=True)
+        return [torch.as_tensor(x) for argument, x in given if isinstance(argument, TensorArgument | SymIntArgument)]
+
+    def values(self) -> dict[str, torch.Tensor]:
+        """Returns what each node gives for the example, by the result's name."""
+        program, given = self._program, iter(self._flat_arguments())
+        state = {**program.constants, **program.state_dict}
+        specs = program.graph_signature.input_specs
+        inputs = [next(given) if spec.kind == InputKind.USER_INPUT else state[str(spec.target)] for spec in specs]
+        values: dict[str, torch.Tensor] = {}
+        _record(program.graph_module, values, *inputs)
+        return values
+
+    def _flat_arguments(self) -> list[Any]:
+        args, kwargs = self.example.arguments(self.example.copies())
+        order = self._program.call_spec.in_spec.child(1).context
+        return pytree.tree_leaves((args, {name: kwargs[name] for name in order}))
+
+
+def _module_of(function: Any) -> torch.nn.Module:
+    class Function(torch.nn.Module):
+        forward = staticmethod(function)
+
+    return Function()
+
+
+def _record(module: torch.fx.GraphModule, values: dict[str, torch.Tensor], *inputs: Any) -> Any:
+    class Recorder(torch.fx.Interpreter):
+        def run_node(self, n: torch.fx.Node) -> Any:
+            result = super().run_node(n)
+            if isinstance(result, torch.Tensor) and n.op == "call_function":
+                values.setdefault(n.name, result.clone())  # A later node may write to it.
+            # The host inlines no_grad and autocast regions.
+            if n.op == "get_attr" and all(str(user.target).startswith("wrap_with_") for user in n.users):
+                return functools.partial(_record, result, values)
+            return result
+
+    return Recorder(module).run(*inputs, enable_io_processing=False)
+
+
+@contextlib.contextmanager
+def _saveable(program: torch.export.ExportedProgram) -> Iterator[None]:
+    """Leaves out the sample inputs, which the host does not read, and respells what PyTorch fails to save."""
+    with contextlib.ExitStack() as undo:
+        undo.callback(setattr, program, "_example_inputs", program.example_inputs)
+        program._example_inputs = None  # type: ignore[assignment]
+        for module in program.graph_module.modules():
+            for node in list(module.graph.nodes) if isinstance(module, torch.fx.GraphModule) else ():
+                if getattr(node.target, "namespace", None) == "onnx_symbolic":
+                    _respell_rows(node, undo)
+        yield
+
+
+def _respell_rows(node: torch.fx.Node, undo: contextlib.ExitStack) -> None:
+    """PyTorch saves the nested lists of a symbolic operator only as tuples, all of integers or all of nodes."""
+
+    def as_node(size: Any) -> torch.fx.Node:
+        if isinstance(size, torch.fx.Node):
+            return size
+        with node.graph.inserting_before(node):
+            constant = node.graph.call_function(operator.add, (size, 0))
+        constant.meta["val"] = size
+        undo.callback(node.graph.erase_node, constant)
+        return constant
+
+    def respelled(name: str, rows: Any) -> Any:
+        if name not in ("attr_pos", "shapes"):
+            return rows
+        symbolic = any(isinstance(size, torch.fx.Node) for row in rows for size in row)
+        return [tuple(map(as_node, row) if symbolic else row) for row in rows] or [(0, 0)]
+
+    names = [argument.name for argument in node.target._schema.arguments]  # type: ignore[union-attr]
+    args = tuple(map(respelled, names, node.args))
+    kwargs = {name: respelled(name, value) for name, value in node.kwargs.items()}
+    undo.callback(setattr, node, "args", node.args)
+    undo.callback(setattr, node, "kwargs", node.kwargs)
+    node.args, node.kwargs = args, kwargs

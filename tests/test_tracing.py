@@ -1,0 +1,142 @@
+"""Traced graphs: the second input format."""
+
+import json
+
+import onnx
+import pytest
+import torch
+from torch import nn, randn
+from torch.export import Dim
+from torch.jit._script import script
+from torch.jit._trace import trace
+
+from oracle import binary
+from oracle.compare import compare
+from oracle.runtime import Session, validate
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+def assert_matches(path, model, *runs):
+    session = Session(path)
+    for inputs in runs:
+        got = session.run([x.numpy().copy() for x in inputs])
+        with torch.no_grad():
+            want = torch.utils._pytree.tree_leaves(model(*inputs))
+        compare(got, [x.numpy() for x in want])
+
+
+class Recurrent(nn.Module):
+    def __init__(self, kind, **options):
+        super().__init__()
+        self.rnn = kind(4, 6, num_layers=2, **options)
+        self.head = nn.Linear(6 * (1 + options.get("bidirectional", 0)), 3)
+
+    def forward(self, x):
+        y, state = self.rnn(x)
+        return self.head(y), y[:, -1], state
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "opset"),
+    [(nn.LSTM, {"batch_first": True}, 9), (nn.LSTM, {"bidirectional": True}, 18), (nn.GRU, {"batch_first": True}, 13)],
+)
+def test_rnns_run_at_other_lengths(client, tmp_path, kind, options, opset):
+    model, path = Recurrent(kind, **options).eval(), tmp_path / "m.onnx"
+    result = client.export(
+        model, (randn(2, 5, 4),), path, opset=opset, dynamic_shapes={"x": {0: Dim("a"), 1: Dim("b")}}
+    )
+    assert (result.inputs, result.outputs["output_0"]) == ({"x": "f32[a,b,4]"}, "f32[a,b,3]")
+    assert "/head/MatMul" in {node.name for node in validate(path, opset).graph.node}
+    assert_matches(path, model, *((randn(*dims, 4),) for dims in ((2, 5), (1, 1), (3, 11), (9, 2))))
+
+
+class Sizes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm = nn.Conv1d(4, 6, 3, padding=1), nn.BatchNorm1d(6)
+
+    def forward(self, x, mask):
+        y = self.norm(self.conv(x)).relu_()
+        y[:, 0] = 1
+        y.reshape(-1)[:2] += 3
+        y.transpose(1, 2).reshape(-1).zero_()  # a copy
+        first, second = y.chunk(2, 1)
+        z = (first + second * 0.1).masked_fill(mask[:, None], float("-inf"))
+        pairs = z.view(x.size(0) * x.size(2) * 6 // 2, -1) / x.size(2) ** 0.5
+        return {
+            "pairs": pairs,
+            "steps": torch.arange(x.size(2)).double()[None].contiguous(),
+            "half": y[..., : x.size(2) // 2],
+        }
+
+
+def sizes_inputs(batch, length):
+    return randn(batch, 4, length), randn(batch, length) > 0
+
+
+def test_sizes_stay_symbolic_and_writes_are_followed(client, tmp_path):
+    model, path = Sizes().eval(), tmp_path / "m.onnx"
+    axes = {"x": {0: "batch", 2: "time steps"}, "mask": {0: "batch", 1: "time steps"}}
+    result = client.export(model, sizes_inputs(2, 5), path, dynamic_axes=axes, dynamo=False, opset=11, verify=True)
+    assert result.outputs == {
+        "pairs": "f32[3*batch*time_steps,1]",
+        "steps": "f64[1,time_steps]",
+        "half": "f32[batch,6,time_steps//2]",
+    }
+    assert_matches(path, model, sizes_inputs(1, 2), sizes_inputs(3, 8))
+
+
+def test_torchscript_modules(client, tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.Flatten(), nn.Linear(16, 2)).eval()
+    x, path = randn(2, 3, 4, 4), tmp_path / "m.onnx"
+    trace(model, x).save(tmp_path / "saved.pt")
+    for module in (torch.jit._serialization.load(tmp_path / "saved.pt"), script(model)):
+        client.export(module, (x,), path, input_names=["image"], dynamic_axes={"image": [0]}, verify=True)
+        assert_matches(path, model, (randn(5, 3, 4, 4),))
+
+
+def branches(x):
+    return x + 1 if bool(x.sum() > 0) else x - 1
+
+
+def loops(x):
+    for _ in range(x.size(0)):
+        x = x * 2
+    return x
+
+
+@pytest.mark.parametrize(("function", "name"), [(branches, "prim::If"), (loops, "prim::Loop")])
+def test_scripted_control_flow_is_refused(client, tmp_path, function, name):
+    with pytest.raises(client.OpdockError, match=rf"(?s){name}, which is scripted control flow.*test_tracing.py"):
+        client.export(script(function), (randn(3),), tmp_path / "m.onnx")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_file_is_read_without_python(client, tmp_path):
+    model, traced, path = (
+        nn.Sequential(nn.Linear(40, 30), nn.Tanh()),
+        tmp_path / "träced graph.onnx",
+        tmp_path / "m.onnx",
+    )
+    client.trace(model, (randn(2, 40),), traced, dynamic_shapes=({0: Dim("rows")},))
+    binary.export(traced, path, 11, ["--dim", "rows=7", "--input-names", "x"])
+    assert_matches(path, model, (randn(7, 40),))
+    assert b"test_tracing" not in path.read_bytes() and b"linear.py" not in path.read_bytes()
+    with pytest.raises(binary.Refused, match="is an ONNX model, not an exported program"):
+        binary.export(path, tmp_path / "again.onnx", 11)
+
+    def refusal(change):
+        damaged = onnx.load(traced, load_external_data=False)
+        change(damaged)
+        (tmp_path / "damaged.onnx").write_bytes(damaged.SerializeToString())
+        with pytest.raises(binary.Refused) as refused:
+            binary.export(tmp_path / "damaged.onnx", tmp_path / "out.onnx", 11)
+        return str(refused.value)
+
+    past_the_inputs = json.dumps({"arguments": [{"name": "self", "kind": "ARGUMENT_KIND_TENSOR", "int": 5}]}).encode()
+    assert "version 2" in refusal(lambda m: setattr(m, "model_version", 2))
+    assert "do not match its inputs" in refusal(lambda m: setattr(m.graph.node[1].attribute[0], "s", past_the_inputs))
+    assert "not a call" in refusal(lambda m: m.graph.node[0].ClearField("attribute"))
+    assert "no type and rank" in refusal(lambda m: m.graph.ClearField("value_info"))
+    assert "with a type and a rank" in refusal(lambda m: m.graph.input[0].ClearField("type"))
