@@ -101,7 +101,7 @@ func rrelu(b *lower.Builder, c lower.Call) []lower.Value {
 	}
 	c.Ignore("generator")
 	if c.Bool("training") {
-		noise = b.Where(b.Greater(x, 0), 1, b.Op("RandomUniformLike", x, lower.Attrs{"low": low, "high": high}))
+		noise = b.Where(b.Greater(x, 0), 1, b.Call("aten::uniform", x, low, high))
 		y = b.Mul(x, noise)
 	} else {
 		y = leak(b, x, (low+high)/2)
