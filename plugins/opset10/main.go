@@ -13,7 +13,6 @@ func main() {
 		quantization, quantizedOperators,
 		resizing,
 		pointwise,
-		movement, indexing, uniques,
 		vision,
 		movement, indexing, uniques, determinants, groupedProducts,
 	)})

@@ -34,7 +34,6 @@ func main() {
 		specialFunctions,
 		reshapes, transposing, slicing, strided, joining, splitting, repeating, diagonals, padding,
 		conversion, factories, progressions, randomness, pythonNumbers,
-		indexing, gathering, scattering, masking, searching,
 		sampling,
 		vision,
 		patches,
