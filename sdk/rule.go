@@ -3,6 +3,10 @@
 // package shape, and both are tested with package ruletest.
 //
 // Rules are pure functions of what they are given: the host may skip, repeat or overlap calls.
+//
+// Packages sym, dtype and fact describe values, and packages schema and onnx describe operators and constants.
+// Package wire, lower.Rule and the Answer functions of lower and shape are there for the host and for Serve.
+// A rule never needs them.
 package sdk
 
 import (
@@ -111,5 +115,6 @@ func (r Rule) describe() *wire.Rule {
 	return &wire.Rule{
 		Kind: r.kind, Op: r.op, Since: int32(r.since), Setting: r.setting, Examples: r.examples,
 		Writes: r.writes, ReturnsWritten: r.returnsWritten, MayCopy: r.lowering.Aliases != nil, Strided: r.strided,
+		Schema: r.lowering.Schema,
 	}
 }

@@ -3,7 +3,6 @@ package lower
 import (
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/internal/outcome"
@@ -25,7 +24,7 @@ func bind(b *Builder, declared string) Call {
 	c := Call{&call{b: b, signature: torchSignature(op)}}
 	if declared != "" {
 		var err error
-		if c.signature, err = schema.ParseSignature(c.Name() + declared[max(strings.IndexByte(declared, '('), 0):]); err != nil {
+		if c.signature, err = schema.Declared(c.Name(), declared); err != nil {
 			outcome.Bug("the rule's schema does not parse: %v", err)
 		}
 	}

@@ -21,6 +21,11 @@ func ParseSignature(text string) (*Signature, error) {
 	return s, nil
 }
 
+// Declared reads the schema that a rule declares for the operator of that name. The text may leave the name out.
+func Declared(name, text string) (*Signature, error) {
+	return ParseSignature(name + text[max(strings.IndexByte(text, '('), 0):])
+}
+
 func parseSignature(text string) (*Signature, error) {
 	full := fullName(text)
 	name, overload, dotted := strings.Cut(strings.TrimSpace(full), ".")

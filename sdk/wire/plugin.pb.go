@@ -390,7 +390,10 @@ type Rule struct {
 	// Calls in the text form of "opdock plugin try", for "opdock plugin check" to run.
 	Examples []string `protobuf:"bytes,8,rep,name=examples,proto3" json:"examples,omitempty"`
 	// A lowering rule that is to be sent its inputs' layouts.
-	Strided       bool `protobuf:"varint,9,opt,name=strided,proto3" json:"strided,omitempty"`
+	Strided bool `protobuf:"varint,9,opt,name=strided,proto3" json:"strided,omitempty"`
+	// For an operator that PyTorch does not ship: "(Tensor x, float eps=1e-06) -> Tensor". The host reads it
+	// only to try and check the rule. Filling in the defaults is the plugin's work.
+	Schema        string `protobuf:"bytes,10,opt,name=schema,proto3" json:"schema,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -486,6 +489,13 @@ func (x *Rule) GetStrided() bool {
 		return x.Strided
 	}
 	return false
+}
+
+func (x *Rule) GetSchema() string {
+	if x != nil {
+		return x.Schema
+	}
+	return ""
 }
 
 type Questions struct {
@@ -2082,7 +2092,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\vDescription\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12%\n" +
-	"\x05rules\x18\x03 \x03(\v2\x0f.opdock.v1.RuleR\x05rules\"\x81\x02\n" +
+	"\x05rules\x18\x03 \x03(\v2\x0f.opdock.v1.RuleR\x05rules\"\x99\x02\n" +
 	"\x04Rule\x12'\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x13.opdock.v1.RuleKindR\x04kind\x12\x0e\n" +
 	"\x02op\x18\x02 \x01(\tR\x02op\x12\x14\n" +
@@ -2092,7 +2102,9 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x0freturns_written\x18\x06 \x01(\bR\x0ereturnsWritten\x12\x19\n" +
 	"\bmay_copy\x18\a \x01(\bR\amayCopy\x12\x1a\n" +
 	"\bexamples\x18\b \x03(\tR\bexamples\x12\x18\n" +
-	"\astrided\x18\t \x01(\bR\astrided\"Z\n" +
+	"\astrided\x18\t \x01(\bR\astrided\x12\x16\n" +
+	"\x06schema\x18\n" +
+	" \x01(\tR\x06schema\"Z\n" +
 	"\tQuestions\x12\x1a\n" +
 	"\bsettings\x18\x01 \x01(\tR\bsettings\x121\n" +
 	"\tquestions\x18\x02 \x03(\v2\x13.opdock.v1.QuestionR\tquestions\"6\n" +

@@ -40,6 +40,7 @@ func (a *app) commands() []*cobra.Command {
 		a.inferCommand(),
 		a.opsCommand(),
 		a.requestCommand(),
+		a.pluginCommand(),
 		a.serveCommand(),
 		a.statusCommand(),
 	}

@@ -14,6 +14,8 @@ import (
 type Config struct {
 	// BuiltinDir is the folder of the built-in plugins. Empty means none.
 	BuiltinDir string `toml:"-"`
+	// Candidate is the file of a plugin that is being checked, or empty. It takes the place of any with its name.
+	Candidate string `toml:"-"`
 
 	PluginDirs   []string          `toml:"plugin_dirs"`
 	DefaultOpset int               `toml:"default_opset"`

@@ -8,6 +8,7 @@ import (
 	"github.com/opdock/opdock/host/internal/export"
 	"github.com/opdock/opdock/host/internal/ops"
 	"github.com/opdock/opdock/host/internal/registry"
+	"github.com/opdock/opdock/host/internal/trial"
 )
 
 // All lists the jobs that the daemon serves.
@@ -55,6 +56,15 @@ func Ops() Job[ops.Options, *ops.Result] {
 		Name:     "ops",
 		Do:       ops.Run,
 		Settings: func(o ops.Options) registry.Settings { return contrib(o.Contrib) },
+	}
+}
+
+// Try lowers or infers one call for a plugin's author. The daemon does not serve it.
+func Try() Job[trial.Options, *trial.Result] {
+	return Job[trial.Options, *trial.Result]{
+		Name:     "plugin try",
+		Do:       trial.Run,
+		Settings: func(o trial.Options) registry.Settings { return o.Settings },
 	}
 }
 

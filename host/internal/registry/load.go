@@ -34,8 +34,11 @@ type refusal struct {
 }
 
 func (f *refusal) diagnostic() *diag.Diagnostic {
-	return diag.Errorf("cannot load the plugin %s", f.file.name).Detailf("%s: %v", f.file.path, f.err).
-		Tryf("mend or remove it, or set enabled = false under [plugins.%s]", f.file.name)
+	d := diag.Errorf("cannot load the plugin %s", f.file.name).Detailf("%s: %v", f.file.path, f.err)
+	if f.file.named { // its author is asking
+		return d.Tryf("make it an executable whose main calls sdk.Serve before it prints anything, built with the SDK of this opdock (protocol version %d)", wire.Version)
+	}
+	return d.Tryf("mend or remove it, or set enabled = false under [plugins.%s]", f.file.name)
 }
 
 func (r *Registry) loadFirst(ctx context.Context, first *snapshot) error {

@@ -9,6 +9,7 @@ import (
 	"github.com/opdock/opdock/host/internal/config"
 	"github.com/opdock/opdock/host/internal/launch"
 	"github.com/opdock/opdock/host/internal/logs"
+	"github.com/opdock/opdock/sdk/wire"
 )
 
 // Options says how a registry runs its plugins.
@@ -58,6 +59,14 @@ func (r *Registry) Ready() error { return r.snapshot().wait() }
 
 // Config is the configuration in force.
 func (r *Registry) Config() *config.Config { return r.snapshot().config }
+
+// Description is what a plugin said of itself, or nil if none of that name is loaded. Call it after Ready.
+func (r *Registry) Description(name string) *wire.Description {
+	if m := r.snapshot().find(name); m.instance != nil {
+		return m.Description
+	}
+	return nil
+}
 
 func (r *Registry) snapshot() *snapshot {
 	r.mu.Lock()

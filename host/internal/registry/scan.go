@@ -22,6 +22,7 @@ type file struct {
 	name    string
 	path    string
 	builtin bool // in the built-in folder, or in the place of a plugin that is
+	named   bool // by the user, and not found in a folder
 	stamp   stamp
 }
 
@@ -81,6 +82,9 @@ func scan(c *config.Config, previous *snapshot) (listing, error) {
 			byName[f.name] = f
 		}
 	}
+	if name := NameOf(c.Candidate); c.Candidate != "" {
+		byName[name] = file{name: name, path: c.Candidate, builtin: byName[name].builtin, named: true, stamp: stampOf(c.Candidate)}
+	}
 	for _, name := range slices.Sorted(maps.Keys(c.Plugins)) {
 		if _, ok := byName[name]; !ok {
 			l.warnings = append(l.warnings, fmt.Sprintf("the configuration has [plugins.%s], but no plugin folder holds an executable file of that name", name))
@@ -105,7 +109,7 @@ func scanFolder(dir string, previous *snapshot) ([]file, error) {
 		if temporary(entry.Name()) {
 			continue
 		}
-		f := file{name: strings.TrimSuffix(entry.Name(), ".py"), path: strings.TrimSuffix(dir, "/") + "/" + entry.Name()}
+		f := file{name: NameOf(entry.Name()), path: strings.TrimSuffix(dir, "/") + "/" + entry.Name()}
 		f.stamp = stampOf(f.path)
 		dangling := entry.Type() == fs.ModeSymlink && f.stamp == stamp{}
 		if dangling || f.stamp.executable() || previous.find(f.name).file.path == f.path {
@@ -114,6 +118,9 @@ func scanFolder(dir string, previous *snapshot) ([]file, error) {
 	}
 	return files, nil
 }
+
+// NameOf returns the name of the plugin in a file.
+func NameOf(path string) string { return strings.TrimSuffix(filepath.Base(path), ".py") }
 
 // temporary recognises the names under which tools write a file before it is renamed, or keep the old one.
 func temporary(name string) bool {
@@ -133,7 +140,9 @@ func (f file) vet() error {
 		return errors.New("it is not an executable file")
 	}
 	for _, path := range []string{target, filepath.Dir(target)} {
-		if worldWritable(path) {
+		// In a sticky folder such as /tmp, others can add a file but cannot replace the one that was named.
+		sticky := f.named && path != target && stampOf(path).mode&unix.S_ISVTX != 0
+		if worldWritable(path) && !sticky {
 			return fmt.Errorf("%s is world-writable, so anyone could replace the program; chmod o-w mends that", path)
 		}
 	}
