@@ -12,7 +12,7 @@ import (
 const fuse = "fuse"
 
 var fused = []sdk.Rule{
-	sdk.Lower("aten::gelu.default", gelu).If(fuse),
+	sdk.Lower("aten::gelu.default", gelu).If(fuse).Example("aten::gelu(x: f32[B,8])"),
 	sdk.Lower("aten::rms_norm.default", rmsNorm).If(fuse),
 	sdk.Lower("aten::_fused_rms_norm.default", rmsNorm).If(fuse),
 }

@@ -11,7 +11,7 @@ import (
 )
 
 var contractions = []sdk.Rule{
-	sdk.Lower("aten::einsum", einsumNode).Since(12),
+	sdk.Lower("aten::einsum", einsumNode).Since(12).Example(`aten::einsum("bij,bjk->bik", [a: f32[B,2,3], b: f32[B,3,4]])`),
 }
 
 func einsumNode(b *lower.Builder, c lower.Call) lower.Value {

@@ -7,7 +7,7 @@ import (
 )
 
 var normalization = []sdk.Rule{
-	sdk.Lower("aten::layer_norm.default", layerNorm).Since(17),
+	sdk.Lower("aten::layer_norm.default", layerNorm).Since(17).Example("aten::layer_norm(x: f32[B,S,8], [8])"),
 	sdk.Lower("aten::native_layer_norm.default", layerNorm).Since(17),
 }
 

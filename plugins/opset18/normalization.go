@@ -7,7 +7,7 @@ import (
 )
 
 var normalization = []sdk.Rule{
-	sdk.Lower("aten::rms_norm.default", rmsNorm).Since(23),
+	sdk.Lower("aten::rms_norm.default", rmsNorm).Since(23).Example("aten::rms_norm(x: f32[B,S,8], [8])"),
 	sdk.Lower("aten::_fused_rms_norm.default", rmsNorm).Since(23),
 }
 

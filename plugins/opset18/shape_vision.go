@@ -12,7 +12,7 @@ import (
 var visionShapes = []sdk.Rule{
 	sdk.Shape("AffineGrid", affineGridShape),
 	sdk.Shape("CenterCropPad", centerCropPadShape),
-	sdk.Shape("Col2Im", col2ImShape),
+	sdk.Shape("Col2Im", col2ImShape).Example("Col2Im(x: f32[B,12,L], i64[2]=[4,5], i64[2]=[2,2])"),
 	sdk.Shape("DeformConv", deformConvShape),
 	sdk.Shape("ImageDecoder", imageDecoderShape),
 }
