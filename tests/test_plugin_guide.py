@@ -102,11 +102,11 @@ def test_an_install_exports_and_infers_by_itself(terminal):
 def test_a_plugin_made_by_the_checkout_is_tested_again_after_an_edit(terminal):
     terminal.run(f'"{ROOT}/build/bin/opdock" plugin new my-chip', ["made my-chip"])
     assert str(ROOT) in (terminal.folder / "my-chip/go.mod").read_text()
-    rules = terminal.folder / "my-chip/swish.go"
     terminal.run("touch -t 202001010000 my-chip/* my-chip/.gitignore")  # Go caches no verdict that read new files
     terminal.run("go -C my-chip test ./...", ["ok ..."])
-    rules.write_text(rules.read_text().replace("Sigmoid", "Softsign"))
-    assert 'got "Mul Softsign Mul"' in terminal.shell("go -C my-chip test ./...").stdout
+    main = terminal.folder / "my-chip/main.go"  # which the test program does not link
+    main.write_text(main.read_text().replace("(swishRules)", "(swishRules[1:])"))
+    assert "no plugin has a rule" in terminal.shell("go -C my-chip test ./...").stdout
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if o.Probe {
 		probes = addProbes(p, recorded)
 	}
-	m, err := convert(ctx, s, p, lowering.Options{Opset: o.Opset, Strict: o.Check})
+	m, err := Convert(ctx, s, p, lowering.Options{Opset: o.Opset, Strict: o.Check})
 	if err != nil {
 		return nil, err
 	}
@@ -73,8 +73,8 @@ func sameFile(a, b string) bool {
 	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
 }
 
-// convert turns a functional program into the model that is written.
-func convert(ctx context.Context, s *registry.Session, p *program.Program, o lowering.Options) (*graph.Model, error) {
+// Convert turns a functional program into the model that is written.
+func Convert(ctx context.Context, s *registry.Session, p *program.Program, o lowering.Options) (*graph.Model, error) {
 	m, err := lowering.Run(ctx, s, p, o)
 	if err != nil {
 		return nil, err

@@ -141,8 +141,8 @@ func (l *lowerer) askRules(ctx context.Context, r *request, prefix string) (*fra
 }
 
 func (l *lowerer) eligible(r *request) ([]*registry.Rule, error) {
-	if l.probe.restricts(r) {
-		return []*registry.Rule{l.probe.Only}, nil
+	if l.audit.restricts(r) {
+		return []*registry.Rule{l.audit.Only}, nil
 	}
 	if !r.writeBack {
 		return l.session.Lowering(r.call.GetOp(), r.opset)

@@ -24,8 +24,8 @@ type Options struct {
 	Opset int
 	// Strict makes rules answer for the arguments that were left to their defaults too.
 	Strict bool
-	// Probe may be nil.
-	Probe *Probe
+	// Audit may be nil.
+	Audit *Audit
 }
 
 // lowerer is the state of one request.
@@ -33,7 +33,7 @@ type lowerer struct {
 	session  *registry.Session
 	engine   *infer.Engine
 	strict   bool
-	probe    *Probe
+	audit    *Audit
 	examples map[string]int64
 
 	mu        sync.Mutex
@@ -46,7 +46,7 @@ func Run(ctx context.Context, s *registry.Session, p *program.Program, o Options
 	ctx, cancel := context.WithCancel(ctx) // ends the forecasts that turn out not to be needed
 	defer cancel()
 	l := &lowerer{
-		session: s, engine: infer.New(s, infer.Options{}), strict: o.Strict, probe: o.Probe, examples: p.Examples,
+		session: s, engine: infer.New(s, infer.Options{}), strict: o.Strict, audit: o.Audit, examples: p.Examples,
 		fragments: map[string]*pending{},
 	}
 	markUnused(p.Graph)

@@ -146,7 +146,7 @@ func (s *scope) lowerNode(ctx context.Context, n *program.Node, inputs []*graph.
 		return nil, problems{{node: n, cause: &refusal{}}}
 	}
 	f, err := s.fragment(ctx, r)
-	s.probe.record(f, err)
+	s.audit.record(f, err)
 	switch cause := err.(type) {
 	case nil:
 	case *refusal:

@@ -15,6 +15,7 @@ import (
 	"github.com/opdock/opdock/host/internal/lowering"
 	"github.com/opdock/opdock/host/internal/program"
 	"github.com/opdock/opdock/host/internal/registry"
+	"github.com/opdock/opdock/host/internal/unmutate"
 	"github.com/opdock/opdock/host/internal/weights"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
@@ -51,16 +52,19 @@ func lowerCall(ctx context.Context, s *registry.Session, call *calltext.Call, ru
 	if err != nil {
 		return nil, err
 	}
-	probe := &lowering.Probe{Only: o.Rule}
-	m, err := export.Convert(ctx, s, p, lowering.Options{Opset: o.Opset, Strict: true, Probe: probe})
-	if probe.Faulted {
+	if err := unmutate.Run(ctx, s, p, o.Opset); err != nil {
+		return nil, withoutPlace(err)
+	}
+	audit := &lowering.Audit{Only: o.Rule}
+	m, err := export.Convert(ctx, s, p, lowering.Options{Opset: o.Opset, Strict: true, Audit: audit})
+	if audit.Faulted {
 		return nil, FaultError{withoutPlace(err)}
 	} else if err != nil {
 		return nil, withoutPlace(err)
 	}
 	shortenNames(m.Graph)
 	result := &Result{Opset: o.Opset, Results: describeValues(m.Graph.Outputs)}
-	if rule := probe.Answered; rule != nil { // a call without results is dropped unasked
+	if rule := audit.Answered; rule != nil { // a call without results is dropped unasked
 		result.Plugin, result.Rule = rule.Plugin, rule.GetOp()
 	}
 	result.Incomplete = slices.ContainsFunc(m.Graph.Outputs, func(v *graph.Value) bool { return !v.Fact.Ranked || v.Fact.Type == dtype.Unknown })

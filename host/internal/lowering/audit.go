@@ -2,8 +2,8 @@ package lowering
 
 import "github.com/opdock/opdock/host/internal/registry"
 
-// Probe lets a tool for plugin authors steer and watch the lowering of a program of one node.
-type Probe struct {
+// Audit lets a tool for plugin authors steer and watch the lowering of a program of one node.
+type Audit struct {
 	// Only, if set, is the one rule that is asked for the node. The calls in its answer go to any rule.
 	Only *registry.Rule
 	// Answered is set to the rule whose answer was taken.
@@ -12,17 +12,17 @@ type Probe struct {
 	Faulted bool
 }
 
-// restricts reports whether a request is for Only alone. p may be nil.
-func (p *Probe) restricts(r *request) bool { return p != nil && p.Only != nil && len(r.within) == 0 }
+// restricts reports whether a request is for Only alone. a may be nil.
+func (a *Audit) restricts(r *request) bool { return a != nil && a.Only != nil && len(r.within) == 0 }
 
-// record notes how the node's request ended. p may be nil.
-func (p *Probe) record(f *fragment, err error) {
-	if p == nil {
+// record notes how the node's request ended. a may be nil.
+func (a *Audit) record(f *fragment, err error) {
+	if a == nil {
 		return
 	}
 	if blamed, ok := err.(*fault); ok {
-		p.Faulted = !blamed.invalid
+		a.Faulted = !blamed.invalid
 	} else if err == nil {
-		p.Answered = f.rule
+		a.Answered = f.rule
 	}
 }
