@@ -86,11 +86,12 @@ def test_symbolic_nodes_that_pytorch_cannot_save(client, tmp_path):
 
 
 def test_failures_carry_the_diagnostics(client, tmp_path):
-    def rounded(x):
-        return torch.fake_quantize_per_tensor_affine(x, 0.5, 0, 0, 255)
+    class Rounded(nn.Module):
+        def forward(self, x):
+            return torch.fake_quantize_per_tensor_affine(x, 0.5, 0, 0, 255)
 
     with pytest.raises(client.OpdockError, match=r"test_client.py:\d+") as refusal:
-        client.export(rounded, (randn(4),), tmp_path / "m.onnx", opset=9)
+        client.export(Rounded(), (randn(4),), tmp_path / "m.onnx", opset=9)
     (diagnostic,) = refusal.value.diagnostics
     assert diagnostic.operator.startswith("aten::fake_quantize") and (diagnostic.nodes, diagnostic.lowest_opset) == (
         1,

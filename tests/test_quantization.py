@@ -1,5 +1,7 @@
 """Quantization: eager-mode models through tracing, and the operators that torch.export captures."""
 
+import copy
+
 import numpy as np
 import onnx
 import pytest
@@ -16,7 +18,9 @@ from oracle import binary
 from oracle.assertions import assert_exports, assert_refused
 from oracle.runtime import Session, validate
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::UserWarning", "ignore::torch.jit.TracerWarning"
+)
 
 Q, DECOMPOSED = torch.ops.quantized, torch.ops.quantized_decomposed
 STEP, ZERO = 0.03, 110
@@ -135,8 +139,7 @@ def test_quantized_inputs_and_writes_through_views(client, tmp_path):
         y = q.clone()
         before = y.dequantize()
         y[0].relu_()
-        Q.relu6(y[1], True)
-        return before, y.dequantize(), y.int_repr()
+        return before, Q.relu6(y[1], True), y.dequantize(), y.int_repr()
 
     q = torch.quantize_per_tensor(randn(3, 8) * 5, 0.125, 100, torch.quint8)
     result = client.export(Call(function), (q,), tmp_path / "m.onnx", verify=True, tolerance=0)
@@ -152,6 +155,23 @@ def test_a_scale_that_depends_on_data_is_not_frozen(client, tmp_path):
     model = Call(lambda x: torch.quantize_per_tensor_dynamic(x, torch.quint8, False).relu().dequantize())
     with pytest.raises(client.OpdockError, match="depends on data"):
         client.export(model, (randn(9),), tmp_path / "m.onnx", dynamo=False)
+
+
+def test_verify_finds_a_quantized_node_that_is_off_by_more_than_a_step(client, tmp_path):
+    model = Call(
+        lambda x: torch.quantize_per_tensor(x + torch.rand_like(x), 0.03, 99, torch.quint8).relu().dequantize()
+    )
+    with pytest.raises(client.VerificationError, match="aten::rand_like"):
+        client.export(model, (randn(99),), tmp_path / "m.onnx", verify=True, dynamo=False)
+
+
+def test_models_prepared_with_fake_quantization(client, tmp_path):
+    model = nn.Sequential(quantization.QuantStub(), nn.Conv2d(3, 4, 3), nn.ReLU(), quantization.DeQuantStub())
+    model.qconfig = quantization.get_default_qat_qconfig("x86", version=0)
+    quantization.prepare_qat(model, inplace=True)(randn(4, 3, 8, 8))
+    model.eval().apply(quantization.disable_observer)
+    client.export(model, (randn(2, 3, 8, 8),), tmp_path / "m.onnx", opset=13, verify=True)
+    assert [node.op_type for node in validate(tmp_path / "m.onnx", 13).graph.node].count("QuantizeLinear") == 3
 
 
 def test_per_tensor_operators_of_programs():
@@ -207,14 +227,16 @@ def test_torchvision_models(client, tmp_path, name):
         model.eval().fuse_model()
         model.qconfig = quantization.get_default_qconfig(torch.backends.quantized.engine)
         quantization.prepare(model, inplace=True)(images)
+        x = randn(4, 3, 96, 96)
+        unquantized = copy.deepcopy(model)(x).numpy()
     quantization.convert(model, inplace=True)
 
+    # verify holds each node to one step. At the end, the steps that they add must stay below quantization's own error.
     path = tmp_path / "m.onnx"
-    client.export(model, (images[:2],), path, opset=13, dynamic_axes={"x": {0: "batch"}})
+    client.export(model, (images,), path, opset=13, dynamic_axes={"x": {0: "batch"}}, verify=True)
     validate(path, 13)
-    x = randn(4, 3, 96, 96)
     got, want = Session(path).run([x.numpy()])[0], model(x).numpy()
     step = [module.scale for module in model.modules() if isinstance(module, nnq.Linear)][-1]
-    steps = np.abs(got - want) / step
-    print(f"{name}: at most {steps.max():.0f} steps, {steps.mean():.2f} on average; spread {want.std() / step:.1f}")
-    assert steps.max() <= 4.5 and steps.mean() <= 1
+    ours, inherent = (np.abs(other - want).mean() / step for other in (got, unquantized))
+    print(f"{name}: {ours:.2f} steps from PyTorch on average, which is {inherent:.2f} from the float model")
+    assert ours < inherent

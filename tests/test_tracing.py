@@ -7,7 +7,9 @@ import pytest
 import torch
 from torch import nn, randn
 from torch.export import Dim
+from torch.jit._freeze import freeze
 from torch.jit._script import script
+from torch.jit._serialization import load
 from torch.jit._trace import trace
 
 from oracle import binary
@@ -91,7 +93,7 @@ def test_torchscript_modules(client, tmp_path):
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.Flatten(), nn.Linear(16, 2)).eval()
     x, path = randn(2, 3, 4, 4), tmp_path / "m.onnx"
     trace(model, x).save(tmp_path / "saved.pt")
-    for module in (torch.jit._serialization.load(tmp_path / "saved.pt"), script(model)):
+    for module in (load(tmp_path / "saved.pt"), script(model), freeze(script(model))):
         client.export(module, (x,), path, input_names=["image"], dynamic_axes={"image": [0]}, verify=True)
         assert_matches(path, model, (randn(5, 3, 4, 4),))
 

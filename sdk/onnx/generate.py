@@ -18,7 +18,7 @@ def enum(e: pb.EnumDescriptorProto) -> list[str]:
     return block(f"enum {e.name}", [f"{v.name} = {v.number};" for v in e.value])
 
 
-def field(f: Field) -> str:
+def field(f: pb.FieldDescriptorProto) -> str:
     kind = f.type_name.removeprefix(".onnx.") or Field.Type.Name(f.type).removeprefix("TYPE_").lower()
     return f"{kind} {f.name} = {f.number}{' [packed = true]' if f.options.packed else ''};"
 

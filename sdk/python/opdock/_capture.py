@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import torch
 
 from opdock._diagnostics import Diagnostic, warn
-from opdock._example import Example
+from opdock._example import Example, Observer
 from opdock._program import Program
 
 
@@ -22,8 +22,8 @@ class Captured(Protocol):
     def feeds(self) -> list[torch.Tensor]:
         """Returns the example as the exported model's inputs."""
 
-    def values(self) -> dict[str, torch.Tensor]:
-        """Returns what each node gives for the example, by the result's name."""
+    def replay(self, observe: Observer) -> None:
+        """Runs the graph on the example, and shows `observe` each result."""
 
 
 def capture(

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, count
 from typing import Any
 
@@ -13,6 +13,8 @@ from torch.utils import _pytree as pytree
 from opdock._diagnostics import Diagnostic, warn
 
 Key = str | int
+# Is given the name and the tensor of each result as a graph runs. Later nodes see what it writes to the tensor.
+Observer = Callable[[str, torch.Tensor], None]
 
 
 def children(value: Any) -> list[tuple[Key, Any]] | None:
@@ -110,7 +112,7 @@ class Example:
             names = [argument.name for argument in function.schema.arguments if argument.name != "self"]
             return {**dict(zip(names, self.args, strict=False)), **self.kwargs}
         bound = inspect.signature(function).bind(*self.args, **self.kwargs)
-        named = {}
+        named: dict[str, Any] = {}
         for name, value in bound.arguments.items():
             collects = bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
             named |= value if collects else {name: value}

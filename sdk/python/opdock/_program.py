@@ -11,7 +11,7 @@ import torch
 from torch.export.graph_signature import InputKind, SymIntArgument, TensorArgument
 from torch.utils import _pytree as pytree
 
-from opdock._example import Example, dim_name
+from opdock._example import Example, Observer, dim_name
 
 
 class Program:
@@ -53,15 +53,13 @@ class Program:
         given = zip(self._inputs, self._flat_arguments(), strict=True)
         return [torch.as_tensor(x) for argument, x in given if isinstance(argument, TensorArgument | SymIntArgument)]
 
-    def values(self) -> dict[str, torch.Tensor]:
-        """Returns what each node gives for the example, by the result's name."""
+    def replay(self, observe: Observer) -> None:
+        """Runs the graph on the example, and shows `observe` each result."""
         program, given = self._program, iter(self._flat_arguments())
         state = {**program.constants, **program.state_dict}
         specs = program.graph_signature.input_specs
         inputs = [next(given) if spec.kind == InputKind.USER_INPUT else state[str(spec.target)] for spec in specs]
-        values: dict[str, torch.Tensor] = {}
-        _record(program.graph_module, values, *inputs)
-        return values
+        _interpret(program.graph_module, observe, *inputs)
 
     def _flat_arguments(self) -> list[Any]:
         args, kwargs = self.example.arguments(self.example.copies())
@@ -76,18 +74,18 @@ def _module_of(function: Any) -> torch.nn.Module:
     return Function()
 
 
-def _record(module: torch.fx.GraphModule, values: dict[str, torch.Tensor], *inputs: Any) -> Any:
-    class Recorder(torch.fx.Interpreter):
+def _interpret(module: torch.fx.GraphModule, observe: Observer, *inputs: Any) -> Any:
+    class Observed(torch.fx.Interpreter):
         def run_node(self, n: torch.fx.Node) -> Any:
             result = super().run_node(n)
             if isinstance(result, torch.Tensor) and n.op == "call_function":
-                values.setdefault(n.name, result.clone())  # A later node may write to it.
+                observe(n.name, result)
             # The host inlines no_grad and autocast regions.
             if n.op == "get_attr" and all(str(user.target).startswith("wrap_with_") for user in n.users):
-                return functools.partial(_record, result, values)
+                return functools.partial(_interpret, result, observe)
             return result
 
-    return Recorder(module).run(*inputs, enable_io_processing=False)
+    return Observed(module).run(*inputs, enable_io_processing=False)
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ import torch
 from onnx import TensorProto, helper
 
 from opdock._diagnostics import Diagnostic, OpdockError
+from opdock._example import Observer
 
 _FORMAT_VERSION = 1
 _LARGEST_INLINE = 1024  # bytes
@@ -40,7 +41,8 @@ class Place(NamedTuple):
 
     def describe(self) -> list[str]:
         """Returns the lines for a diagnostic."""
-        return [f"in {self.module}"] * bool(self.module) + self.stack.splitlines()[-1:]
+        frames = [frame for frame in self.stack.splitlines() if "/torch/" not in frame]
+        return [f"in {self.module}"] * bool(self.module) + frames[-1:]
 
 
 @dataclasses.dataclass(eq=False)
@@ -63,10 +65,9 @@ def integers(tensor: torch.Tensor) -> torch.Tensor:
 class TracedFile:
     """A graph being built. A quantized tensor is held as the float32 numbers that it stands for."""
 
-    def __init__(self, keep_values: bool) -> None:
+    def __init__(self, observe: Observer) -> None:
         self.quantized = False
-        self.values: dict[str, torch.Tensor] = {}
-        self._keep_values = keep_values
+        self._observe = observe
         self._graph = onnx.GraphProto(name="traced")
         self._layouts: dict[str, Any] = {}
         self._counts: dict[str, int] = {}
@@ -103,11 +104,14 @@ class TracedFile:
         read = _values_in(list(arguments.values()))
         outputs = self._node(op, arguments, result, place)
         grids = [x for x in read if _is_quantized(x.example)]
-        if not grids:
-            for output in _values_in(outputs):  # The call itself quantizes, perhaps by a scale that it is given.
+        if grids:
+            outputs = _map(lambda x: self._requantized(x, any(grid.rescaled for grid in grids), place), outputs)
+        for output in _values_in(outputs):
+            if not grids:  # If the result is quantized then this call does it, perhaps by a scale that it is given.
                 output.rescaled = "dynamic" in op or any(x.name not in self._weights for x in read[1:])
-            return outputs
-        return _map(lambda x: self._requantized(x, any(grid.rescaled for grid in grids), place), outputs)
+            if isinstance(output.example, torch.Tensor):
+                self._observe(output.name, output.example)
+        return outputs
 
     def save(self, path: Path, output_keys: list[str]) -> None:
         """Writes the file, and its large weights to one beside it."""
@@ -158,8 +162,6 @@ class TracedFile:
             node.output.append(value.name)
             if isinstance(example, torch.Tensor):
                 dtype, rank = torch.float32 if example.is_quantized else example.dtype, example.dim()
-                if self._keep_values and not example.is_quantized:
-                    self.values[value.name] = example.clone()  # A later call may write to it.
             elif type(example) in _NUMBER_TYPES:
                 dtype, rank = _NUMBER_TYPES[type(example)], 0
             else:
@@ -246,10 +248,7 @@ class TracedFile:
         if value is None or not _is_quantized(value.example):
             return value
         arguments = {"self": value, **_grid(value, rescaled, place)}
-        rounded = self._node("quantized::requantize", arguments, value.example, place)
-        if self._keep_values:  # Before it is rounded the result is up to half a step off, or beyond the grid's ends.
-            self.values[rounded.name] = value.example.dequantize()
-        return rounded
+        return self._node("quantized::requantize", arguments, value.example, place)
 
 
 def _grid(value: Value, rescaled: bool, place: Place) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.jit._recursive import wrap_cpp_module
 from torch.jit._trace import TracerWarning, trace
 
-from opdock._example import Example, dim_name, leaves
+from opdock._example import Example, Observer, dim_name, leaves
 from opdock._replay import Replay
 from opdock._traced_file import TracedFile, integers
 
@@ -18,7 +19,9 @@ class _FlatCall(torch.nn.Module):
 
     def __init__(self, example: Example, output_keys: list[str]) -> None:
         super().__init__()
-        self.model = example.model
+        # A frozen module can become a submodule only once it is wrapped as a loaded one is.
+        scripted = isinstance(example.model, torch.jit.RecursiveScriptModule)
+        self.model = wrap_cpp_module(example.model._c) if scripted else example.model
         self.arguments = example.arguments
         self.note_key = output_keys.append
 
@@ -46,7 +49,7 @@ class Trace:
             TracerWarning.ignore_lib_warnings()  # PyTorch's own layers check sizes in ways that are safe to trace.
             tracer: Any = trace
             self._module = tracer(_FlatCall(example, self._output_keys), tuple(example.copies()), check_trace=False)
-        self._file = self._replay(keep_values=False)
+        self._file = self._run(lambda name, tensor: None)
         self.quantized = self._file.quantized
 
     def save(self, path: Path) -> None:
@@ -58,12 +61,12 @@ class Trace:
         """Returns the example as the exported model's inputs."""
         return [integers(tensor) for tensor in self.example.tensors]
 
-    def values(self) -> dict[str, torch.Tensor]:
-        """Returns what each node gives for the example, by the result's name."""
-        return self._replay(keep_values=True).values
+    def replay(self, observe: Observer) -> None:
+        """Runs the graph on the example, and shows `observe` each result."""
+        self._run(observe)
 
-    def _replay(self, keep_values: bool) -> TracedFile:
-        file, example = TracedFile(keep_values), self.example
+    def _run(self, observe: Observer) -> TracedFile:
+        file, example = TracedFile(observe), self.example
         inputs = [
             file.add_input(name, tensor, {axis: dim_name(dim) for axis, dim in axes.items()})
             for name, tensor, axes in zip(example.names, example.copies(), example.axes, strict=True)

@@ -13,38 +13,77 @@ Reply = Mapping[str, Any]
 
 # As fractions of a tensor's largest magnitude. Other types must be equal.
 _TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 2e-2}
-# A sum that lands on the other side of a rounding tie moves a whole step, and later layers pass that on.
-_QUANTIZED_TOLERANCE = 5e-2
+# For one node of a quantized model whose result is floats, which do not tell their step.
+_ONE_STEP_OF_FLOATS = 5e-2
 
 
 def check(captured: Captured, reply: Reply, tolerance: float | None, probe: Callable[[], Reply]) -> None:
     """Raises unless the model of `reply` gives PyTorch's results. `probe` exports it with every result as an output."""
-    if tolerance is None and captured.quantized:
-        tolerance = _QUANTIZED_TOLERANCE
     with torch.no_grad():
-        wanted, got = _eager(captured), _run(reply["output"], captured)
-        problems = [
-            f"output {name}: {problem}"
-            for (name, output), want in zip(got.items(), wanted, strict=False)
-            if (problem := _difference(output, want, tolerance))
-        ]
-        if len(got) < len(wanted):
-            problems.append(f"it has {len(got)} outputs where PyTorch gives {len(wanted)}")
+        got = _run(reply["output"], captured)
+        problems = _problems(got, _eager(captured), tolerance)
         if not problems:
             return
+        # A sum that falls on the other side of a rounding tie moves a whole step, and later layers magnify that.
+        # So a quantized model is right if each node is, given the inputs that it had in ONNX Runtime.
+        by_steps = captured.quantized and tolerance is None
         probed = probe()
-        values, got = captured.values(), _run(probed["output"], captured)
+        results = _run(probed["output"], captured)
+        diverged = _first_to_diverge(captured, probed.get("probes", []), results, tolerance, by_steps)
     summary = f"{reply['output']} does not give PyTorch's results"
-    for node in probed.get("probes", ()):
-        if node["value"] in values and (problem := _difference(got[node["output"]], values[node["value"]], tolerance)):
-            place = [f"{word} {node[key]}" for word, key in (("in", "module"), ("at", "source")) if key in node]
-            first = ", ".join([f"the first node to diverge is {node['value']} ({node['operator']})", *place])
-            error = VerificationError(Diagnostic(summary, [*problems, first, problem], operator=node["operator"]))
-            error.node, error.operator = node["value"], node["operator"]
-            error.module, error.source = node.get("module"), node.get("source")
-            raise error
-    cause = "no node diverges by itself: the captured graph is not what the model does, or fusing nodes changed it"
-    raise VerificationError(Diagnostic(summary, [*problems, cause]))
+    if diverged is None:
+        if by_steps and not _problems(got, [results[name] for name in got], None):
+            return
+        cause = "no node diverges: the captured graph is not what the model does, or joining nodes changed a result"
+        raise VerificationError(Diagnostic(summary, [*problems, cause]))
+    node, problem = diverged
+    place = [f"{word} {node[key]}" for word, key in (("in", "module"), ("at", "source")) if key in node]
+    first = ", ".join([f"the first node to diverge is {node['value']} ({node['operator']})", *place])
+    error = VerificationError(Diagnostic(summary, [*problems, first, problem], operator=node["operator"]))
+    error.node, error.operator = node["value"], node["operator"]
+    error.module, error.source = node.get("module"), node.get("source")
+    raise error
+
+
+def _problems(got: Mapping[str, torch.Tensor], wanted: list[Any], tolerance: float | None) -> list[str]:
+    if len(got) < len(wanted):
+        return [f"it has {len(got)} outputs where PyTorch gives {len(wanted)}"]
+    problems = []
+    for (name, output), want in zip(got.items(), wanted, strict=False):
+        want = want.cpu() if isinstance(want, torch.Tensor) else torch.tensor(want, dtype=output.dtype)
+        want = want.int_repr() if want.is_quantized else want
+        if problem := _difference(output, want, _allowed(want, tolerance)):
+            problems.append(f"output {name}: {problem}")
+    return problems
+
+
+def _first_to_diverge(
+    captured: Captured,
+    probes: list[Reply],
+    results: Mapping[str, torch.Tensor],
+    tolerance: float | None,
+    by_steps: bool,
+) -> tuple[Reply, str] | None:
+    positions = {probe["value"]: position for position, probe in enumerate(probes)}
+    found: list[tuple[Reply, str]] = []
+
+    def compare(name: str, tensor: torch.Tensor) -> None:
+        if found or name not in positions:
+            return
+        position = positions.pop(name)
+        got, want = results[probes[position]["output"]], (tensor.dequantize() if tensor.is_quantized else tensor).cpu()
+        if problem := _difference(got, want, _one_step(tensor) if by_steps else _allowed(want, tolerance)):
+            # That node only rounds what the one before it computes.
+            while probes[position]["operator"] == "quantized::requantize":
+                position -= 1
+            found.append((probes[position], problem))
+        elif by_steps and _difference(got, want, 0):
+            if _has_one_scale(tensor):
+                got = torch.quantize_per_tensor(got, tensor.q_scale(), tensor.q_zero_point(), tensor.dtype)
+            tensor.copy_(got)
+
+    captured.replay(compare)
+    return found[0] if found else None
 
 
 def _eager(captured: Captured) -> list[Any]:
@@ -74,21 +113,32 @@ def _run(path: str, captured: Captured) -> dict[str, torch.Tensor]:
         raise VerificationError(Diagnostic(f"ONNX Runtime cannot run {path}", str(error).splitlines())) from None
 
 
-def _difference(got: torch.Tensor, want: Any, tolerance: float | None) -> str | None:
-    want = want.cpu() if isinstance(want, torch.Tensor) else torch.tensor(want, dtype=got.dtype)
-    if want.is_quantized:
-        want = want.int_repr()
+def _allowed(want: torch.Tensor, tolerance: float | None) -> float:
+    if not want.is_floating_point():
+        return 0
+    # Results that should be zero have the rounding errors of their terms.
+    largest = float(want.nan_to_num(0, 0, 0).abs().max()) if want.numel() else 0
+    return max(largest, 1e-2) * (_TOLERANCES.get(want.dtype, 0) if tolerance is None else tolerance)
+
+
+def _has_one_scale(tensor: torch.Tensor) -> bool:
+    return tensor.is_quantized and tensor.qscheme() == torch.per_tensor_affine
+
+
+def _one_step(tensor: torch.Tensor) -> float:
+    if _has_one_scale(tensor):
+        return 1.01 * tensor.q_scale()
+    if tensor.dtype in (torch.uint8, torch.int8, torch.int16):
+        return 1
+    return _allowed(tensor.dequantize() if tensor.is_quantized else tensor, _ONE_STEP_OF_FLOATS)
+
+
+def _difference(got: torch.Tensor, want: torch.Tensor, allowed: float) -> str | None:
     if got.shape != want.shape or got.dtype != want.dtype:
         return f"it is {got.dtype}{list(got.shape)} where PyTorch has {want.dtype}{list(want.shape)}"
-    if tolerance is None or want.dtype in (torch.bool, torch.int64):
-        tolerance = _TOLERANCES.get(want.dtype, 0)
-    if tolerance == 0 and not want.is_floating_point():
-        off, allowed = got != want, 0.0
-    else:
-        got, want = got.double(), want.double()
-        finite = want[want.isfinite()]
-        allowed = tolerance * float(finite.abs().max()) if finite.numel() else 0.0
-        off = ~torch.isclose(got, want, rtol=0, atol=max(allowed, 1e-2 * tolerance), equal_nan=True)
+    off = got != want
+    if allowed or want.is_floating_point():
+        off = ~torch.isclose(got.double(), want.double(), rtol=0, atol=allowed, equal_nan=True)
     if not off.any():
         return None
     worst = float((got[off].double() - want[off].double()).abs().max())
