@@ -4,6 +4,7 @@ package plugincheck
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -42,7 +43,11 @@ func (c *checker) report(d *diag.Diagnostic) { c.found = append(c.found, d) }
 // Run checks the program at path beside the plugins of a configuration, where it takes the place of any
 // with its name. If it fails, the error lists all that was found.
 func Run(ctx context.Context, installed *config.Config, path string, log *logs.Logger) (*Result, error) {
-	if _, err := os.Stat(path); err != nil {
+	info, err := os.Stat(path)
+	if err == nil && info.IsDir() {
+		err = fmt.Errorf("%s is a folder", path)
+	}
+	if err != nil {
 		return nil, diag.Errorf("cannot check the plugin: %v", err).Tryf("give the path of the program that go build wrote")
 	}
 	c := &checker{name: registry.NameOf(path)}

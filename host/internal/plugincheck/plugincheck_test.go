@@ -86,6 +86,8 @@ func TestAFailedStartSaysWhatToFix(t *testing.T) {
 	c, path := installed(t), filepath.Join(t.TempDir(), "acme")
 	_, err := Run(t.Context(), c, path, nil)
 	wantText(t, err, "no such file")
+	_, err = Run(t.Context(), c, filepath.Dir(path), nil)
+	wantText(t, err, "is a folder")
 
 	plugintest.Install(t, path, script.Script{Start: "newer", Raw: true})
 	_, err = Run(t.Context(), c, path, nil)
