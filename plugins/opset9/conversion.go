@@ -21,6 +21,9 @@ var conversion = []sdk.Rule{
 	sdk.Lower("aten::alias_copy", sameElements),
 	sdk.Lower("aten::detach", sameElements),
 	sdk.Lower("aten::detach_copy", sameElements),
+	sdk.Lower("aten::data", sameElements),
+	sdk.Lower("aten::pin_memory", sameElements),
+	sdk.Lower("aten::to_dense", convertTo),
 	sdk.Lower("aten::lift", sameElements),
 	sdk.Lower("aten::lift_fresh", sameElements),
 	sdk.Lower("aten::lift_fresh_copy", sameElements),
@@ -32,7 +35,7 @@ var conversion = []sdk.Rule{
 
 func convertTo(b *lower.Builder, c lower.Call) lower.Value {
 	c.IgnorePlacement()
-	c.Ignore("copy")
+	c.Ignore("copy", "masked_grad")
 	x := c.Tensor(c.Arg(0))
 	if c.Has("other") {
 		return b.Const(c.Tensor("other").Type(), x)

@@ -19,6 +19,7 @@ var joining = []sdk.Rule{
 	sdk.Lower("aten::row_stack", stackRaised(2, 0)),
 	sdk.Lower("aten::dstack", stackRaised(3, 2)),
 	sdk.Lower("aten::column_stack", columnStack),
+	sdk.Lower("aten::flatten_dense_tensors", flattenAll),
 	sdk.Lower("aten::block_diag", blockDiag),
 }
 
@@ -82,6 +83,14 @@ func columnStack(b *lower.Builder, c lower.Call) lower.Value {
 		}
 	}
 	return joined(b, 1, tensors)
+}
+
+func flattenAll(b *lower.Builder, c lower.Call) lower.Value {
+	tensors := c.Tensors("tensors")
+	for i, x := range tensors {
+		tensors[i] = raveled(b, x)
+	}
+	return joined(b, 0, tensors)
 }
 
 func blockDiag(b *lower.Builder, c lower.Call) lower.Value {

@@ -3,10 +3,10 @@ package main
 import (
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/layer"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
-	"github.com/opdock/opdock/sdk/schema"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
@@ -30,9 +30,7 @@ func drawn(b *lower.Builder, c lower.Call, op string, t dtype.Type, dims []sym.E
 	if c.Has("generator") {
 		b.Decline("a model cannot use a torch.Generator")
 	}
-	if !schema.HasKernel("", op, b.Opset()) {
-		b.Decline("ONNX Runtime cannot run %s at opset %d", op, b.Opset())
-	}
+	layer.NeedKernel(b, op)
 	return b.Op(op, b.Full(lower.ComputeType(lower.FloatType(t)), 0, dims...))
 }
 

@@ -16,6 +16,7 @@ var repeating = []sdk.Rule{
 	sdk.Lower("aten::expand_as", expandAs),
 	sdk.Lower("prims::broadcast_in_dim", broadcastInDim),
 	sdk.Lower("aten::broadcast_tensors", broadcastTensors),
+	sdk.Lower("aten::sum_to_size", sumToSize),
 	sdk.Lower("aten::meshgrid", meshgrid),
 	sdk.Lower("aten::cartesian_prod", cartesianProd),
 	sdk.Lower("aten::combinations", combinations),
@@ -53,6 +54,19 @@ func broadcastTensors(b *lower.Builder, c lower.Call) []lower.Value {
 		tensors[i] = b.Expand(x, dims...)
 	}
 	return tensors
+}
+
+// sumToSize undoes a broadcast.
+func sumToSize(b *lower.Builder, c lower.Call) lower.Value {
+	x, sizes := c.Tensor("self"), c.Sizes("size")
+	added := x.Rank() - len(sizes)
+	axes := slices.DeleteFunc(lower.Axes(0, x.Rank()), func(axis int) bool {
+		return axis >= added && (!sizes[axis-added].Is(1) || x.Dim(axis).Is(1))
+	})
+	if len(axes) == 0 {
+		return x
+	}
+	return b.Reshape(b.Call("aten::sum.dim_IntList", x, axes, true), sizes...)
 }
 
 func meshgrid(b *lower.Builder, c lower.Call) []lower.Value {

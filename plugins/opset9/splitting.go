@@ -13,7 +13,6 @@ var splitting = []sdk.Rule{
 	sdk.Lower("aten::split_copy.Tensor", splitEvery),
 	sdk.Lower("aten::unsafe_split.Tensor", splitEvery),
 	sdk.Lower("aten::split.sizes", splitInto),
-	sdk.Lower("aten::split.default", splitInto),
 	sdk.Lower("aten::split_with_sizes", splitInto),
 	sdk.Lower("aten::split_with_sizes_copy", splitInto),
 	sdk.Lower("aten::unsafe_split_with_sizes", splitInto),
