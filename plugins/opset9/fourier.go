@@ -11,6 +11,8 @@ import (
 
 var fourier = []sdk.Rule{
 	sdk.Lower("aten::stft", shortTimeFourier),
+	sdk.Lower("aten::fft_fftshift", spectrumShift(1)),
+	sdk.Lower("aten::fft_ifftshift", spectrumShift(-1)),
 }
 
 // maxFourierSize is the longest frame whose basis is stored, which takes its square in elements.
@@ -60,4 +62,18 @@ func shortTimeFourier(b *lower.Builder, c lower.Call) lower.Value {
 	spectrum := b.Call("aten::conv1d", signal, kernels, nil, []int{hop})
 	spectrum = b.Reshape(spectrum, append(batch, sym.Int(int64(bins)), sym.Int(2), spectrum.Dim(2))...)
 	return b.Cast(swappedAxes(b, spectrum, len(batch)+1, len(batch)+2), x.Type())
+}
+
+func spectrumShift(direction int64) func(*lower.Builder, lower.Call) lower.Value {
+	return func(b *lower.Builder, c lower.Call) lower.Value {
+		x := c.Tensor("self")
+		axes, shifted := lower.Axes(0, x.Rank()), x
+		if c.Has("dim") {
+			axes = c.Axes("dim", x.Rank())
+		}
+		for _, axis := range axes {
+			shifted = rolled(b, shifted, axis, x.Dim(axis), x.Dim(axis).DivInt(2).MulInt(direction))
+		}
+		return shifted
+	}
 }

@@ -16,6 +16,7 @@ var indexing = []sdk.Rule{
 	sdk.Lower("aten::index_put", indexPut),
 	sdk.Lower("aten::_unsafe_index_put", indexPut),
 	sdk.Lower("aten::_unsafe_masked_index", maskedIndex),
+	sdk.Lower("aten::_unsafe_masked_index_put_accumulate", maskedIndexAdd),
 }
 
 // selection is a tensor whose indexed axes have been brought together and made one.
@@ -104,9 +105,19 @@ func indexed(b *lower.Builder, x lower.Value, indices []lower.Value) lower.Value
 	return b.Gather(s.merged, s.axis, s.positions)
 }
 
-// maskedIndex is x[indices] where mask is true, and fill elsewhere. There the indices may be out of range.
+// maskedIndex is x[indices] where mask is true, and fill elsewhere.
 func maskedIndex(b *lower.Builder, c lower.Call) lower.Value {
-	x, indices, mask, fill := c.Tensor("self"), c.Tensors("indices"), c.Tensor("mask"), c.Tensor("fill")
+	x := c.Tensor("self")
+	return b.Where(c.Tensor("mask"), indexed(b, x, clampedIndices(b, c)), b.Const(x.Type(), c.Tensor("fill")))
+}
+
+func maskedIndexAdd(b *lower.Builder, c lower.Call) lower.Value {
+	return b.Call("aten::index_put", c.Tensor("self"), clampedIndices(b, c), b.Where(c.Tensor("mask"), c.Tensor("values"), 0), true)
+}
+
+// clampedIndices returns the indices of a masked operator, which may be out of range where the mask is false.
+func clampedIndices(b *lower.Builder, c lower.Call) []lower.Value {
+	x, indices := c.Tensor("self"), c.Tensors("indices")
 	if x.Count().Is(0) {
 		b.Decline("it indexes an empty tensor")
 	}
@@ -115,7 +126,7 @@ func maskedIndex(b *lower.Builder, c lower.Call) lower.Value {
 			indices[axis] = b.Clip(b.Cast(index, dtype.Int64), x.Dim(axis).Neg(), x.Dim(axis).AddInt(-1))
 		}
 	}
-	return b.Where(mask, indexed(b, x, indices), b.Const(x.Type(), fill))
+	return indices
 }
 
 func indexPut(b *lower.Builder, c lower.Call) lower.Value {

@@ -13,6 +13,7 @@ import (
 var strided = []sdk.Rule{
 	sdk.Lower("aten::as_strided", asStrided).Strided(),
 	sdk.Lower("aten::as_strided_copy", asStrided).Strided(),
+	sdk.Lower("aten::as_strided_scatter", asStridedScatter).Strided(),
 	sdk.Lower("aten::sym_stride.int", strideOfAxis).Strided(),
 	sdk.Lower("aten::sym_storage_offset", storageOffset).Strided(),
 }
@@ -43,6 +44,17 @@ func stridedPositions(b *lower.Builder, sizes, strides []sym.Expr, offset sym.Ex
 }
 
 func asStrided(b *lower.Builder, c lower.Call) lower.Value {
+	memory, _, positions := inMemory(b, c)
+	return b.Gather(raveled(b, memory), 0, positions)
+}
+
+func asStridedScatter(b *lower.Builder, c lower.Call) lower.Value {
+	memory, order, positions := inMemory(b, c)
+	return movedAxes(b, putAt(b, memory, positions, c.Tensor("src")), len(order), lower.Axes(0, len(order)), order)
+}
+
+// inMemory returns self with its axes in the order of memory, and the positions in it that the call's strides reach.
+func inMemory(b *lower.Builder, c lower.Call) (memory lower.Value, order []int, positions lower.Value) {
 	x, sizes, strides := c.Tensor("self"), c.Sizes("size"), c.Sizes("stride")
 	layout, offset := c.Layout(x), sym.Int(0)
 	if c.Has("storage_offset") {
@@ -54,7 +66,8 @@ func asStrided(b *lower.Builder, c lower.Call) lower.Value {
 	if last.GreaterEq(x.Count()) == sym.Yes && !sym.Product(sizes...).Is(0) {
 		b.Decline("it reads memory past the end of its input")
 	}
-	return b.Gather(b.Reshape(b.Transpose(x, memoryOrder(b, layout)...), x.Count()), 0, positions)
+	order = memoryOrder(b, layout)
+	return b.Transpose(x, order...), order, positions
 }
 
 func strideOfAxis(b *lower.Builder, c lower.Call) lower.Value {
