@@ -386,3 +386,54 @@ def test_guesses_only_when_asked(text, flag, guess, saved, tmp_path):
     assert infer(source, output).dims("y") != guess
     run("--input", source, "--output", output, "--verbose", "3", flag)
     assert dims_in(onnx.load(output).graph, "y") == guess
+
+
+def test_a_computed_size_may_be_minus_one(inferred):
+    result = inferred(
+        """g (float[S] x) => (float[] y)
+            <int64[1] one = {1}, int64[1] two = {2}, int64[1] minus = {-1}, float v = {1}> {
+            s = Shape(x)  d = Sub(s, two)  e = Equal(d, minus)  t = Where(e, one, d)  y = Expand(v, t) }"""
+    )
+    assert_holds(result, {"S": 1}, {"S": 3}, {"S": 7})
+
+
+def test_a_loop_keeps_a_data_dependent_dim_of_the_outer_scope(inferred):
+    result = inferred(
+        """g (float[B,3] x, int64 n) => (int64[] y) { found = NonZero(x)
+            y = Loop(n, "") <body = b (int64 i, bool c) => (k, w) { k = Identity(c)  w = Identity(found) }> }"""
+    )
+    assert result.dims("y")[1:] == result.dims("found")
+
+
+def test_the_least_size_of_an_input_changes_no_name_and_no_declared_shape(inferred):
+    result = inferred(
+        """g (float[B,1,L] x, float[1,1,200] w, float["L + 1"] z) => (float["L + 1"] y) <float["min(L,200)"] head,
+            int64[1] zero = {0}, int64[1] end = {200}> {
+            c = Conv(x, w)  found = NonZero(c)  y = Relu(z)  head = Slice(z, zero, end) }"""
+    )
+    assert result.dims("y") == ["L + 1"]
+    assert_holds(result, {"B": 1, "L": 200, "L + 1": 201})
+    assert result.stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("node", "opset", "want"),
+    [
+        ("Add <broadcast=1, axis=1> (x, b)", 6, ["N", 3, "W"]),
+        ("PRelu(x, b)", 6, ["N", 3, "W"]),
+        ("Reshape <shape=[0,-1]> (x)", 4, ["N", "3*W"]),
+    ],
+)
+def test_forms_from_before_opset_7(node, opset, want, inferred):
+    assert inferred(f"g (float[N,3,W] x, float[3] b) => (y) {{ y = {node} }}", opset=opset, ir=3).dims("y") == want
+
+
+def test_an_empty_cache(inferred):
+    result = inferred(
+        """g (float[B,S,8] x, float[B,2,P,4] past) => (float[] y) <int64[1] rest = {-1}> {
+            batch = Shape <end=1> (x)  length = Shape <start=2, end=3> (past)  t = Concat <axis=0> (batch, length, rest)
+            moved = Transpose <perm=[0,2,1,3]> (past)  flat = Reshape(moved, t)  y = Concat <axis=1> (flat, x) }""",
+        opset=15,
+    )
+    assert result.dims("y") == ["B", "P+S", 8]
+    assert_holds(result, {"B": 2, "S": 3, "P": 0}, {"B": 2, "S": 1, "P": 3})

@@ -3,9 +3,11 @@
 import onnx
 import pytest
 
+from oracle.binary import export
 from oracle.dims import check_dims
-from oracle.foreign import NAMES, feeds_of, foreign_model
+from oracle.foreign import NAMES, feeds_of, foreign_model, strip_shapes
 from oracle.inference import infer
+from oracle.models.captures import captured
 from oracle.runtime import Session
 
 QUICK = {"bert-traced", "bert-dynamo", "bert-optimized", "bert-int8", "bert-int4", "gpt2-traced"}
@@ -35,6 +37,18 @@ def test_with_unnamed_input_dims_and_open_image_sides(name, tmp_path):
                 dim.dim_value = -1
     onnx.save(model, tmp_path / "open.onnx")
     report = check_dims(infer(tmp_path / "open.onnx", tmp_path / "out.onnx").path, feeds_of(source))
+    assert (report.wrong, report.inexact) == ([], [])
+
+
+@pytest.mark.parametrize("opset", [9, 11, 18])
+@pytest.mark.parametrize("name", ["gpt2", *(pytest.param(n, marks=pytest.mark.conformance) for n in ("t5", "whisper"))])
+def test_what_opdock_exports_is_exact_without_its_shapes(name, opset, tmp_path):
+    program, path = captured(name), tmp_path / "model.onnx"
+    export(program, path, opset)
+    model = onnx.load(path)
+    strip_shapes(model.graph)
+    onnx.save(model, path)
+    report = check_dims(infer(path, tmp_path / "out.onnx").path, feeds_of(program))
     assert (report.wrong, report.inexact) == ([], [])
 
 

@@ -34,7 +34,7 @@ def runs(path, feed):
 
 
 def reshapes_an_empty_tensor(model, path, feed):
-    """Reshape reads a computed 0 as "copy". Dims are not promised for an empty result, nor for what reads them."""
+    """Reshape reads a computed 0 as "copy". docs/infer.md states this limit for an empty result and what reads it."""
     reshaped = {node.output[0] for node in model.graph.node if node.op_type == "Reshape" and not node.attribute}
     outputs = zip(model.graph.output, Session(path).run(feed), strict=True)
     return any(value.name in reshaped and not tensor.size for value, tensor in outputs)

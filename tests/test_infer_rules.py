@@ -8,6 +8,11 @@ from oracle.inference import dims_in
 
 DIM = "s = Shape(x)  d = Gather(s, one)"
 RESHAPE = "rest = Constant<value_ints=[3]>()  t = Concat<axis=0>(guarded, rest)  y = Reshape(x, t)"
+# Below opset 12 there is no Min of integers.
+GUARD = "l = Less(g, one)  m = Where(l, g, one)  a = Add(g, m)  guarded = Sub(a, one)"
+FLOAT = f"{DIM}  f = Cast<to=1>(d)  low = Cast<to=1>(one)  high = Cast<to=1>(two)"
+SIZED = "k = Cast<to=7>(g)  y = ConstantOfShape(k)"
+POOL = "MaxPool<kernel_shape=[2], strides=[2]>"
 LOOP = "float[B,3] x, float[N] z"
 
 # Inputs, nodes, and the dims of y or part of the error. A "?" is any fresh name.
@@ -53,6 +58,53 @@ ROWS = [
         """n = Size(z)  y = Loop(n, "", x) <body = g (int64 i, bool c, v) => (k, w) {
             k = Identity(c)  w = Concat<axis=1>(v, v) }>""",
         "B,?",
+    ),
+    (
+        LOOP,
+        """n = Size(z)  s = Shape(x)  t = Loop(n, "", s) <body = g (int64 i, bool c, v) => (k, w) {
+            k = Identity(c)  w = Identity(v) }>  y = ConstantOfShape(t)""",
+        "B,3",
+    ),
+    (
+        LOOP,
+        """n = Size(z)  s = Shape(x)  t = Loop(n, "", s) <body = g (int64 i, bool c, v) => (k, w) {
+            k = Identity(c)  w = Add(v, one) }>  y = ConstantOfShape(t)""",
+        "?,?",
+    ),
+    ("float[3,S] x", f"{DIM}  g = Identity(d)  {GUARD}  {RESHAPE}", "S,3"),
+    ("float[N] x, float[3,S] z", f"s = Shape(z)  d = Gather(s, one)  g = Div(d, two)  {GUARD}  {RESHAPE}", "S//2,3"),
+    (
+        "float[N] x, float[3,S] z",
+        f"s = Shape(z)  d = Gather(s, one)  g = Mod(d, two)  {GUARD}  {RESHAPE}",
+        "S-2*(S//2),3",
+    ),
+    ("float[B,S] x", f"{DIM}  c = GreaterOrEqual(d, two)  g = Where(c, d, two)  {SIZED}", "max(2,S)"),
+    ("float[B,S] x", f"{FLOAT}  c = Less(f, high)  g = Where(c, f, high)  {SIZED}", "min(2,S)"),
+    ("float[B,S] x", f"{FLOAT}  g = Clip(f, low, high)  {SIZED}", "min(2,max(1,S))"),
+    ("float[B,S] x", f"{FLOAT}  n = Neg(f)  g = Abs(n)  {SIZED}", "S"),
+    ("float[B,S] x", f"s = Shape(x)  f = Cast<to=1>(s)  g = ReduceProd(f)  {SIZED}", "B*S"),
+    ("float[B,S] x", f"{DIM}  o = ConstantOfShape<value=float[1]{{1}}>(d)  y = NonZero(o)", "1,S"),
+    ("float[B,S] x", f"{DIM}  o = Expand(two, d)  c = Cast<to=9>(o)  y = NonZero(c)", "1,S"),
+    ("float[B,S] x", f"{DIM}  o = ConstantOfShape(d)  y = NonZero(o)", "1,?"),
+    ("float[B,S] x", f"{DIM}  o = ConstantOfShape<value=float[1]{{0.5}}>(d)  c = Cast<to=7>(o)  y = NonZero(c)", "1,?"),
+    ("float[B,S] x, float[1] k", f'{FLOAT}  t = Concat<axis=0>(low, k)  y = Resize(x, "", t)', "B,?"),
+    ("float[C,P] past, float[B,S] x", "y = Concat<axis=1>(past, x)", "B,P+S"),
+    (
+        "float[B,P] p, float[B,S] x",
+        f"{DIM}  n = Neg(d)  c = Concat<axis=1>(p, x)  y = Slice(c, n, end, one)",
+        "B,-P*min(1,S)+P+S",
+    ),
+    ("float[S] x", "s = Shape(x)  m = Mod(s, two)  p = Concat<axis=0>(zero, m)  y = Pad(x, p)", "2*((S+1)//2)"),
+    (
+        "float[B,1,L] x, float[1,1,3] w",
+        f"p = {POOL}(x)  c = Conv<pads=[1,1], strides=[2]>(p, w)  y = {POOL}(c)",
+        "B,1,max(1,(L+2)//8)",
+    ),
+    ("float[B,1,L] x, float[1,1,3] w", f"p = {POOL}(x)  y = Conv(p, w)", "B,1,L//2-2"),
+    (
+        "float[B,1,L] x, float[1,1,5] w, float[99] table",
+        "c = Conv(x, w)  s = Shape(c)  d = Gather(s, two)  t = Slice(table, zero, d)  y = Add(c, t)",
+        "B,1,L-4",
     ),
 ]
 

@@ -59,7 +59,7 @@ func iterate(n *shape.Node, initial []*fact.Fact, body func(carried []*fact.Fact
 	}
 	it := iteration{outside: infer.OutsideOf(n), initial: initial, entered: make([]*fact.Fact, len(initial))}
 	for _, f := range initial {
-		it.carried = append(it.carried, infer.Outline(f))
+		it.carried = append(it.carried, withInts(infer.Outline(f), f.Ints))
 	}
 	for changed := true; changed; {
 		for i, f := range it.carried {
@@ -67,11 +67,18 @@ func iterate(n *shape.Node, initial []*fact.Fact, body func(carried []*fact.Fact
 		}
 		it.results, changed = body(it.entered), false
 		for i, f := range it.carried {
-			it.carried[i] = infer.Join(f, it.outside.Fact(it.results[i]))
+			it.carried[i] = infer.Join(f, withInts(it.outside.Fact(it.results[i]), it.results[i].Ints))
 			changed = changed || !bytes.Equal(f.AppendKey(nil), it.carried[i].AppendKey(nil))
 		}
 	}
 	return it
+}
+
+// withInts puts elements back, so that a shape which the body only passes on stays known.
+func withInts(f *fact.Fact, ints []sym.Expr) *fact.Fact {
+	g := *f
+	g.Ints = ints
+	return &g
 }
 
 // final is carried value i after this many runs.

@@ -63,6 +63,7 @@ func constantOfShapeShape(n *shape.Node) {
 	_, count, _ := fold.Small(dims)
 	out.Set(dims...).SetInts(slices.Repeat(value.Ints, count)...)
 	out.SetReals(slices.Repeat(value.Reals, count)...)
+	out.SetNoZeros(fold.NoZeros(value))
 }
 
 func multinomialShape(n *shape.Node) {

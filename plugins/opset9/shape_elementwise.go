@@ -16,7 +16,7 @@ var elementwiseShapes = append(infer.Each(shape.LikeInput,
 	"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh",
 	"Elu", "Erf", "Exp", "HardSigmoid", "IsNaN", "LeakyRelu", "Log", "Selu", "Shrink", "Sigmoid", "Softplus", "Softsign"),
 
-	sdk.Shape("Abs", fold.Unary{Int: fold.Abs, Real: fold.OnReal(math.Abs)}.Shape),
+	sdk.Shape("Abs", fold.Unary{Int: fold.Abs, Real: fold.AbsReal}.Shape),
 	sdk.Shape("Ceil", fold.Unary{Real: fold.Rounding(math.Ceil, sym.Expr.CeilDiv)}.Shape),
 	sdk.Shape("Floor", fold.Unary{Real: fold.Rounding(math.Floor, sym.Expr.FloorDiv)}.Shape),
 	sdk.Shape("Neg", fold.Unary{Int: sym.Expr.Neg, Real: fold.NegReal}.Shape),
@@ -35,12 +35,12 @@ var elementwiseShapes = append(infer.Each(shape.LikeInput,
 	sdk.Shape("Mean", fold.Binary{}.Shape),
 	sdk.Shape("Min", fold.Least().Shape),
 	sdk.Shape("Max", fold.Greatest().Shape),
-	sdk.Shape("PRelu", infer.Broadcast(0, 1)),
+	sdk.Shape("PRelu", preluShape),
 
 	sdk.Shape("And", fold.Least().Shape),
 	sdk.Shape("Or", fold.Greatest().Shape),
 	sdk.Shape("Xor", fold.Binary{Int: func(a, b sym.Expr) sym.Expr { return fold.Not(fold.Equal(a, b)) }}.Shape),
-	sdk.Shape("Equal", equalShape),
+	sdk.Shape("Equal", fold.Comparison(fold.Equal, func(a, b float64) bool { return a == b }).Shape),
 	sdk.Shape("Less", fold.Comparison(fold.Less, func(a, b float64) bool { return a < b }).Shape),
 	sdk.Shape("Greater", fold.Comparison(fold.Greater, func(a, b float64) bool { return a > b }).Shape),
 	sdk.Shape("Where", fold.Where),
@@ -53,42 +53,42 @@ var elementwiseShapes = append(infer.Each(shape.LikeInput,
 
 func atLeastZero(e sym.Expr) sym.Expr { return sym.Max(e, sym.Int(0)) }
 
-func equalShape(n *shape.Node) {
-	equal := fold.Equal
-	// Exporters look for the -1 of expand() by comparing a whole shape with a vector of -1. A dim such as h-2
-	// is not -1 in any run, although the range of h cannot show it.
-	values, _ := n.In(1).Consts()
-	if len(n.In(1).Fact().Dims) == 1 && len(values) > 0 && slices.Min(values) == -1 && slices.Max(values) == -1 {
-		equal = func(a, b sym.Expr) sym.Expr {
-			if growsWithSizes(a) {
-				return sym.Int(0)
-			}
-			return fold.Equal(a, b)
-		}
+func preluShape(n *shape.Node) {
+	if n.Opset() < 7 { // there is a slope for each channel
+		shape.LikeInput(n)
+	} else {
+		infer.Broadcast(0, 1)(n)
 	}
-	fold.Comparison(equal, func(a, b float64) bool { return a == b }).Shape(n)
-}
-
-// growsWithSizes reports whether e looks like a dim that windows have shortened: it has a floor, no ceiling and no min.
-func growsWithSizes(e sym.Expr) bool {
-	_, terms := e.Terms()
-	lo, hi := e.Bounds()
-	return lo != sym.NegInf && hi == sym.PosInf && !slices.ContainsFunc(terms, func(t sym.Term) bool {
-		return slices.ContainsFunc(t.Factors, func(a sym.Atom) bool { return a.Kind == sym.KindMin })
-	})
 }
 
 func clipShape(n *shape.Node) {
-	out, ints := n.Out(0).Like(n.In(0)), slices.Clone(n.In(0).Fact().Ints)
-	for i := range ints {
-		if n.Has(1) {
-			ints[i] = sym.Max(ints[i], onlyInt(n.In(1).Fact()))
+	in := n.In(0).Fact()
+	ints, reals := slices.Clone(in.Ints), slices.Clone(in.Reals)
+	for i, op := range [...]fold.Binary{fold.Greatest(), fold.Least()} {
+		var limit *fact.Fact
+		if name := [...]string{"min", "max"}[i]; n.HasAttr(name) {
+			limit = &fact.Fact{Reals: []fact.Real{{Value: n.Float(name)}}}
+		} else if n.Has(i + 1) {
+			limit = n.In(i + 1).Fact()
+		} else {
+			continue
 		}
-		if n.Has(2) {
-			ints[i] = sym.Min(ints[i], onlyInt(n.In(2).Fact()))
+		for k := range ints {
+			ints[k] = op.Int(ints[k], onlyInt(limit))
+		}
+		if len(limit.Reals) != 1 {
+			reals = nil
+		}
+		for k := range reals {
+			reals[k] = op.Real(reals[k], limit.Reals[0])
 		}
 	}
+	out := n.Out(0).Like(n.In(0))
 	out.SetInts(ints...)
+	// Constants are left alone, since a limit that is not given still clips an infinity.
+	if slices.ContainsFunc(in.Reals, func(r fact.Real) bool { return r.Den != 0 }) {
+		out.SetReals(reals...)
+	}
 }
 
 func onlyInt(f *fact.Fact) sym.Expr {

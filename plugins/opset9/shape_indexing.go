@@ -32,7 +32,11 @@ func gatherShape(n *shape.Node) {
 func nonZeroShape(n *shape.Node) {
 	n.Out(0).Set(sym.Unknown(), sym.Unknown())
 	rank := max(n.In(0).Rank(), 1) // ONNX Runtime reads a scalar as a vector
-	n.Out(0).Set(sym.Int(int64(rank)), nonZeros(n.In(0).Fact(), sym.PosInf))
+	count := nonZeros(n.In(0).Fact(), sym.PosInf)
+	if n.In(0).Fact().NoZeros {
+		count = n.In(0).Count() // below opset 11, a range is written as the positions in a vector of ones
+	}
+	n.Out(0).Set(sym.Int(int64(rank)), count)
 }
 
 func compressShape(n *shape.Node) {

@@ -110,6 +110,7 @@ func expandShape(n *shape.Node) {
 	in := n.In(0).Fact()
 	dims := n.Broadcast(n.In(0).Dims(), infer.Sizes(n, n.In(1)))
 	fold.Move(n.Out(0).Set(dims...), dims, in, func(at []int64) []int64 { return fold.Unbroadcast(in, at) })
+	n.Out(0).SetNoZeros(fold.NoZeros(in))
 }
 
 func tileShape(n *shape.Node) {
@@ -149,7 +150,7 @@ func padShape(n *shape.Node) {
 		pads = n.In(1).ElementsOf(2 * len(axes))
 	}
 	for i, axis := range axes {
-		dims[axis] = infer.Dim(n, sym.Sum(dims[axis], pads[i], pads[len(axes)+i]))
+		dims[axis] = infer.Dim(n, fold.Rejoin(sym.Sum(dims[axis], pads[i], pads[len(axes)+i])))
 	}
 	n.Out(0).Set(dims...)
 }

@@ -68,7 +68,12 @@ func unsqueezeShape(n *shape.Node) {
 }
 
 func reshapeShape(n *shape.Node) {
-	r := reshaping{n: n, dims: n.In(1).Elements(), total: sym.Unknown(), open: -1}
+	r := reshaping{n: n, total: sym.Unknown(), open: -1}
+	if n.Opset() < 5 {
+		r.dims = sym.Ints(n.Ints("shape")...)
+	} else {
+		r.dims = n.In(1).Elements()
+	}
 	if n.In(0).Ranked() {
 		r.input = n.In(0).Dims()
 		r.total = sym.Product(r.input...)
@@ -203,6 +208,10 @@ func guardedDim(e sym.Expr) (sym.Expr, bool) {
 				return d, true
 			}
 		}
+	}
+	// The min is d itself where d is at most 1.
+	if d, ok := e.AddInt(1).ExactDiv(sym.Int(2)); ok && len(terms) > 0 && fold.NonNegative(d) && fold.NonNegative(fold.Not(d)) {
+		return d, true
 	}
 	return e, false
 }

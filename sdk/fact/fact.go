@@ -43,6 +43,8 @@ type Fact struct {
 	Ints []sym.Expr
 	// Reals is the same for a floating-point tensor.
 	Reals []Real
+	// NoZeros reports that no element is 0, in a tensor of any size.
+	NoZeros bool
 
 	// Elem holds for each item of a sequence, the content of an optional, or each value of a map.
 	Elem *Fact
@@ -53,7 +55,7 @@ type Fact struct {
 }
 
 // Real is an element of a floating-point tensor: Value, or Num/Den if Den is positive.
-// The second form follows a size through a cast to float.
+// The second form follows a size through a cast to float. Its Num is sym.Unknown if nothing is known.
 type Real struct {
 	Value float64
 	Num   sym.Expr
@@ -152,8 +154,8 @@ func (f *Fact) Floats() ([]float64, bool) {
 
 // WithoutElements returns f with only its type and dims.
 func (f *Fact) WithoutElements() *Fact {
-	if len(f.Ints) == 0 && len(f.Reals) == 0 {
+	if len(f.Ints) == 0 && len(f.Reals) == 0 && !f.NoZeros {
 		return f
 	}
-	return Tensor(f.Type, f.Dims...)
+	return &Fact{Kind: f.Kind, Type: f.Type, Ranked: f.Ranked, Dims: f.Dims}
 }

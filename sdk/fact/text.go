@@ -58,6 +58,9 @@ func (f *Fact) AppendKey(key []byte) []byte {
 	if f.Ranked {
 		key = appendExprs(append(key, '['), f.Dims...)
 	}
+	if f.NoZeros {
+		key = append(key, '!')
+	}
 	key = appendExprs(append(key, '='), f.Ints...)
 	for _, r := range f.Reals {
 		key = binary.LittleEndian.AppendUint64(append(key, 'r'), math.Float64bits(r.Value))

@@ -15,7 +15,7 @@ func WhenFilled(e sym.Expr, dims ...sym.Expr) sym.Expr {
 		least := s.Min
 		for _, d := range dims {
 			if s.Min >= 0 && slices.Contains(d.Symbols(), s) {
-				least = max(least, leastFilling(d, s))
+				least = max(least, d.PositiveFrom(s))
 			}
 		}
 		if least == s.Min || least >= s.Max {
@@ -35,23 +35,4 @@ func WhenFilled(e sym.Expr, dims ...sym.Expr) sym.Expr {
 		return e
 	}
 	return simple
-}
-
-// leastFilling returns a value of s below which d is proven to be less than 1.
-func leastFilling(d sym.Expr, s sym.Symbol) int64 {
-	const maxStep = 1 << 20
-	emptyBelow := func(limit int64) bool {
-		low := d.Subst(func(t sym.Symbol) (sym.Expr, bool) { return sym.VarIn(s.Name, s.Min, limit-1), t == s })
-		return low.Less(sym.Int(1)) == sym.Yes
-	}
-	least, step := s.Min, int64(1)
-	for ; step < maxStep && emptyBelow(least+step); step *= 2 {
-		least += step
-	}
-	for step /= 2; step > 0; step /= 2 {
-		if emptyBelow(least + step) {
-			least += step
-		}
-	}
-	return least
 }

@@ -19,6 +19,7 @@ package shape
 import (
 	"encoding/json"
 	"strconv"
+	"strings"
 
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/internal/outcome"
@@ -88,6 +89,9 @@ func (n *Node) FreshIn(lo, hi int64) sym.Expr {
 	n.symbols++
 	return sym.VarIn(n.wire.GetFresh()+"."+strconv.Itoa(n.symbols-1), lo, hi)
 }
+
+// Made reports whether a symbol was made by this node or inside its subgraphs.
+func (n *Node) Made(s sym.Symbol) bool { return strings.HasPrefix(s.Name, n.wire.GetFresh()) }
 
 // FreshDims returns the dims of a tensor of which only the rank is known.
 func (n *Node) FreshDims(rank int) []sym.Expr {

@@ -62,6 +62,9 @@ func (o Output) SetInts(elements ...sym.Expr) { o.f.Ints = elements }
 // dropped if there are too many to keep.
 func (o Output) SetReals(elements ...fact.Real) { o.f.Reals = elements }
 
+// SetNoZeros tells whether it is known that no element is 0.
+func (o Output) SetNoZeros(known bool) { o.f.NoZeros = known }
+
 // SetFact replaces all that is known of the output. It is how a rule gives a sequence, an optional or a map.
 func (o Output) SetFact(f *fact.Fact) { *o.f = *f }
 
@@ -166,13 +169,14 @@ func sizeLike(e sym.Expr) bool {
 }
 
 func rounded(t dtype.Type, elements []fact.Real) []fact.Real {
+	if !slices.ContainsFunc(elements, func(r fact.Real) bool { return r.Den == 0 || !r.Num.IsUnknown() }) {
+		return nil
+	}
 	out := slices.Clone(elements)
 	for i, r := range out {
 		if r.Den != 0 {
 			num, ok := r.Num.Const()
-			if r.Num.IsUnknown() {
-				return nil
-			} else if !ok {
+			if !ok {
 				continue
 			}
 			r.Value = float64(num) / float64(r.Den)

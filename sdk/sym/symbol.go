@@ -199,3 +199,22 @@ func (e Expr) hasCompound() bool {
 		return t.factors[len(t.factors)-1].Kind != KindSymbol // symbols sort first
 	})
 }
+
+// PositiveFrom returns a value of s below which e is proven to be less than 1.
+func (e Expr) PositiveFrom(s Symbol) int64 {
+	const maxStep = 1 << 20
+	lowBelow := func(limit int64) bool {
+		low := e.Subst(func(t Symbol) (Expr, bool) { return VarIn(s.Name, s.Min, limit-1), t == s })
+		return low.Less(Int(1)) == Yes
+	}
+	least, step := s.Min, int64(1)
+	for ; step < maxStep && lowBelow(least+step); step *= 2 {
+		least += step
+	}
+	for step /= 2; step > 0; step /= 2 {
+		if lowBelow(least + step) {
+			least += step
+		}
+	}
+	return least
+}

@@ -16,6 +16,7 @@ func EncodeFact(f *fact.Fact) *Fact {
 		return &Fact{}
 	}
 	w := &Fact{Kind: FactKind(f.Kind), Type: int32(f.Type), Ranked: f.Ranked, Dims: encodeExprs(f.Dims), Ints: encodeExprs(f.Ints)}
+	w.NoZeros = f.NoZeros
 	for _, r := range f.Reals {
 		real := &Real{Value: r.Value, Denominator: r.Den}
 		if r.Den != 0 {
@@ -104,6 +105,7 @@ func (d *Decoder) tensor(f *fact.Fact, w *Fact) (err error) {
 			return fmt.Errorf("a fact has the negative dim %d", n)
 		}
 	}
+	f.NoZeros = w.GetNoZeros()
 	if f.Ints, err = d.list(w.GetInts()); err != nil {
 		return err
 	}

@@ -867,14 +867,16 @@ type Fact struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Kind  FactKind               `protobuf:"varint,1,opt,name=kind,proto3,enum=opdock.v1.FactKind" json:"kind,omitempty"`
 	// An onnx.TensorProto.DataType.
-	Type          int32    `protobuf:"varint,2,opt,name=type,proto3" json:"type,omitempty"`
-	Ranked        bool     `protobuf:"varint,3,opt,name=ranked,proto3" json:"ranked,omitempty"`
-	Dims          []string `protobuf:"bytes,4,rep,name=dims,proto3" json:"dims,omitempty"`
-	Ints          []string `protobuf:"bytes,5,rep,name=ints,proto3" json:"ints,omitempty"`
-	Reals         []*Real  `protobuf:"bytes,6,rep,name=reals,proto3" json:"reals,omitempty"`
-	Elem          *Fact    `protobuf:"bytes,7,opt,name=elem,proto3" json:"elem,omitempty"`
-	Length        string   `protobuf:"bytes,8,opt,name=length,proto3" json:"length,omitempty"`
-	Items         []*Fact  `protobuf:"bytes,9,rep,name=items,proto3" json:"items,omitempty"`
+	Type   int32    `protobuf:"varint,2,opt,name=type,proto3" json:"type,omitempty"`
+	Ranked bool     `protobuf:"varint,3,opt,name=ranked,proto3" json:"ranked,omitempty"`
+	Dims   []string `protobuf:"bytes,4,rep,name=dims,proto3" json:"dims,omitempty"`
+	Ints   []string `protobuf:"bytes,5,rep,name=ints,proto3" json:"ints,omitempty"`
+	Reals  []*Real  `protobuf:"bytes,6,rep,name=reals,proto3" json:"reals,omitempty"`
+	Elem   *Fact    `protobuf:"bytes,7,opt,name=elem,proto3" json:"elem,omitempty"`
+	Length string   `protobuf:"bytes,8,opt,name=length,proto3" json:"length,omitempty"`
+	Items  []*Fact  `protobuf:"bytes,9,rep,name=items,proto3" json:"items,omitempty"`
+	// No element of the tensor is 0.
+	NoZeros       bool `protobuf:"varint,10,opt,name=no_zeros,json=noZeros,proto3" json:"no_zeros,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -970,6 +972,13 @@ func (x *Fact) GetItems() []*Fact {
 		return x.Items
 	}
 	return nil
+}
+
+func (x *Fact) GetNoZeros() bool {
+	if x != nil {
+		return x.NoZeros
+	}
+	return false
 }
 
 // An element of a floating-point tensor: value, or numerator / denominator if that is not 0.
@@ -2123,7 +2132,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x04kind\"O\n" +
 	"\aFailure\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.opdock.v1.FailureKindR\x04kind\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"\x8e\x02\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"\xa9\x02\n" +
 	"\x04Fact\x12'\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x13.opdock.v1.FactKindR\x04kind\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\x05R\x04type\x12\x16\n" +
@@ -2133,7 +2142,9 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x05reals\x18\x06 \x03(\v2\x0f.opdock.v1.RealR\x05reals\x12#\n" +
 	"\x04elem\x18\a \x01(\v2\x0f.opdock.v1.FactR\x04elem\x12\x16\n" +
 	"\x06length\x18\b \x01(\tR\x06length\x12%\n" +
-	"\x05items\x18\t \x03(\v2\x0f.opdock.v1.FactR\x05items\"\\\n" +
+	"\x05items\x18\t \x03(\v2\x0f.opdock.v1.FactR\x05items\x12\x19\n" +
+	"\bno_zeros\x18\n" +
+	" \x01(\bR\anoZeros\"\\\n" +
 	"\x04Real\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\x01R\x05value\x12\x1c\n" +
 	"\tnumerator\x18\x02 \x01(\tR\tnumerator\x12 \n" +

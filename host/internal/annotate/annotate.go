@@ -53,29 +53,24 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	model, err := onnxread.Read(file, dims.parse)
-	if err != nil {
-		return nil, err
+	var found inference
+	for round := 0; ; round++ {
+		if found, err = inferModel(ctx, s, file, dims, o); err != nil {
+			return nil, err
+		}
+		least := leastSizes(found.model.Graph)
+		if len(least) == 0 || round == maxNarrowings {
+			break
+		}
+		dims.narrow(least)
 	}
 
-	progress.Start(ctx, "inferring shapes", 0)
-	engine := infer.New(s, infer.Options{MergeDims: o.AutoMerge, GuessRank: o.GuessOutputRank, Body: model.Body})
-	report, err := engine.Model(ctx, &model.Model)
-	// A conflict is proven only if it does not rest on a declared shape.
-	refuted, _ := errors.AsType[*infer.ConflictError](err)
-	if refuted != nil && forgetDeclared(model) {
-		report, err = engine.Model(ctx, &model.Model)
-	}
-	if err != nil {
-		return nil, explain(err)
-	}
-
-	r := newRecorder(model, dims, refuted == nil)
+	r := newRecorder(found.model, dims, found.refuted == nil)
 	r.record()
-	result := summarize(model, report, r, o.AllValues)
-	if refuted != nil {
+	result := summarize(found.model, found.report, r, o.AllValues)
+	if found.refuted != nil {
 		result.Diagnostics = append(result.Diagnostics, diag.Warningf("the declared shapes were not used, since some are stale").
-			Detailf("with them, %v", refuted))
+			Detailf("with them, %v", found.refuted))
 	}
 	if o.Strict && len(result.MissingRules) > 0 {
 		return nil, missingRules(result.MissingRules, diag.Errorf)
@@ -84,6 +79,30 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		err = save(ctx, file, o, result)
 	}
 	return result, err
+}
+
+// inference is a model whose values have their facts.
+type inference struct {
+	model  *onnxread.Model
+	report *infer.Report
+	// refuted is the conflict that the declared shapes led to, if they were dropped.
+	refuted *infer.ConflictError
+}
+
+func inferModel(ctx context.Context, s *registry.Session, file *onnxfile.File, dims *inputDims, o Options) (inference, error) {
+	model, err := onnxread.Read(file, dims.parse)
+	if err != nil {
+		return inference{}, err
+	}
+	progress.Start(ctx, "inferring shapes", 0)
+	engine := infer.New(s, infer.Options{MergeDims: o.AutoMerge, GuessRank: o.GuessOutputRank, Body: model.Body})
+	report, err := engine.Model(ctx, &model.Model)
+	// A conflict is proven only if it does not rest on a declared shape.
+	refuted, _ := errors.AsType[*infer.ConflictError](err)
+	if refuted != nil && forgetDeclared(model) {
+		report, err = engine.Model(ctx, &model.Model)
+	}
+	return inference{model, report, refuted}, explain(err)
 }
 
 // forgetDeclared drops the declared shapes of computed values, and reports whether there were any.

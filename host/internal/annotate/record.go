@@ -203,7 +203,7 @@ func differ(a, b sym.Expr) bool {
 	}
 	for _, base := range [...]int64{2, 7, 96, 100_003} {
 		for _, step := range [...]int64{0, 5} {
-			value := func(s sym.Symbol) (int64, bool) { return min(base+step*places[s], s.Max), true }
+			value := func(s sym.Symbol) (int64, bool) { return min(s.Min+base+step*places[s], s.Max), true }
 			x, okX := a.Eval(value)
 			y, okY := b.Eval(value)
 			if okX && okY && x != y && x > 0 {

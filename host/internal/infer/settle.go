@@ -95,9 +95,6 @@ func (n *namer) complete(f *fact.Fact) *fact.Fact {
 	} else {
 		g.Ints = n.replace(f.Ints, sym.NegInf, sym.PosInf)
 	}
-	if slices.ContainsFunc(f.Reals, func(r fact.Real) bool { return r.Den != 0 && r.Num.IsUnknown() }) {
-		g.Reals = nil
-	}
 	g.Items = slices.Clone(f.Items)
 	for i, item := range g.Items {
 		g.Items[i] = n.complete(item)

@@ -15,7 +15,7 @@ func Cast(n *shape.Node, to dtype.Type) {
 	if n.In(0).Ranked() {
 		out.Set(in.Dims...)
 	}
-	out.SetType(to)
+	out.SetType(to).SetNoZeros(in.NoZeros && (to == in.Type || to == dtype.Bool))
 	switch {
 	case in.Type == to:
 		Copy(out, in)

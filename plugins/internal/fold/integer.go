@@ -90,38 +90,6 @@ func Equal(a, b sym.Expr) sym.Expr {
 	}
 }
 
-// Select is a where the truth value cond is 1, and b where it is 0.
-func Select(cond, a, b sym.Expr) sym.Expr {
-	switch {
-	case cond.Is(1) || a.Equal(b):
-		return a
-	case cond.Is(0):
-		return b
-	}
-	return Simplify(b.Add(cond.Mul(a.Sub(b))))
-}
-
-// Simplify returns the form that e has for positive symbols, if that is also right where one is 0.
-func Simplify(e sym.Expr) sym.Expr {
-	const maxSymbols = 4 // the work grows with their factorial
-	simple := e.AssumingPositive()
-	symbols := e.Symbols()
-	if simple.Equal(e) || len(symbols) > maxSymbols {
-		return e
-	}
-	for _, s := range symbols {
-		if s.Min == 0 && !Simplify(AtZero(e, s)).Equal(Simplify(AtZero(simple, s))) {
-			return e
-		}
-	}
-	return simple
-}
-
-// AtZero is e where the symbol is 0.
-func AtZero(e sym.Expr, symbol sym.Symbol) sym.Expr {
-	return e.Subst(func(s sym.Symbol) (sym.Expr, bool) { return sym.Int(0), s == symbol })
-}
-
 // OnConsts makes an operation on numbers into one on expressions, which is unknown for all others.
 func OnConsts(op func(a, b int64) int64) func(a, b sym.Expr) sym.Expr {
 	return func(a, b sym.Expr) sym.Expr {

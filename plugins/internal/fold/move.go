@@ -3,6 +3,8 @@
 package fold
 
 import (
+	"slices"
+
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
@@ -10,6 +12,12 @@ import (
 
 // Known reports whether f holds elements.
 func Known(f *fact.Fact) bool { return len(f.Ints)+len(f.Reals) > 0 }
+
+// NoZeros reports whether no element of f is 0.
+func NoZeros(f *fact.Fact) bool {
+	values, known := f.Floats()
+	return f.NoZeros || known && len(values) > 0 && !slices.Contains(values, 0)
+}
 
 // Small returns dims as numbers if a fact could hold that many elements, and there is at least one.
 func Small(dims []sym.Expr) (sizes []int64, count int, ok bool) {

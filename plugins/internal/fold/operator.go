@@ -38,7 +38,9 @@ type Binary struct {
 }
 
 // Sum adds its operands.
-func Sum() Binary { return Binary{Int: sym.Expr.Add, Real: AddReals} }
+func Sum() Binary {
+	return Binary{Int: func(a, b sym.Expr) sym.Expr { return Rejoin(a.Add(b)) }, Real: AddReals}
+}
 
 // Product multiplies its operands.
 func Product() Binary { return Binary{Int: sym.Expr.Mul, Real: MulReals} }
@@ -51,6 +53,10 @@ func Greatest() Binary { return extremum(sym.Max, math.Max) }
 
 // Shape is the operator's shape rule. It combines any number of inputs from left to right.
 func (op Binary) Shape(n *shape.Node) {
+	if n.Opset() < 7 && n.HasAttr("broadcast") { // the second operand then lines up at any axis of the first
+		n.Out(0).Like(n.In(0))
+		return
+	}
 	dims, operands := broadcast(n)
 	if len(operands) > 0 && !slices.ContainsFunc(operands, func(f *fact.Fact) bool { return !Known(f) }) {
 		op.apply(n.Out(0), dims, operands)
@@ -103,7 +109,14 @@ func Where(n *shape.Node) {
 			}
 			return x, Unbroadcast(x, at)
 		})
-	case count <= maxSymbolic:
+	case count > maxSymbolic:
+	case x.Type.IsFloat():
+		a, b := spreadReals(x, dims), spreadReals(y, dims)
+		for i, c := range spreadInts(cond, dims) {
+			a[i] = selectReal(c, a[i], b[i])
+		}
+		n.Out(0).SetReals(a...)
+	default:
 		ints, a, b := spreadInts(cond, dims), spreadInts(x, dims), spreadInts(y, dims)
 		for i, c := range ints {
 			ints[i] = Select(c, a[i], b[i])
@@ -112,15 +125,29 @@ func Where(n *shape.Node) {
 	}
 }
 
-// Reduce combines all the integers of in. They are kept only if out has one element.
+// Reduce combines all the elements of in. The result is kept only if out has one element.
 func (op Binary) Reduce(out shape.Output, in *fact.Fact) {
 	if len(in.Ints) > 0 {
-		total := in.Ints[0]
-		for _, e := range in.Ints[1:] {
-			total = op.Int(total, e)
+		out.SetInts(reduced(in.Ints, op.Int))
+	} else if len(in.Reals) > 0 && in.Type.Bits() >= 32 && !slices.ContainsFunc(in.Reals, notSize) {
+		total := reduced(mapped(in.Reals, Truncate), op.Int)
+		if v, number := total.Const(); !number || v <= maxNumerator {
+			out.SetReals(fraction(total, 1))
 		}
-		out.SetInts(total)
 	}
+}
+
+// notSize is false for the whole numbers that combine to the same real in any order.
+func notSize(r fact.Real) bool {
+	return r.Den > 1 || r.Den == 0 && (r.Value < 1 || r.Value != math.Trunc(r.Value))
+}
+
+func reduced(elements []sym.Expr, combine func(a, b sym.Expr) sym.Expr) sym.Expr {
+	total := elements[0]
+	for _, e := range elements[1:] {
+		total = combine(total, e)
+	}
+	return total
 }
 
 func symbolic(f *fact.Fact) bool {

@@ -94,6 +94,30 @@ func AddReals(a, b fact.Real) fact.Real {
 // NegReal is -a.
 func NegReal(a fact.Real) fact.Real { return fact.Real{Value: -a.Value, Num: a.Num.Neg(), Den: a.Den} }
 
+// AbsReal is the magnitude of a.
+func AbsReal(a fact.Real) fact.Real {
+	if a.Den == 0 {
+		return fact.Real{Value: math.Abs(a.Value)}
+	}
+	return fraction(Abs(a.Num), a.Den)
+}
+
+// selectReal is Select for reals.
+func selectReal(cond sym.Expr, a, b fact.Real) fact.Real {
+	switch {
+	case cond.Is(1):
+		return a
+	case cond.Is(0):
+		return b
+	}
+	p, q := ratio(a)
+	r, s := ratio(b)
+	if chosen := fraction(Select(cond, p.MulInt(s), r.MulInt(q)), q*s); chosen.Den != 0 {
+		return chosen
+	}
+	return unknownReal() // a constant would lose the sign of a zero
+}
+
 // SubReals is a - b.
 func SubReals(a, b fact.Real) fact.Real { return AddReals(a, NegReal(b)) }
 

@@ -84,29 +84,15 @@ func Named(n *shape.Node, f *fact.Fact) *fact.Fact {
 	return &g
 }
 
-// Outside knows which symbols mean the same in every run of a node's body: the named ones, and the fresh
-// ones of the node's inputs.
-type Outside map[sym.Symbol]bool
+// Outside knows which symbols mean the same in every run of a node's body: all that were made before the node.
+type Outside struct{ node *shape.Node }
 
-// OutsideOf gathers the fresh symbols of the node's inputs.
-func OutsideOf(n *shape.Node) Outside {
-	outside := Outside{}
-	for i := range n.NumInputs() {
-		if n.Has(i) {
-			n.In(i).Fact().Any(func(e sym.Expr) bool {
-				for _, s := range e.Symbols() {
-					outside[s] = true
-				}
-				return false
-			})
-		}
-	}
-	return outside
-}
+// OutsideOf returns the Outside of a node.
+func OutsideOf(n *shape.Node) Outside { return Outside{n} }
 
 // Keep returns e if it is the same in every run of the body, and sym.Unknown if it may vary.
 func (o Outside) Keep(e sym.Expr) sym.Expr {
-	if e.HasFresh() && slices.ContainsFunc(e.Symbols(), func(s sym.Symbol) bool { return s.Fresh() && !o[s] }) {
+	if e.HasFresh() && slices.ContainsFunc(e.Symbols(), func(s sym.Symbol) bool { return s.Fresh() && o.node.Made(s) }) {
 		return sym.Unknown()
 	}
 	return e

@@ -41,8 +41,23 @@ func Windows(n *shape.Node, kernel []sym.Expr) []Window {
 	return windows
 }
 
-// Count is how many whole windows fit in a dim.
-func (w Window) Count(d sym.Expr) sym.Expr {
+// Count is how many whole windows of a convolution fit in a dim.
+func (w Window) Count(d sym.Expr) sym.Expr { return w.count(d, 1) }
+
+// count is Count for an operator that fails rather than give fewer than least.
+func (w Window) count(d sym.Expr, least int64) sym.Expr {
+	// A chain of layers keeps one max: max(h//2,1) halved again is max(h//4,1).
+	operands := maxOperands(d)
+	count := w.countIn(operands[len(operands)-1])
+	for _, operand := range operands[:len(operands)-1] {
+		if other := w.countIn(operand); other.Less(sym.Int(least)) != sym.Yes {
+			count = sym.Max(count, other)
+		}
+	}
+	return count
+}
+
+func (w Window) countIn(d sym.Expr) sym.Expr {
 	if w.Same {
 		return d.CeilDiv(sym.Int(w.Stride))
 	}
@@ -61,14 +76,9 @@ func (w Window) Pooled(d sym.Expr, roundUp bool) sym.Expr {
 	case roundUp && !w.Same:
 		return sym.Min(w.slack(d).AddInt(w.Stride-1), d.AddInt(w.Before).AddInt(-1)).DivInt(w.Stride).AddInt(1)
 	case w.Same || !w.mayOverhang(d):
-		return w.Count(d)
+		return w.count(d, 0)
 	}
-	// A chain of pools keeps one max: max(h//2,1) pooled again is max(h//4,1).
-	count := sym.Int(1)
-	for _, operand := range maxOperands(d) {
-		count = sym.Max(count, w.Count(operand))
-	}
-	return count
+	return sym.Max(w.count(d, 0), sym.Int(1))
 }
 
 // mayOverhang reports whether the first window may overhang the padded input by less than a stride.
