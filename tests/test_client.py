@@ -74,6 +74,26 @@ def test_a_program_is_left_as_it_was(client, tmp_path):
     assert result.inputs == {"input": "f32[rows,3]"} and program.example_inputs is not None
 
 
+class Shared(nn.Module):
+    def __init__(self):
+        super().__init__()
+        whole = randn(400, 200)
+        self.first, self.tied = nn.Linear(200, 200), nn.Linear(200, 200)
+        self.tied.weight = self.first.weight
+        self.rows, self.few = nn.Parameter(whole[200:].t()), nn.Parameter(whole[3])
+        self.register_buffer("wide", whole[0].expand(200, 200))
+
+    def forward(self, x):
+        return self.tied(self.first(x)) @ self.rows @ self.wide + self.few
+
+
+def test_large_weights_keep_their_layout_and_ties(client, tmp_path):
+    folder = tmp_path / "modèles 2"
+    folder.mkdir()
+    client.export(Shared(), (randn(2, 200),), folder / "m.onnx", verify=True)
+    assert sum(list(tensor.dims) == [200, 200] for tensor in onnx.load(folder / "m.onnx").graph.initializer) == 3
+
+
 def test_symbolic_nodes_that_pytorch_cannot_save(client, tmp_path):
     def function(x):
         shapes = [(x.shape[0], 7), (2,)]

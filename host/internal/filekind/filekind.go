@@ -105,7 +105,7 @@ func Mismatch(name string, r io.ReaderAt, size int64, want Kind) *diag.Diagnosti
 	case Checkpoint:
 		return is("a torch.save checkpoint").Detailf("it holds pickled objects, and opdock never unpickles").Tryf("%s", capture)
 	case TorchScript:
-		return is("a TorchScript archive").Tryf("capture the original module with torch.export.export, and save that with torch.export.save")
+		return is("a TorchScript archive").Tryf("load it in PyTorch, and pass the module to opdock.export")
 	case Safetensors:
 		return is("a safetensors file").Detailf("it holds weights and no graph").Tryf("%s", capture)
 	case LFSPointer:

@@ -166,7 +166,8 @@ func (a *archive) text(name string) (string, error) {
 	r, err := f.Open()
 	if err == nil {
 		defer func() { _ = r.Close() }()
-		if _, err = io.ReadFull(r, data); err == nil {
+		// PyTorch's writer can be told to compute no checksums, and then records zero.
+		if _, err = io.ReadFull(r, data); err == nil && f.CRC32 != 0 {
 			_, err = io.Copy(io.Discard, r) // the checksum is compared at the end
 		}
 	}

@@ -60,7 +60,7 @@ def export(
     if None not in (opset, opset_version) and opset != opset_version:
         raise ValueError(f"opset is {opset} and opset_version is {opset_version}; give only one")
     host = Host(socket, config, plugin_dirs)
-    request = {
+    request: dict[str, Any] = {
         "output": absolute(f),
         "opset": opset_version if opset is None else opset,
         "input_names": input_names and list(input_names),

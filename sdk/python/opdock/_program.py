@@ -1,9 +1,6 @@
-"""Captures a model with `torch.export`, and saves the program."""
+"""Captures a model with `torch.export`, and runs the program node by node."""
 
-import contextlib
 import functools
-import operator
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +8,7 @@ import torch
 from torch.export.graph_signature import InputKind, SymIntArgument, TensorArgument
 from torch.utils import _pytree as pytree
 
+from opdock._archive import save
 from opdock._example import Example, Observer, dim_name
 
 
@@ -33,8 +31,7 @@ class Program:
                 names.append([])
         self.axis_names: list[list[str]] | None = names
 
-        with _saveable(program):
-            torch.export.save(program, self.path)
+        save(program, self.path)
 
     @classmethod
     def of(cls, example: Example, folder: Path) -> Self:
@@ -63,7 +60,8 @@ class Program:
 
     def _flat_arguments(self) -> list[Any]:
         args, kwargs = self.example.arguments(self.example.copies())
-        order = self._program.call_spec.in_spec.child(1).context
+        structure = self._program.call_spec.in_spec
+        _, order = pytree.tree_unflatten(range(structure.num_leaves), structure)
         return pytree.tree_leaves((args, {name: kwargs[name] for name in order}))
 
 
@@ -86,42 +84,3 @@ def _interpret(module: torch.fx.GraphModule, observe: Observer, *inputs: Any) ->
             return result
 
     return Observed(module).run(*inputs, enable_io_processing=False)
-
-
-@contextlib.contextmanager
-def _saveable(program: torch.export.ExportedProgram) -> Iterator[None]:
-    """Leaves out the sample inputs, which the host does not read, and respells what PyTorch fails to save."""
-    with contextlib.ExitStack() as undo:
-        undo.callback(setattr, program, "_example_inputs", program.example_inputs)
-        program._example_inputs = None  # type: ignore[assignment]
-        for module in program.graph_module.modules():
-            for node in list(module.graph.nodes) if isinstance(module, torch.fx.GraphModule) else ():
-                if getattr(node.target, "namespace", None) == "onnx_symbolic":
-                    _respell_rows(node, undo)
-        yield
-
-
-def _respell_rows(node: torch.fx.Node, undo: contextlib.ExitStack) -> None:
-    """PyTorch saves the nested lists of a symbolic operator only as tuples, all of integers or all of nodes."""
-
-    def as_node(size: Any) -> torch.fx.Node:
-        if isinstance(size, torch.fx.Node):
-            return size
-        with node.graph.inserting_before(node):
-            constant = node.graph.call_function(operator.add, (size, 0))
-        constant.meta["val"] = size
-        undo.callback(node.graph.erase_node, constant)
-        return constant
-
-    def respelled(name: str, rows: Any) -> Any:
-        if name not in ("attr_pos", "shapes"):
-            return rows
-        symbolic = any(isinstance(size, torch.fx.Node) for row in rows for size in row)
-        return [tuple(map(as_node, row) if symbolic else row) for row in rows] or [(0, 0)]
-
-    names = [argument.name for argument in node.target._schema.arguments]  # type: ignore[union-attr]
-    args = tuple(map(respelled, names, node.args))
-    kwargs = {name: respelled(name, value) for name, value in node.kwargs.items()}
-    undo.callback(setattr, node, "args", node.args)
-    undo.callback(setattr, node, "kwargs", node.kwargs)
-    node.args, node.kwargs = args, kwargs

@@ -195,7 +195,7 @@ class TracedFile:
             case list() | tuple():
                 return {"kind": "ARGUMENT_KIND_LIST", "items": [self._argument(item, node, place) for item in x]}
             case _:
-                what = x._type().name() if isinstance(x, torch.ScriptObject) else type(x).__name__
+                what = _class_of(x) if isinstance(x, torch.ScriptObject) else type(x).__name__
                 summary = f"cannot export {node.domain}::{node.op_type}, which is given a {what}"
                 raise OpdockError(Diagnostic(summary, place.describe(), operator=f"{node.domain}::{node.op_type}"))
         return {"kind": f"ARGUMENT_KIND_{kind}", **fields}
@@ -219,7 +219,7 @@ class TracedFile:
         return self._constants[id(x)][1]
 
     def _unpacked(self, packed: Any, prefix: str, place: Place) -> Any:
-        kind = packed._type().name()
+        kind = _class_of(packed)
         if kind == "LinearPackedParamsBase":
             parts = dict(zip(("weight", "bias"), packed.unpack(), strict=True))
         elif kind in ("Conv2dPackedParamsBase", "Conv3dPackedParamsBase"):
@@ -257,6 +257,10 @@ def _grid(value: Value, rescaled: bool, place: Place) -> dict[str, Any]:
         summary = f"cannot export {value.name}: its result is quantized per channel, or by a scale that depends on data"
         raise OpdockError(Diagnostic(summary, place.describe(), "dequantize() the tensor first"))
     return {"scale": tensor.q_scale(), "zero_point": tensor.q_zero_point(), "dtype": tensor.dtype}
+
+
+def _class_of(packed: Any) -> str:
+    return str(packed._type().name())
 
 
 def _is_quantized(example: Any) -> bool:

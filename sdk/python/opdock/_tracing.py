@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch.jit._recursive import wrap_cpp_module
+from torch.jit._script import RecursiveScriptModule
 from torch.jit._trace import TracerWarning, trace
 
 from opdock._example import Example, Observer, dim_name, leaves
@@ -20,7 +21,7 @@ class _FlatCall(torch.nn.Module):
     def __init__(self, example: Example, output_keys: list[str]) -> None:
         super().__init__()
         # A frozen module can become a submodule only once it is wrapped as a loaded one is.
-        scripted = isinstance(example.model, torch.jit.RecursiveScriptModule)
+        scripted = isinstance(example.model, RecursiveScriptModule)
         self.model = wrap_cpp_module(example.model._c) if scripted else example.model
         self.arguments = example.arguments
         self.note_key = output_keys.append

@@ -101,12 +101,12 @@ def _run(path: str, captured: Captured) -> dict[str, torch.Tensor]:
         import onnxruntime
     except ImportError:
         raise OpdockError(Diagnostic("verify=True needs ONNX Runtime", fix="pip install onnxruntime")) from None
-    options = onnxruntime.SessionOptions()
+    tensors, options = captured.feeds(), onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     try:
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        feeds = {port.name: x.cpu().numpy() for port, x in zip(session.get_inputs(), captured.feeds(), strict=True)}
+        feeds = {port.name: x.cpu().numpy() for port, x in zip(session.get_inputs(), tensors, strict=True)}
         outputs = zip(session.get_outputs(), session.run(None, feeds), strict=True)
         return {port.name: torch.from_numpy(array) for port, array in outputs}
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
