@@ -430,10 +430,9 @@ def test_forms_from_before_opset_7(node, opset, want, inferred):
 
 def test_an_empty_cache(inferred):
     result = inferred(
-        """g (float[B,S,8] x, float[B,2,P,4] past) => (float[] y) <int64[1] rest = {-1}> {
-            batch = Shape <end=1> (x)  length = Shape <start=2, end=3> (past)  t = Concat <axis=0> (batch, length, rest)
-            moved = Transpose <perm=[0,2,1,3]> (past)  flat = Reshape(moved, t)  y = Concat <axis=1> (flat, x) }""",
-        opset=15,
+        """g (float[B,2,S,4] x, float[B,2,P,4] past) => (float[] y) <int64[1] two = {2}, int64[2] rest = {-1, 4}> {
+            batch = Shape <end=1> (x)  heads = Mul(batch, two)  t = Concat <axis=0> (heads, rest)
+            old = Reshape(past, t)  new = Reshape(x, t)  y = Concat <axis=1> (old, new) }"""
     )
-    assert result.dims("y") == ["B", "P+S", 8]
+    assert result.dims("y") == ["2*B", "P+S", 4]
     assert_holds(result, {"B": 2, "S": 3, "P": 0}, {"B": 2, "S": 1, "P": 3})

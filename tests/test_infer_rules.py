@@ -88,6 +88,12 @@ ROWS = [
     ("float[B,S] x", f"{DIM}  o = ConstantOfShape(d)  y = NonZero(o)", "1,?"),
     ("float[B,S] x", f"{DIM}  o = ConstantOfShape<value=float[1]{{0.5}}>(d)  c = Cast<to=7>(o)  y = NonZero(c)", "1,?"),
     ("float[B,S] x, float[1] k", f'{FLOAT}  t = Concat<axis=0>(low, k)  y = Resize(x, "", t)', "B,?"),
+    (
+        "float[B,S] x, float[0] none",
+        f"{DIM}  g = Sub(d, two)  t = Concat<axis=0>(g, zero)  e = Unsqueeze(none, zero)"
+        "  r = Reshape(e, t)  y = Slice(x, zero, two, one)",
+        "B,min(2,S)",
+    ),
     ("float[C,P] past, float[B,S] x", "y = Concat<axis=1>(past, x)", "B,P+S"),
     (
         "float[B,P] p, float[B,S] x",

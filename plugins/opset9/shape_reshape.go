@@ -127,7 +127,7 @@ func (r *reshaping) readSymbols() {
 		}
 	}
 	// Elements that account for the whole input are plain: one that were 0 or -1 would leave it empty.
-	if r.open < 0 && sym.Product(r.dims...).Equal(r.total) {
+	if r.open < 0 && !r.total.Is(0) && sym.Product(r.dims...).Equal(r.total) {
 		return
 	}
 	var doubtful []int
