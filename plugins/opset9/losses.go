@@ -82,8 +82,10 @@ func huberLoss(b *lower.Builder, c lower.Call, x, y lower.Value) lower.Value {
 	return b.Where(b.Less(distance, delta), b.Mul(b.Mul(distance, distance), 0.5), b.Mul(b.Sub(distance, delta/2), delta))
 }
 
-func softMarginLoss(b *lower.Builder, _ lower.Call, x, y lower.Value) lower.Value {
-	return b.Call("aten::log1p", b.Op("Exp", b.Neg(b.Mul(x, y))))
+func softMarginLoss(b *lower.Builder, c lower.Call, x, y lower.Value) lower.Value {
+	// PyTorch keeps the exponential in the input's type, where a half overflows early.
+	grown := b.Cast(b.Op("Exp", b.Neg(b.Mul(x, y))), lower.FloatType(c.Tensor("self").Type()))
+	return b.Call("aten::log1p", b.Cast(grown, x.Type()))
 }
 
 func binaryCrossEntropy(b *lower.Builder, c lower.Call, p, y lower.Value) lower.Value {

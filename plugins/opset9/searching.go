@@ -110,7 +110,10 @@ func bincount(b *lower.Builder, c lower.Call) lower.Value {
 
 func histc(b *lower.Builder, c lower.Call) lower.Value {
 	x, bins := c.Tensor("self"), c.Size("bins")
-	t := lower.ComputeType(lower.FloatType(x.Type()))
+	t := lower.FloatType(x.Type())
+	if t != lower.ComputeType(t) {
+		b.Decline("PyTorch picks the bins in %s arithmetic, which ONNX Runtime does not reproduce", t)
+	}
 	values := raveled(b, b.Cast(x, t))
 	low, high := b.Const(t, c.Float("min")), b.Const(t, c.Float("max"))
 	if values.Count().Is(0) {
