@@ -94,6 +94,7 @@ ROWS = [
         "  r = Reshape(e, t)  y = Slice(x, zero, two, one)",
         "B,min(2,S)",
     ),
+    ("float[S] x", "a = Slice(x, zero, end, zero, two)  z = Slice(a, minus, end)  y = Div(a, z)", "(S+1)//2"),
     ("float[C,P] past, float[B,S] x", "y = Concat<axis=1>(past, x)", "B,P+S"),
     (
         "float[B,P] p, float[B,S] x",

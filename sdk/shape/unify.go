@@ -102,8 +102,8 @@ func (n *Node) broadcast(a, b sym.Expr) (sym.Expr, bool) {
 	return sym.Broadcast(a, b), true
 }
 
-// decides reports whether b equals a unless a is 0. Either way they broadcast to a.
+// decides reports whether b equals a, or 1, unless a is 0. Either way they broadcast to a.
 func decides(a, b sym.Expr) bool {
 	_, symbol := b.Symbol()
-	return !symbol && WhenFilled(b.Sub(a), a).Is(0)
+	return !symbol && (WhenFilled(b.Sub(a), a).Is(0) || b.LessEq(sym.Int(1)) == sym.Yes && WhenFilled(b, a).Is(1))
 }
