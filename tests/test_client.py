@@ -67,11 +67,20 @@ def test_the_older_arguments_of_torch_onnx_export(client, tmp_path):
     assert Session(result.path).run(feeds)[1].tolist() == [2, 2, 2, 2]
 
 
-def test_a_program_is_left_as_it_was(client, tmp_path):
-    shapes = ({0: Dim("rows")},)
-    program = torch.export.export(nn.Linear(3, 2), (randn(4, 3),), dynamic_shapes=shapes)
-    result = client.export(program, f=tmp_path / "m.onnx", dynamic_shapes=shapes, verify=True)
+def test_a_program_keeps_its_dim_names_and_is_left_as_it_was(client, tmp_path):
+    program = torch.export.export(nn.Linear(3, 2), (randn(4, 3),), dynamic_shapes=({0: Dim("rows")},))
+    result = client.export(program, f=tmp_path / "m.onnx", verify=True)
     assert result.inputs == {"input": "f32[rows,3]"} and program.example_inputs is not None
+
+
+def test_collected_arguments(client, tmp_path):
+    def function(*xs, **named):
+        return xs[0].add_(1) + xs[1] + named["z"]
+
+    axes = {name: {0: "n"} for name in ("xs_0", "xs_1", "z")}
+    args, kwargs = (randn(3), randn(3)), {"z": randn(3)}
+    result = client.export(function, args, tmp_path / "m.onnx", kwargs=kwargs, dynamic_axes=axes, verify=True)
+    assert list(result.inputs.values()) == ["f32[n]"] * 3 and list(result.outputs) == ["output", "xs_0_updated"]
 
 
 class Shared(nn.Module):

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 _WEIGHTS = "data/weights/"
-_LARGE = 1 << 14  # elements
+_LARGE = 1 << 16  # bytes
 
 
 def save(program: torch.export.ExportedProgram, path: Path) -> None:
@@ -46,7 +46,8 @@ def save(program: torch.export.ExportedProgram, path: Path) -> None:
 
 def _is_large_and_plain(weight: torch.Tensor) -> bool:
     plain = type(weight) in (torch.Tensor, torch.nn.Parameter) and weight.layout == torch.strided
-    return plain and not (weight.is_meta or weight.is_quantized) and weight.numel() >= _LARGE
+    # By the storage, so that the weights that share one stay together.
+    return plain and not (weight.is_meta or weight.is_quantized) and weight.untyped_storage().nbytes() >= _LARGE
 
 
 def _write_weights(writer: Any, weights: dict[str, torch.Tensor], described: dict[str, Any]) -> bytes:

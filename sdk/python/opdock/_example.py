@@ -65,14 +65,18 @@ class Example:
         self.args, self.kwargs = self.arguments(self.tensors)
 
         named = self._by_parameter()
-        paths = {id(leaf): "_".join(map(str, path)) for path, leaf in leaves(named)}
+        # What a **parameter collects goes by its own name.
+        paths = {id(leaf): "_".join(map(str, path)) for group in (named, self.kwargs) for path, leaf in leaves(group)}
         self.names = [paths[id(tensor)] for tensor in self.tensors]
         self._axes: dict[int, dict[int, Any]] = {id(tensor): {} for tensor in self.tensors}
         self._dynamic_shapes = dynamic_shapes
         if hasattr(dynamic_shapes, "dynamic_shapes"):  # A ShapesCollection, which goes by the user's own tensors.
             given = pytree.tree_unflatten(self._leaves, self._structure)
             self._dynamic_shapes = dynamic_shapes.dynamic_shapes(model, *given)
-        self._read_shapes(named, self._dynamic_shapes)
+        # PyTorch takes the shapes of those both under the parameter's name and under their own.
+        self._read_shapes(
+            named | self.kwargs if isinstance(self._dynamic_shapes, Mapping) else named, self._dynamic_shapes
+        )
         self._read_axes(dynamic_axes or {}, input_names or ())
         self.axes = [self._axes[id(tensor)] for tensor in self.tensors]
 
@@ -89,18 +93,12 @@ class Example:
 
     def dynamic_shapes(self) -> Any:
         """Returns the dynamic axes as `torch.export.export` takes them, which is without names that are only text."""
-        shapes = self._dynamic_shapes
-        if shapes is None and any(self.axes):
-            shapes = tuple(self._shapes_of(value) for value in self._by_parameter().values())
-        return pytree.tree_map_only(str, lambda _: Dim.DYNAMIC, shapes)
-
-    def _shapes_of(self, value: Any) -> Any:
-        items = children(value)
-        if items is None:
-            return self._axes.get(id(value)) or None
-        if type(value) in pytree.BUILTIN_TYPES or isinstance(value, tuple):
-            return pytree.tree_map(self._shapes_of, value, is_leaf=lambda item: item is not value)
-        return [self._shapes_of(item) for _, item in items]
+        if self._dynamic_shapes is not None or not any(self.axes):
+            return pytree.tree_map_only(str, lambda _: Dim.DYNAMIC, self._dynamic_shapes)
+        shapes = torch.export.ShapesCollection()
+        for tensor, axes in zip(self.tensors, self.axes, strict=True):
+            shapes[tensor] = dict.fromkeys(axes, Dim.DYNAMIC)
+        return shapes
 
     def _by_parameter(self) -> dict[str, Any]:
         if isinstance(self.model, torch.export.ExportedProgram):
@@ -111,12 +109,7 @@ class Example:
         if hasattr(function, "schema"):  # TorchScript has no Python signature.
             names = [argument.name for argument in function.schema.arguments if argument.name != "self"]
             return {**dict(zip(names, self.args, strict=False)), **self.kwargs}
-        bound = inspect.signature(function).bind(*self.args, **self.kwargs)
-        named: dict[str, Any] = {}
-        for name, value in bound.arguments.items():
-            collects = bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
-            named |= value if collects else {name: value}
-        return named
+        return inspect.signature(function).bind(*self.args, **self.kwargs).arguments
 
     def _read_shapes(self, value: Any, shapes: Any) -> None:
         if shapes is None:

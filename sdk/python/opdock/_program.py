@@ -1,6 +1,7 @@
 """Captures a model with `torch.export`, and runs the program node by node."""
 
 import functools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,17 +21,7 @@ class Program:
         self._inputs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
         self.quantized = any("quant" in str(node.target) for node in program.graph.nodes if node.op == "call_function")
 
-        names: list[list[str]] = []
-        tensors = zip(example.tensors, example.axes, strict=True)
-        for argument in self._inputs:
-            if isinstance(argument, TensorArgument):
-                tensor, axes = next(tensors, (torch.empty(()), {}))
-                texts = [dim_name(axes.get(axis)) for axis in range(tensor.dim())]
-                names.append([text if text.isidentifier() else "" for text in texts])
-            elif isinstance(argument, SymIntArgument):
-                names.append([])
-        self.axis_names: list[list[str]] | None = names
-
+        self.axis_names: list[list[str]] | None = list(self._axis_names())
         save(program, self.path)
 
     @classmethod
@@ -58,11 +49,38 @@ class Program:
         inputs = [next(given) if spec.kind == InputKind.USER_INPUT else state[str(spec.target)] for spec in specs]
         _interpret(program.graph_module, observe, *inputs)
 
+    def _axis_names(self) -> Iterator[list[str]]:
+        fakes = {
+            node.name: node.meta["val"]
+            for node in self._program.graph.find_nodes(op="placeholder")
+            if "val" in node.meta
+        }
+        given = iter(self.example.axes)
+        for argument in self._inputs:
+            if isinstance(argument, TensorArgument):
+                axes, fake = next(given, {}), fakes[argument.name]
+                names = [dim_name(axes.get(axis)) or _recorded_name(size) for axis, size in enumerate(fake.shape)]
+                yield [name if name.isidentifier() else "" for name in names]
+            elif isinstance(argument, SymIntArgument):
+                yield []
+
     def _flat_arguments(self) -> list[Any]:
         args, kwargs = self.example.arguments(self.example.copies())
         structure = self._program.call_spec.in_spec
         _, order = pytree.tree_unflatten(range(structure.num_leaves), structure)
         return pytree.tree_leaves((args, {name: kwargs[name] for name in order}))
+
+
+def _recorded_name(size: Any) -> str:
+    """Returns the name of the `Dim` that a size was captured with. A program knows it until it is saved."""
+    if not isinstance(size, torch.SymInt):
+        return ""
+    environment: Any = size.node.shape_env
+    for source in environment.var_to_sources.get(size.node.expr, ()):
+        key = source.name() if callable(source.name) else source.name
+        if name := environment.source_name_to_debug_name.get(key):
+            return str(name)
+    return ""
 
 
 def _module_of(function: Any) -> torch.nn.Module:
