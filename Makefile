@@ -1,5 +1,6 @@
 PREFIX ?= $(HOME)/.local
 PYTHON ?= python3
+FUZZTIME ?= 10m
 
 PLUGINS := opset9 opset10 opset12 opset18 contrib
 PROGRAMS := ./host/cmd/opdock $(PLUGINS:%=./plugins/%)
@@ -12,7 +13,7 @@ UV_VERSION := 0.14.0
 VENV := .venv/installed
 PYTEST := OMP_NUM_THREADS=1 .venv/bin/python -m pytest -q -n 2 --dist worksteal
 
-.PHONY: build install demo test lint cross test-go test-python conformance bench generate clean
+.PHONY: build install demo test lint cross test-go test-python conformance fuzz bench generate clean
 
 # One go build for all six programs. It writes to one folder, so they are linked from there into the layout.
 build:
@@ -57,6 +58,14 @@ test-python: build $(VENV)
 conformance: build $(VENV)
 	OPDOCK_CONFORMANCE=1 go test -timeout 30m ./host/cmd/opdock
 	$(PYTEST) -m conformance
+
+# go test keeps an input that fails under the package's testdata/fuzz. Commit it with the fix.
+FUZZ = go test -run '^$$' -fuzztime $(FUZZTIME) -fuzzminimizetime 0 -fuzz
+fuzz:
+	$(FUZZ) '^FuzzOpen$$' ./host/internal/pt2
+	$(FUZZ) '^FuzzText$$' ./sdk/sym
+	$(FUZZ) '^FuzzScan$$' ./host/internal/onnxfile
+	$(FUZZ) '^FuzzReplies$$' ./host/internal/job
 
 bench: build $(VENV)
 	go test -run '^$$' -bench 'Reload|OneShot' -benchtime 30x ./host/cmd/opdock

@@ -2,6 +2,8 @@ package main
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"fmt"
 	"os"
 	"strconv"
 	"strings"
@@ -9,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/opdock/opdock/host/internal/plugintest"
+	"github.com/opdock/opdock/host/internal/plugintest/script"
 	"github.com/opdock/opdock/host/internal/registry"
 )
 
@@ -103,6 +106,39 @@ func TestHangupRetriesAFailedPlugin(t *testing.T) {
 	plugintest.Install(t, d.path("real"), overriding("1", "Relu"))
 	d.signal(syscall.SIGHUP)
 	d.awaitVersion("mine", "1")
+}
+
+func TestASlowStartHoldsUpNoOtherChange(t *testing.T) {
+	s := newSite(t)
+	const limits = "[limits]\nstart_timeout = '1h'\n"
+	s.configure(limits)
+	d := s.serve()
+	slow := func(version string) script.Script {
+		return script.Script{Version: version, Start: "wait:" + d.path("gate"+version)}
+	}
+	d.install("stuck", script.Script{Start: "hang"})
+	d.install("slow", slow("1"))
+	d.install("mine", overriding("1", "Relu"))
+	d.awaitVersion("mine", "1")
+	d.eventually("both are starting", func() bool {
+		return d.plugin("stuck").State == registry.Starting && d.plugin("slow").State == registry.Starting
+	})
+	d.write("gate1", "")
+	d.awaitVersion("slow", "1")
+
+	// A new pin is refused until its plugin has started, and needs no other event then.
+	d.install("slow", slow("2"))
+	d.configure(fmt.Sprintf("%s[plugins.slow]\nsha256 = '%x'", limits, sha256.Sum256(d.read("plugins/slow"))))
+	d.eventually("the pin waits", func() bool { return strings.Contains(d.status().ReloadError, "still starting") })
+	d.install("mine", overriding("2", "Relu"))
+	d.awaitVersion("mine", "2")
+	d.write("gate2", "")
+	d.eventually("the pin is live", func() bool { return d.plugin("slow").Version == "2" && d.status().ReloadError == "" })
+
+	started := children(d.Process.Pid)
+	d.signal(syscall.SIGTERM)
+	d.check(d.Wait())
+	d.awaitEnd(started)
 }
 
 // BenchmarkReload times a plugin from the moment its file is in place until requests get it.

@@ -21,6 +21,8 @@ import (
 const (
 	readTimeout = 30 * time.Second
 	idleTimeout = 2 * time.Minute
+	// patience leaves the other changes of a reload the time to be live within a second.
+	patience = 400 * time.Millisecond
 	// abortWait is how long cancelled jobs get to remove their temporary files.
 	abortWait = 5 * time.Second
 )
@@ -40,7 +42,7 @@ func Serve(ctx context.Context, source config.Source, reload <-chan os.Signal, s
 	}
 	defer release()
 	defer listener.Close()
-	reg := registry.Start(ctx, c, registry.Options{Log: logger, Private: true})
+	reg := registry.Start(ctx, c, registry.Options{Log: logger, Private: true, Patience: patience})
 	defer reg.Close()
 	if err := reg.Ready(); err != nil {
 		return err

@@ -33,8 +33,14 @@ type refusal struct {
 	unsafe bool
 }
 
+// starting reports whether the file is not refused but only late. f may be nil.
+func (f *refusal) starting() bool { return f != nil && errors.Is(f.err, errStarting) }
+
 func (f *refusal) diagnostic() *diag.Diagnostic {
 	d := diag.Errorf("cannot load the plugin %s", f.file.name).Detailf("%s: %v", f.file.path, f.err)
+	if f.starting() {
+		return d
+	}
 	if f.file.named { // its author is asking
 		return d.Tryf("make it an executable whose main calls sdk.Serve before it prints anything, built with the SDK of this opdock (protocol version %d)", wire.Version)
 	}
@@ -91,6 +97,7 @@ func (r *Registry) Reload(ctx context.Context, c *config.Config, thorough bool) 
 	known := r.memory
 	if thorough {
 		known = memory{}
+		r.forget(func(_ attemptKey, a *attempt) bool { return a.finished() })
 	}
 	members, refused := r.loadAll(ctx, c, found.files, previous, known)
 	err = ctx.Err()
@@ -103,6 +110,10 @@ func (r *Registry) Reload(ctx context.Context, c *config.Config, thorough bool) 
 		releaseAll(members)
 		return err
 	}
+	r.forget(func(key attemptKey, _ *attempt) bool {
+		name := key.file.name
+		return slices.Contains(found.files, key.file) && key.pin == c.Plugins[name].Pin() && !refused[name].starting()
+	})
 	if reflect.DeepEqual(c, previous.config) && slices.EqualFunc(members, previous.members, sameMember) {
 		releaseAll(members)
 		r.record(previous, found, refused)
@@ -148,7 +159,7 @@ func (r *Registry) record(s *snapshot, found listing, refused map[string]*refusa
 		switch refusal := refused[f.name]; {
 		case refusal == nil && s.find(f.name).instance != nil:
 			r.stamps[f.name] = f
-		case refusal != nil && refusal != r.refused[f.name]:
+		case refusal != nil && !refusal.starting() && refusal != r.refused[f.name]:
 			r.Log.Log(hclog.Warn, "cannot load a plugin", "plugin", f.name, "path", f.path, "cause", refusal.err)
 		}
 	}
@@ -164,6 +175,10 @@ type memory struct {
 // loadAll loads the files in parallel. The caller gets one use of each member's instance.
 func (r *Registry) loadAll(ctx context.Context, c *config.Config, files []file, previous *snapshot, known memory) ([]member, map[string]*refusal) {
 	members, refusals := make([]member, len(files)), make([]*refusal, len(files))
+	load := r.load
+	if r.Patience > 0 && previous.config != nil {
+		load = r.loadOrLeave
+	}
 	var loads sync.WaitGroup
 	for i, f := range files {
 		if c.Plugins[f.name].Disabled() {
@@ -172,13 +187,13 @@ func (r *Registry) loadAll(ctx context.Context, c *config.Config, files []file, 
 		pin, old, before := c.Plugins[f.name].Pin(), previous.find(f.name), known.refused[f.name]
 		loads.Go(func() {
 			switch err := f.vet(); {
-			case before != nil && before.file == f && before.pin == pin && (err != nil) == before.unsafe:
+			case before != nil && !before.starting() && before.file == f && before.pin == pin && (err != nil) == before.unsafe:
 				refusals[i] = before
 			case err != nil:
 				refusals[i] = &refusal{file: f, pin: pin, err: err, unsafe: true}
 			case known.stamps[f.name] == f && (pin == "" || pin == old.sha256):
 			default:
-				if members[i].instance, err = r.load(ctx, c, f, old.instance); err != nil {
+				if members[i].instance, err = load(ctx, c, f, old.instance); err != nil {
 					refusals[i] = &refusal{file: f, pin: pin, err: err}
 				}
 			}
@@ -201,6 +216,7 @@ func (r *Registry) loadAll(ctx context.Context, c *config.Config, files []file, 
 
 // load starts the plugin in a file. It returns nil if the file holds what old is already running.
 func (r *Registry) load(ctx context.Context, c *config.Config, f file, old *instance) (loaded *instance, err error) {
+	defer diag.Recover(&err) // debug/elf does not promise to survive a damaged file
 	spec := launch.Spec{Name: f.name, Path: f.path, Program: f.path, Timeout: c.Limits.StartTimeout.Duration, Workspace: r.workspace, Log: r.Log}
 	var private launch.Copy
 	if pin := c.Plugins[f.name].Pin(); r.Private || pin != "" {
@@ -251,7 +267,7 @@ func (r *Registry) load(ctx context.Context, c *config.Config, f file, old *inst
 
 var errChanged = errors.New("the file changed while it was being loaded")
 
-// cancelOnChange keeps a program that hangs at its start from holding up its replacement.
+// cancelOnChange keeps a program that hangs at its start from outlasting its file.
 func cancelOnChange(ctx context.Context, cancel context.CancelCauseFunc, f file) {
 	for {
 		select {

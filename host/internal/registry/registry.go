@@ -5,6 +5,8 @@ package registry
 import (
 	"context"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/opdock/opdock/host/internal/config"
 	"github.com/opdock/opdock/host/internal/launch"
@@ -19,6 +21,9 @@ type Options struct {
 	// Private runs every plugin from a hashed copy, which stays good whatever happens to its file.
 	// Reload needs it. Otherwise only pinned plugins are copied.
 	Private bool
+	// Patience is how long Reload waits for a plugin to start. One that takes longer goes on starting, and is
+	// left to the next Reload, which Survey calls for. With 0 it waits until the plugin has started or failed.
+	Patience time.Duration
 }
 
 // Registry holds the current snapshot. It is safe for concurrent use.
@@ -34,13 +39,15 @@ type Registry struct {
 	current *snapshot
 	found   listing
 	memory
+	attempts   map[attemptKey]*attempt
+	latecomers atomic.Int64 // counts the attempts that ended with no reload waiting for them
 }
 
 // Start begins to launch the plugins and returns at once. Sessions can be taken straight away: their
 // lookups wait for the plugins, and fail if Ready does. The context bounds only that first load.
 func Start(ctx context.Context, c *config.Config, options Options) *Registry {
 	first := newSnapshot(c, 1)
-	r := &Registry{Options: options, current: first}
+	r := &Registry{Options: options, current: first, attempts: map[attemptKey]*attempt{}}
 	r.ctx, r.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	r.loading.Lock()
 	go func() {

@@ -14,6 +14,7 @@ type State string
 
 // The states.
 const (
+	Starting   State = "starting"
 	Running    State = "running"
 	Restarting State = "restarting"
 	Down       State = "down"   // it was loaded, and does not start again
@@ -39,7 +40,7 @@ type PluginStatus struct {
 	Priority int    `json:"priority"`
 	Rules    int    `json:"rules"`
 	Restarts int    `json:"restarts"`
-	// Stale means that the file now at Path was refused, and an earlier one is serving.
+	// Stale means that the file now at Path was refused or is still starting, and an earlier one is serving.
 	Stale bool `json:"stale"`
 	// LastError says why the file was refused or, failing that, why the process last ended.
 	LastError string `json:"last_error"`
@@ -66,7 +67,9 @@ func (r *Registry) Status() Status {
 		}
 		if refusal := refused[f.name]; refusal != nil {
 			p.LastError, p.Stale = refusal.err.Error(), m.instance != nil
-			if !p.Stale {
+			if !p.Stale && refusal.starting() {
+				p.State = Starting
+			} else if !p.Stale {
 				p.State = Failed
 			}
 		}
@@ -81,7 +84,7 @@ func (r *Registry) Status() Status {
 func (r *Registry) Survey(c *config.Config) (fingerprint string, paths []string) {
 	found, err := scan(c, r.snapshot())
 	var text strings.Builder
-	fmt.Fprintln(&text, err, found.warnings)
+	fmt.Fprintln(&text, err, found.warnings, r.latecomers.Load())
 	for _, f := range found.files {
 		fmt.Fprintln(&text, f, f.vet())
 		paths = append(paths, f.path)

@@ -8,12 +8,13 @@ const Marker = "\n#script\n"
 // Script describes one plugin.
 type Script struct {
 	Version string
-	// Start is a way to misbehave at the start: "exit", "hang", "newer" (another protocol version),
+	// Start is a way to misbehave at the start: "exit", "hang", "wait:PATH", "newer" (another protocol version),
 	// "chatter" (output that go-plugin's own host cannot take) or "fork" (leave a child that holds the pipes).
 	Start string
 	// Raw serves the protocol without the SDK, and ignores the lifeline. Each question's fresh prefix says what
 	// to do: "crash", "hang", "silent" (no answer), "alias" (an answer of that kind), or "wait:PATH" (make PATH.in,
 	// then wait for PATH). Otherwise the answer is a failure whose message is an Echo.
+	// Settings that are a Replay come before all that.
 	Raw   bool
 	Rules []Rule
 }
@@ -34,4 +35,11 @@ type Echo struct {
 	Version, Settings, Fresh string
 	PID, Child, Batch        int
 	Env                      []string
+}
+
+// Replay is the settings that make a raw plugin give set answers.
+type Replay struct {
+	// Answers is an encoded wire.Answers. A question gets the first of its kind or, if it follows a question
+	// of the rule's own, the last.
+	Answers []byte
 }

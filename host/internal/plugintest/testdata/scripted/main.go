@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/opdock/opdock/host/internal/plugintest/script"
 	"github.com/opdock/opdock/sdk"
@@ -29,8 +30,6 @@ func main() {
 	case "exit":
 		fmt.Fprintln(os.Stderr, "the licence has expired")
 		os.Exit(3)
-	case "hang":
-		act("hang")
 	case "newer":
 		handshake.ProtocolVersion++
 	case "chatter":
@@ -41,6 +40,8 @@ func main() {
 		child.Stdout, child.Stderr = os.Stdout, os.Stderr
 		check(child.Start())
 		s.child = child.Process.Pid
+	default:
+		act(s.Start)
 	}
 	if s.Raw {
 		plugin.Serve(&plugin.ServeConfig{
@@ -133,7 +134,13 @@ func (r raw) Ask(_ context.Context, batch *wire.Questions) (*wire.Answers, error
 		fmt.Println("debugging")
 	}
 	reply := &wire.Answers{}
+	var replay script.Replay
+	_ = json.Unmarshal([]byte(batch.GetSettings()), &replay) // most tests give no settings
 	for _, q := range batch.GetQuestions() {
+		if replay.Answers != nil {
+			reply.Answers = append(reply.Answers, replayed(replay, q))
+			continue
+		}
 		fresh := q.GetLower().GetFresh()
 		act(fresh)
 		echo, err := json.Marshal(script.Echo{
@@ -150,4 +157,25 @@ func (r raw) Ask(_ context.Context, batch *wire.Questions) (*wire.Answers, error
 		}
 	}
 	return reply, nil
+}
+
+func replayed(replay script.Replay, q *wire.Question) *wire.Answer {
+	var all wire.Answers
+	check(proto.Unmarshal(replay.Answers, &all))
+	follows := q.GetLower().GetSteps() > 0 || q.GetInfer() != nil && len(q.GetInfer().GetNodes()[0].GetSubgraphs()) > 0
+	chosen := &wire.Answer{Kind: &wire.Answer_Lower{}}
+	if q.GetInfer() != nil {
+		chosen.Kind = &wire.Answer_Infer{}
+	}
+	for _, answer := range all.GetAnswers() {
+		if q.GetLower() != nil && answer.GetLower() != nil || q.GetInfer() != nil && answer.GetInfer() != nil {
+			if chosen = answer; !follows {
+				break
+			}
+		}
+	}
+	if follows && chosen.GetLower() != nil {
+		chosen.GetLower().Asks = false // or it would ask until the host's limit, which takes long
+	}
+	return chosen
 }
