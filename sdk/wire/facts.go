@@ -74,7 +74,7 @@ func (d *Decoder) Facts(encoded []*Fact) ([]*fact.Fact, error) {
 
 // Fact decodes one fact.
 func (d *Decoder) Fact(w *Fact) (*fact.Fact, error) {
-	if w.GetKind() < 0 || w.GetKind() > FactKind_FACT_KIND_MAP || w.GetType() < 0 || w.GetType() > 63 {
+	if w.GetKind() < 0 || w.GetKind() > FactKind_FACT_KIND_MAP || w.GetType() != 0 && !dtype.Type(w.GetType()).Valid() {
 		return nil, fmt.Errorf("a fact has kind %d and type %d", w.GetKind(), w.GetType())
 	}
 	if len(w.GetDims()) > fact.MaxRank {

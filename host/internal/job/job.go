@@ -7,12 +7,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"path/filepath"
-	"runtime"
-	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -40,13 +37,7 @@ func (j Job[O, R]) Run(ctx context.Context, reg *registry.Registry, options O) (
 	}
 	session := reg.Session(settings)
 	defer session.Close()
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true)) // a mapped input may be cut short under us
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = diag.Errorf("internal error in opdock %s: %v", j.Name, cause).Detailf("in %s", panicSite()).
-				Tryf("report it as a bug, with the model if you can")
-		}
-	}()
+	defer diag.Recover(&err)
 	result, err = j.Do(ctx, session, options)
 	if failure := session.LoadError(); err != nil && failure != nil {
 		err = failure // the cause of whatever the job made of it
@@ -123,18 +114,6 @@ type Failure struct {
 func FailureOf(err error) Failure {
 	list := diag.From(err)
 	return Failure{Error: list.Error(), Diagnostics: list}
-}
-
-// panicSite names the innermost function of ours on the stack of the panic being recovered.
-func panicSite() string {
-	counters := make([]uintptr, 32)
-	frames := runtime.CallersFrames(counters[:runtime.Callers(3, counters)])
-	for {
-		frame, more := frames.Next()
-		if strings.Contains(frame.Function, "/opdock/") || !more {
-			return fmt.Sprintf("%s, line %d", filepath.Base(frame.Function), frame.Line)
-		}
-	}
 }
 
 // WriteJSON writes a result or a Failure, as both the API and --json give it.

@@ -6,7 +6,10 @@ import (
 	"testing"
 
 	"github.com/opdock/opdock/host/internal/config"
+	"github.com/opdock/opdock/host/internal/graph"
+	"github.com/opdock/opdock/host/internal/lowering"
 	"github.com/opdock/opdock/host/internal/plugintest"
+	"github.com/opdock/opdock/host/internal/program"
 	"github.com/opdock/opdock/host/internal/registry"
 )
 
@@ -19,5 +22,15 @@ func TestAPanicIsOneError(t *testing.T) {
 	_, err := broken.Run(t.Context(), reg, nil)
 	if f := FailureOf(err); len(f.Diagnostics) != 1 || !strings.Contains(f.Error, "index out of range") || !strings.Contains(f.Error, "TestAPanicIsOneError") {
 		t.Errorf("got %+v", f)
+	}
+
+	// Lowering looks ahead on a goroutine of its own.
+	p := oneCall()
+	p.Graph.Nodes = append(p.Graph.Nodes, &program.Node{Inputs: []*program.Value{nil}})
+	lower := Job[*program.Program, *graph.Model]{Do: func(ctx context.Context, s *registry.Session, p *program.Program) (*graph.Model, error) {
+		return lowering.Run(ctx, s, p, lowering.Options{Opset: 18})
+	}}
+	if _, err := lower.Run(t.Context(), reg, p); err == nil || !strings.Contains(err.Error(), "internal error") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -21,11 +21,6 @@ func CheckNode(n *graph.Node, version int) error {
 
 // checkForm checks that the operator exists, and the node's arity and attributes.
 func checkForm(n *graph.Node, version int) error {
-	for i, attr := range n.Attrs {
-		if attr.GetName() == "" || attr.GetType() == onnx.AttributeProto_UNDEFINED || n.Attr(attr.GetName()) != n.Attrs[i] {
-			return fmt.Errorf("%s has an attribute without a name or a type, or has one twice", n.QualifiedOp())
-		}
-	}
 	op := schema.ONNX(n.Domain, n.Op, version)
 	switch {
 	case op == nil && n.Domain != "":

@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/host/internal/graph"
 	"github.com/opdock/opdock/host/internal/program"
 	"github.com/opdock/opdock/host/internal/registry"
@@ -100,11 +101,7 @@ func (l *lowerer) fragment(ctx context.Context, r *request) (*fragment, error) {
 
 func (l *lowerer) fulfil(ctx context.Context, p *pending, r *request, prefix string) {
 	defer close(p.done)
-	defer func() {
-		if cause := recover(); cause != nil {
-			p.err = fmt.Errorf("internal error while lowering %s: %v", r.call.GetOp(), cause)
-		}
-	}()
+	defer diag.Recover(&p.err)
 	p.fragment, p.err = l.askRules(ctx, r, prefix)
 }
 

@@ -38,6 +38,7 @@ type openGraph struct {
 	outer  []*graph.Node
 	inputs []*graph.Value
 	first  int // the number of its first value
+	closed int // how many subgraphs had ended when it began
 }
 
 // build runs one rule, again each time that it asks for the facts of what it has built.
@@ -192,6 +193,9 @@ func (a *assembly) addNode(proto *onnx.NodeProto, version int, inputs []*graph.V
 			return nil, err
 		}
 	}
+	if err := checkAttributes(proto.GetAttribute()); err != nil {
+		return nil, fmt.Errorf("in %s, %w", n.QualifiedOp(), err)
+	}
 	for _, attr := range proto.GetAttribute() {
 		if attr.GetType() != onnx.AttributeProto_GRAPH {
 			n.Attrs = append(n.Attrs, attr)
@@ -199,7 +203,7 @@ func (a *assembly) addNode(proto *onnx.NodeProto, version int, inputs []*graph.V
 		}
 		at := attr.GetI()
 		if at < 0 || at >= int64(len(a.closed)) || a.closed[at] == nil {
-			return nil, fmt.Errorf("the attribute %s refers to a subgraph that was not built or is in use", attr.GetName())
+			return nil, fmt.Errorf("the attribute %s refers to a subgraph that was not built, is in use, or lies in one that has ended", attr.GetName())
 		}
 		n.Subgraphs, a.closed[at] = append(n.Subgraphs, graph.Subgraph{Attr: attr.GetName(), Graph: a.closed[at]}), nil
 	}
@@ -211,6 +215,9 @@ func (a *assembly) addNode(proto *onnx.NodeProto, version int, inputs []*graph.V
 }
 
 func constant(t *onnx.TensorProto) ([]*graph.Value, error) {
+	if rank := len(t.GetDims()); rank > fact.MaxRank {
+		return nil, fmt.Errorf("a constant has rank %d, above the limit of %d", rank, fact.MaxRank)
+	}
 	data, err := weights.FromProto(t)
 	if err != nil {
 		return nil, err
@@ -231,6 +238,9 @@ func (a *assembly) addSizes(declared []*fact.Fact) ([]*graph.Value, error) {
 func (a *assembly) addNested(ctx context.Context, step *wire.Step, inputs []*graph.Value, declared []*fact.Fact) ([]*graph.Value, error) {
 	switch kind := step.GetKind().(type) {
 	case *wire.Step_Call:
+		if kind.Call.GetResults() != step.GetOutputs() {
+			return nil, fmt.Errorf("a call with %d results is a step with %d outputs", kind.Call.GetResults(), step.GetOutputs())
+		}
 		return a.addCall(ctx, kind.Call, inputs)
 	case *wire.Step_Inline:
 		graphs := a.request.graphs
@@ -242,7 +252,7 @@ func (a *assembly) addNested(ctx context.Context, step *wire.Step, inputs []*gra
 		if slices.Contains(declared, nil) || len(a.open) >= maxNesting {
 			return nil, errors.New("a subgraph does not declare its inputs, or is nested too deeply")
 		}
-		opened := openGraph{outer: a.nodes, first: len(a.values)}
+		opened := openGraph{outer: a.nodes, first: len(a.values), closed: len(a.closed)}
 		for _, f := range declared {
 			opened.inputs = append(opened.inputs, &graph.Value{Fact: a.named(f)})
 		}
@@ -253,6 +263,7 @@ func (a *assembly) addNested(ctx context.Context, step *wire.Step, inputs []*gra
 			return nil, errors.New("it closes a subgraph that it did not open")
 		}
 		opened := a.open[len(a.open)-1]
+		clear(a.closed[opened.closed:]) // they may read its values
 		a.closed = append(a.closed, &graph.Graph{Inputs: opened.inputs, Nodes: a.nodes, Outputs: inputs})
 		a.open, a.nodes = a.open[:len(a.open)-1], opened.outer
 		clear(a.values[opened.first:])

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/host/internal/graph"
 	"github.com/opdock/opdock/host/internal/program"
 	"github.com/opdock/opdock/host/internal/registry"
@@ -105,6 +106,7 @@ func (s *scope) request(n *program.Node, inputs []*fact.Fact) *request {
 
 // forecast starts on the fragments that the walk will need if our facts turn out as PyTorch recorded them.
 func (s *scope) forecast(ctx context.Context, g *program.Graph) {
+	defer diag.Recover(new(error)) // if it matters, the walk meets the same panic
 	slots := make(chan struct{}, maxForecasts)
 	unreliable := func(e sym.Expr) bool { return e.IsUnknown() || e.HasFresh() }
 	var key []byte

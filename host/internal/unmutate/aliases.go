@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/host/internal/program"
 	"github.com/opdock/opdock/sdk/wire"
 )
@@ -23,6 +24,7 @@ func (u *pass) views(ctx context.Context, g *program.Graph) ([]bool, error) {
 	for i, n := range g.Nodes {
 		if views[i] && u.operator(n).view.GetMayCopy() {
 			group.Go(func() error {
+				defer diag.Recover(&failures[i])
 				views[i], failures[i] = u.aliases(ctx, n)
 				return nil
 			})

@@ -222,6 +222,13 @@ func TestWriteFails(t *testing.T) {
 	}
 }
 
+func TestAPanicInAWriterIsAnError(t *testing.T) {
+	broken := MapFloats(dtype.Float32, []int64{1}, func(x []float64) float64 { return x[7] }, FromFloats(dtype.Float32, []int64{1}, []float64{1}))
+	if err := Write(t.Context(), make(buffer, 4), []Placement{{broken, 0}}); err == nil || !strings.Contains(err.Error(), "internal error") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestFromProtoChecksSizes(t *testing.T) {
 	if _, err := FromProto(onnx.IntTensor(dtype.Int64, []int64{3}, []int64{1, 2})); err == nil {
 		t.Error("two elements filled three places")

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/host/internal/progress"
 )
 
@@ -35,7 +36,8 @@ func Write(ctx context.Context, w io.WriterAt, placements []Placement) error {
 	stage := progress.Start(ctx, "writing weights", total)
 	group, ctx := errgroup.WithContext(ctx)
 	queue := make(chan chunk, 64)
-	group.Go(func() error {
+	group.Go(func() (err error) {
+		defer diag.Recover(&err)
 		defer close(queue)
 		for _, p := range placements {
 			for c := range p.chunks {
@@ -49,7 +51,8 @@ func Write(ctx context.Context, w io.WriterAt, placements []Placement) error {
 		return nil
 	})
 	for range writers {
-		group.Go(func() error {
+		group.Go(func() (err error) {
+			defer diag.Recover(&err)
 			r := &reader{ctx: ctx}
 			for c := range queue {
 				if err := c.write(r, w); err != nil {

@@ -1,0 +1,172 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"google.golang.org/protobuf/encoding/prototext"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/opdock/opdock/host/internal/annotate"
+	"github.com/opdock/opdock/host/internal/config"
+	"github.com/opdock/opdock/host/internal/export"
+	"github.com/opdock/opdock/host/internal/graph"
+	"github.com/opdock/opdock/host/internal/lowering"
+	"github.com/opdock/opdock/host/internal/onnxwrite"
+	"github.com/opdock/opdock/host/internal/plugintest"
+	"github.com/opdock/opdock/host/internal/plugintest/script"
+	"github.com/opdock/opdock/host/internal/program"
+	"github.com/opdock/opdock/host/internal/registry"
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/sym"
+	"github.com/opdock/opdock/sdk/wire"
+)
+
+// customModel has a node whose shape rule is replayed, and built-in ones that read its results.
+const customModel = `ir_version: 8 opset_import {version: 18} opset_import {domain: "test" version: 1}
+graph {
+  name: "main"
+  input {name: "x" type {tensor_type {elem_type: 1 shape {dim {dim_param: "B"} dim {dim_value: 3}}}}}
+  node {op_type: "Custom" domain: "test" input: "x" output: ["a", "b"] attribute {name: "body" type: GRAPH g {
+    name: "body" input {name: "i"} node {op_type: "Identity" input: "i" output: "o"} output {name: "o"}
+  }}}
+  node {op_type: "Add" input: ["a", "a"] output: "c"}
+  node {op_type: "Identity" input: "b" output: "d"}
+  output {name: "c"} output {name: "d"}
+}`
+
+// A replayer runs both jobs, without their recovery from panics, on a plugin that gives set answers.
+type replayer struct {
+	registry *registry.Registry
+	dir      string
+}
+
+func newReplayer(tb testing.TB) replayer {
+	c, dir := config.Default(), tb.TempDir()
+	c.BuiltinDir, c.PluginDirs = plugintest.Builtins(tb), []string{dir}
+	plugintest.Install(tb, filepath.Join(dir, "replay"), script.Script{Raw: true, Rules: []script.Rule{{Op: "test::op"}, {Op: "test::Custom", Shape: true}}})
+	plugintest.Check(tb, os.WriteFile(filepath.Join(dir, "in.onnx"), encode(tb, customModel, &onnx.ModelProto{}), 0o600))
+	reg := registry.Start(tb.Context(), c, registry.Options{})
+	tb.Cleanup(reg.Close)
+	plugintest.Check(tb, reg.Ready())
+	return replayer{reg, dir}
+}
+
+func encode(tb testing.TB, text string, m proto.Message) []byte {
+	plugintest.Check(tb, prototext.Unmarshal([]byte(text), m))
+	data, err := proto.Marshal(m)
+	plugintest.Check(tb, err)
+	return data
+}
+
+// run returns the errors of the jobs that the answers are for. It fails the test on a panic or a corrupt model.
+func (r replayer) run(t *testing.T, answers *wire.Answers) (failures error) {
+	data, err := proto.Marshal(answers)
+	if err != nil {
+		return err
+	}
+	s := r.registry.Session(registry.Settings{"replay": {"Answers": data}})
+	defer s.Close()
+	defer func() {
+		if cause := recover(); cause != nil || t.Failed() {
+			t.Log(prototext.Format(answers))
+			if cause != nil {
+				panic(cause)
+			}
+		}
+	}()
+	output := filepath.Join(r.dir, "out.onnx")
+	judge := func(err error) {
+		if err == nil {
+			checkModel(t, output)
+		} else if text := err.Error(); strings.Contains(text, "internal error") || strings.Contains(text, "bug in opdock") {
+			t.Error(err)
+		}
+		failures = errors.Join(failures, err)
+	}
+	if slices.ContainsFunc(answers.GetAnswers(), func(a *wire.Answer) bool { return a.GetLower() != nil }) {
+		m, err := export.Convert(t.Context(), s, oneCall(), lowering.Options{Opset: 18, Strict: true})
+		if err == nil {
+			_, err = onnxwrite.Model(t.Context(), m, output, onnxwrite.Options{})
+		}
+		judge(err)
+	}
+	if slices.ContainsFunc(answers.GetAnswers(), func(a *wire.Answer) bool { return a.GetInfer() != nil }) {
+		_, err := annotate.Run(t.Context(), s, annotate.Options{Input: filepath.Join(r.dir, "in.onnx"), Output: output})
+		judge(err)
+	}
+	return failures
+}
+
+func oneCall() *program.Program {
+	recorded := fact.Tensor(dtype.Float32, sym.Var("B"), sym.Int(3))
+	x, y := []*program.Value{{Name: "x", Recorded: recorded}}, []*program.Value{{Recorded: recorded}}
+	node := &program.Node{Call: &wire.Call{Op: "test::op.default"}, Inputs: x, Outputs: y, Origin: &graph.Origin{Node: "op"}}
+	return &program.Program{Graph: &program.Graph{Inputs: x, Nodes: []*program.Node{node}, Outputs: y, OutputNames: []string{"y"}}}
+}
+
+func readSeed(tb testing.TB, name string) string {
+	text, err := os.ReadFile(filepath.Join("testdata", "replies", name))
+	plugintest.Check(tb, err)
+	return string(text)
+}
+
+func seeds(tb testing.TB) (encoded [][]byte) {
+	files, err := os.ReadDir(filepath.Join("testdata", "replies"))
+	plugintest.Check(tb, err)
+	for _, file := range files {
+		encoded = append(encoded, encode(tb, readSeed(tb, file.Name()), &wire.Answers{}))
+	}
+	return encoded
+}
+
+// FuzzReplies changes answers field by field too, since most changes to their bytes do not decode.
+func FuzzReplies(f *testing.F) {
+	for _, seed := range seeds(f) {
+		for edits := range uint64(24) {
+			f.Add(seed, edits)
+		}
+	}
+	r := newReplayer(f)
+	f.Fuzz(func(t *testing.T, data []byte, edits uint64) {
+		if answers := new(wire.Answers); proto.Unmarshal(data, answers) == nil {
+			damage(answers, edits)
+			_ = r.run(t, answers)
+		}
+	})
+}
+
+func TestSoundRepliesPassAndMalformedOnesAreErrors(t *testing.T) {
+	r := newReplayer(t)
+	for i, seed := range seeds(t) {
+		var answers wire.Answers
+		if err := errors.Join(proto.Unmarshal(seed, &answers), r.run(t, &answers)); err != nil {
+			t.Errorf("seed %d: %v", i, err)
+		}
+	}
+	for _, row := range []struct{ seed, old, with, want string }{
+		{"arithmetic", "results: 5", "results: 6", "value 6, which is undefined"},
+		{"arithmetic", "dims: [3, 3]", "dims: [3, 3" + strings.Repeat(", 1", 63) + "]", "above the limit of 64"},
+		{"arithmetic", "outputs: 1 node", "outputs: 2000000000 node", "more than 1048576 values"},
+		{"custom", `s: "a"`, `s: "a" i: 1`, "does not hold what its type"},
+		{"custom", `s: "a"`, `s: "a" ref_attr_name: "r"`, "does not hold what its type"},
+		{"custom", "tensors {data_type: 1", "tensors {dims: 2 data_type: 1", "does not hold what its type"},
+		{"branches", `"else_branch"`, `"then_branch"`, "given twice"},
+		{"sizes", "results: 1}", "results: 2000000000}", "a call with 2000000000 results"},
+		{"containers", "elem {kind: FACT_KIND_TENSOR type: 1", "elem {kind: FACT_KIND_TENSOR type: 60", "type 60"},
+		{"loop", `steps {inputs: 3 outputs: 1 node {op_type: "If"`, `steps {inputs: [3, 4] close {}} steps {inputs: 0 outputs: 1 node {op_type: "If"`, "lies in one that has ended"},
+	} {
+		var answers wire.Answers
+		encode(t, strings.Replace(readSeed(t, row.seed+".txtpb"), row.old, row.with, 1), &answers)
+		if got := fmt.Sprint(r.run(t, &answers)); !strings.Contains(got, row.want) || !strings.Contains(got, "replay") {
+			t.Errorf("with %s: got %s, want the plugin's name and %q", row.with, got, row.want)
+		}
+	}
+}
