@@ -4,6 +4,11 @@ linters:
   default: standard
   enable: [depguard, gocritic, misspell, revive, unconvert]
   settings:
+    errcheck:
+      # These add to a diagnostic and return it.
+      exclude-functions:
+        - (*github.com/opdock/opdock/host/internal/diag.Diagnostic).Detailf
+        - (*github.com/opdock/opdock/host/internal/diag.Diagnostic).Tryf
     # The layers: plugins and host each import sdk, and nothing else crosses.
     depguard:
       rules:
@@ -20,6 +25,9 @@ linters:
           files: ["${base-path}/plugins/**"]
           deny:
             - { pkg: github.com/opdock/opdock/host, desc: a plugin sees only the SDK }
+        rules:
+          files: ["${base-path}/plugins/*/**"]
+          deny:
             - { pkg: github.com/opdock/opdock/sdk/wire, desc: rules never see wire types }
   exclusions:
     presets: [std-error-handling]

@@ -27,7 +27,7 @@ func uniqueResults(b *lower.Builder, c lower.Call, values, inverse, counts lower
 	if !c.Bool("return_inverse") && !always {
 		inverse = b.Ints()
 	}
-	if !(c.Has("return_counts") && c.Bool("return_counts")) && !always {
+	if counted := c.Has("return_counts") && c.Bool("return_counts"); !counted && !always {
 		counts = b.Ints()
 	}
 	return []lower.Value{values, inverse, counts}[:c.Results()]

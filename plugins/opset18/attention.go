@@ -1,6 +1,8 @@
 package main
 
 import (
+	"slices"
+
 	"github.com/opdock/opdock/plugins/internal/layer"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -30,6 +32,6 @@ func dotProductAttention(b *lower.Builder, c lower.Call) lower.Value {
 	}
 	// Attention would pad a mask's last axis where PyTorch broadcasts it.
 	bias := a.Bias(b, q.Type())
-	dims := append(bias.Dims()[:max(bias.Rank()-2, 0)], q.Dim(2), k.Dim(2))
+	dims := slices.Concat(bias.Dims()[:max(bias.Rank()-2, 0)], []sym.Expr{q.Dim(2), k.Dim(2)})
 	return a.ZeroMasked(b, b.Op("Attention", q, k, v, b.Expand(bias, dims...), lower.Attrs{"scale": scale, "is_causal": false}), bias)
 }

@@ -35,7 +35,7 @@ func col2im(b *lower.Builder, c lower.Call) lower.Value {
 	x, out := c.Tensor("self"), pooledSizes(b, c, 2)
 	w, first := readPoolWindow(b, c, out), 2-len(missingBatch(b, x, 3))
 	kernel := sym.Ints(int64(w.kernel[0]), int64(w.kernel[1]))
-	outer := append(x.Dims()[:first-1], x.Dim(-2).FloorDiv(sym.Product(kernel...)))
+	outer := slices.Concat(x.Dims()[:first-1], []sym.Expr{x.Dim(-2).FloorDiv(sym.Product(kernel...))})
 	y := b.Reshape(b.Cast(x, lower.ComputeType(x.Type())), slices.Concat(outer, kernel, []sym.Expr{w.count(0), w.count(1)})...)
 	y = b.Reshape(swapKernelAndWindow(b, y, first), append(slices.Clip(outer), kernel[0].Mul(w.count(0)), kernel[1].Mul(w.count(1)))...)
 	for i := range out {

@@ -1,6 +1,8 @@
 package lower
 
 import (
+	"slices"
+
 	"github.com/opdock/opdock/sdk/internal/outcome"
 	"github.com/opdock/opdock/sdk/wire"
 )
@@ -70,7 +72,7 @@ func (b *Builder) start(rule Rule, decoder *wire.Decoder) Call {
 	if err != nil {
 		outcome.Bug("cannot read the facts of what was built: %v", err)
 	}
-	b.facts = append(inputs, built...)
+	b.facts = slices.Concat(inputs, built)
 	b.inputs = b.newValues(len(inputs))
 	return bind(b, rule.Schema)
 }

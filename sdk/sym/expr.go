@@ -26,7 +26,10 @@ import (
 )
 
 // NegInf and PosInf stand for no limit in bounds and ranges.
-const NegInf, PosInf = math.MinInt64, math.MaxInt64
+const (
+	NegInf = math.MinInt64
+	PosInf = math.MaxInt64
+)
 
 const (
 	maxSize     = 256 // terms and atoms in an expression, nested ones included

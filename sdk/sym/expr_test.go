@@ -159,7 +159,7 @@ func TestSizeCap(t *testing.T) {
 	for i := range 20 {
 		e = e.Mul(Var("s" + strconv.Itoa(i)).AddInt(1))
 	}
-	if !e.IsUnknown() || e.Equal(e) {
+	if same := e; !e.IsUnknown() || e.Equal(same) {
 		t.Errorf("got %v", e)
 	}
 }

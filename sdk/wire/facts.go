@@ -18,11 +18,11 @@ func EncodeFact(f *fact.Fact) *Fact {
 	w := &Fact{Kind: FactKind(f.Kind), Type: int32(f.Type), Ranked: f.Ranked, Dims: encodeExprs(f.Dims), Ints: encodeExprs(f.Ints)}
 	w.NoZeros = f.NoZeros
 	for _, r := range f.Reals {
-		real := &Real{Value: r.Value, Denominator: r.Den}
+		element := &Real{Value: r.Value, Denominator: r.Den}
 		if r.Den != 0 {
-			real.Numerator = encodeExpr(r.Num)
+			element.Numerator = encodeExpr(r.Num)
 		}
-		w.Reals = append(w.Reals, real)
+		w.Reals = append(w.Reals, element)
 	}
 	if f.Kind > fact.KindTensor {
 		w.Elem, w.Length, w.Items = EncodeFact(f.Elem), encodeExpr(f.Length), EncodeFacts(f.Items)
@@ -110,13 +110,13 @@ func (d *Decoder) tensor(f *fact.Fact, w *Fact) (err error) {
 		return err
 	}
 	for _, r := range w.GetReals() {
-		real := fact.Real{Value: r.GetValue(), Den: r.GetDenominator()}
-		if real.Den != 0 {
-			if real.Num, err = d.expr(r.GetNumerator()); err != nil {
+		element := fact.Real{Value: r.GetValue(), Den: r.GetDenominator()}
+		if element.Den != 0 {
+			if element.Num, err = d.expr(r.GetNumerator()); err != nil {
 				return err
 			}
 		}
-		f.Reals = append(f.Reals, real)
+		f.Reals = append(f.Reals, element)
 	}
 	if held := len(f.Ints) + len(f.Reals); held > 0 {
 		if count, ok := f.Count(); !ok || count != int64(held) || f.Type.IsFloat() != (len(f.Ints) == 0) {

@@ -59,13 +59,13 @@ def markdown(results: dict[str, Figures]) -> str:
     parts = [_table(["Work", "Beside", "Models", "Faster by", "Worst", "Target"], summary)] if summary else []
     if figures := results.get("export"):
         nodes = _ratios(figures, "nodes", ("default nodes",))
-        most = min(nodes, key=nodes.__getitem__)
+        most, mean = min(nodes, key=nodes.__getitem__), statistics.geometric_mean(nodes.values())
         parts += [
             "### Export, in milliseconds",
             _times_table(
                 figures, ["daemon", "command", "python", "default", "default live", "older", "nodes", "default nodes"]
             ),
-            f"opdock writes {1 / statistics.geometric_mean(nodes.values()):.2f} times as many nodes as the default exporter, "
+            f"opdock writes {1 / mean:.2f} times as many nodes as the default exporter (geometric mean), "
             f"and at most {1 / nodes[most]:.2f} times ({most}).",
         ]
     if figures := results.get("infer"):

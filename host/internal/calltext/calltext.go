@@ -173,9 +173,10 @@ func (p *parser) scalar() any {
 	p.skipSpace()
 	before, open := p.rest, 0
 	word := strings.TrimSpace(p.take(func(r rune) bool {
-		if r == '(' || r == '[' {
+		switch r {
+		case '(', '[':
 			open++
-		} else if r == ')' || r == ']' {
+		case ')', ']':
 			open--
 		}
 		return open > 0 || open == 0 && r != ','

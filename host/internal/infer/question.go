@@ -125,7 +125,7 @@ func (w *walker) question(indices []int) *wire.InferQuestion {
 	for _, i := range indices {
 		s := &w.steps[i]
 		node := &wire.InferNode{
-			Rule: int32(s.rule.Index), Opset: int32(w.version(s.Domain)), Fresh: w.prefix(i),
+			Rule: s.rule.Index, Opset: int32(w.version(s.Domain)), Fresh: w.prefix(i),
 			Node:   &onnx.NodeProto{OpType: &s.Op, Attribute: s.attrs},
 			Inputs: make([]int32, len(s.Inputs)), Outputs: int32(len(s.Outputs)),
 		}

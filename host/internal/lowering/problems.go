@@ -133,7 +133,7 @@ func (p problems) diagnose(op string, opset int) *diag.Diagnostic {
 			list(&causes, "the node is "+one.node.Origin.Node)
 		}
 	}
-	d.Details = append(places, causes...)
+	d.Details = slices.Concat(places, causes)
 
 	byLowest := func(a, b problem) int { return cmp.Compare(a.lowest, b.lowest) }
 	switch {

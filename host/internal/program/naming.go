@@ -61,12 +61,13 @@ func (n Naming) nameInputs(inputs []*Value) error {
 		}
 	}
 	for i, in := range inputs {
-		if i < len(n.Inputs) && n.Inputs[i] != "" {
+		switch {
+		case i < len(n.Inputs) && n.Inputs[i] != "":
 			in.Name = n.Inputs[i]
-		} else if slices.Contains(n.Outputs, in.Name) {
+		case slices.Contains(n.Outputs, in.Name):
 			return diag.Errorf("the output name %q is already the name of an input", in.Name).
 				Tryf("another name, or --input-names to rename the input")
-		} else {
+		default:
 			in.Name = taken.unique(in.Name)
 		}
 	}

@@ -88,7 +88,8 @@ func (s *scanner) more(right byte) bool {
 // fields yields the keys of an object. The caller reads or skips each value.
 func (s *scanner) fields() iter.Seq[string] {
 	return func(yield func(string) bool) {
-		for more := s.open('{', '}'); more && yield(s.key()); more = s.more('}') {
+		for more := s.open('{', '}'); more && yield(s.key()); {
+			more = s.more('}')
 		}
 	}
 }
@@ -96,7 +97,8 @@ func (s *scanner) fields() iter.Seq[string] {
 // items yields once for each item of an array. The caller reads or skips it.
 func (s *scanner) items() func(func() bool) {
 	return func(yield func() bool) {
-		for more := s.open('[', ']'); more && yield(); more = s.more(']') {
+		for more := s.open('[', ']'); more && yield(); {
+			more = s.more(']')
 		}
 	}
 }

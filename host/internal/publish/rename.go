@@ -77,8 +77,14 @@ func sameContent(a, b string) bool {
 		return false
 	}
 	fileA, errA := os.Open(a)
+	if errA != nil {
+		return false
+	}
 	defer fileA.Close()
 	fileB, errB := os.Open(b)
+	if errB != nil {
+		return false
+	}
 	defer fileB.Close()
 	x, y := make([]byte, 1<<20), make([]byte, 1<<20)
 	for offset := int64(0); errA == nil && errB == nil; offset += int64(len(x)) {

@@ -90,7 +90,7 @@ func (u *pass) suspects(g *program.Graph) []bool {
 // aliases asks whether a call of an operator that may copy gives a view.
 func (u *pass) aliases(ctx context.Context, n *program.Node) (bool, error) {
 	rule := u.operator(n).view
-	q := &wire.LowerQuestion{Rule: int32(rule.Index), Opset: int32(u.opset), Call: copyCall(n)}
+	q := &wire.LowerQuestion{Rule: rule.Index, Opset: int32(u.opset), Call: copyCall(n)}
 	q.Call.Results = int32(len(n.Outputs))
 	for _, in := range n.Inputs {
 		q.Inputs = append(q.Inputs, wire.EncodeFact(in.Recorded))
