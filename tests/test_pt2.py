@@ -124,6 +124,21 @@ def test_autocast_casts_become_nodes():
     assert_exports(program, [torch.arange(16.0).view(4, 4) / 8, torch.eye(4) * 2])
 
 
+def test_autocast_leaves_norms_and_scalars_their_range():
+    class Program(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear, self.batch, self.layer = nn.Linear(4, 4), nn.BatchNorm1d(4), nn.LayerNorm(4)
+            self.batch.running_var.fill_(1e6)
+
+        def forward(self, x, large):
+            with torch.autocast("cpu", dtype=torch.float16):
+                y = self.linear(x)
+                return self.batch(y * 1000), self.layer(y), y * 1000 / large
+
+    assert_exports(Program().eval(), [randn(3, 4, 4), torch.tensor(1e5)])
+
+
 def test_complex_tensors_are_refused():
     assert_refused(
         lambda x: torch.view_as_complex(x).abs(), [randn(3, 2)], match=r"(?s)complex tensor.*view_as_complex"

@@ -75,7 +75,7 @@ func autocastType(v *program.Value) dtype.Type {
 }
 
 // cast spells out what autocast did to the inputs of n. The file shows only the type of the results, and
-// an operator under autocast computes in that type. For any other operator this is what promotion does anyway.
+// an operator that autocast handles computes in that type.
 func (s *scope) cast(n *program.Node) {
 	target := dtype.Unknown
 	for _, out := range n.Outputs {
@@ -87,7 +87,7 @@ func (s *scope) cast(n *program.Node) {
 		}
 	}
 	signature := schema.Torch(strings.TrimSuffix(n.Call.GetOp(), ".default"))
-	if target == dtype.Unknown || signature == nil ||
+	if target == dtype.Unknown || signature == nil || mixesByItself(n, target) ||
 		slices.ContainsFunc(signature.Args, func(a schema.Arg) bool { return a.Aliased }) ||
 		slices.ContainsFunc(n.Call.GetArguments(), func(a *wire.Argument) bool { return a.GetKind() == kindType }) {
 		return
@@ -99,6 +99,27 @@ func (s *scope) cast(n *program.Node) {
 			n.Inputs[i].Layout = in.Layout
 		}
 	}
+}
+
+// mixesByItself reports whether n gives a half result from float32 inputs without autocast, which leaves those
+// inputs their range: the statistics of a norm, the scales of a quantizer, and scalars beside a half tensor.
+func mixesByItself(n *program.Node, result dtype.Type) bool {
+	if result == dtype.Float32 {
+		return false
+	}
+	if op := n.Call.GetOp(); strings.Contains(op, "_norm") || strings.Contains(op, "quantize") {
+		return true
+	}
+	promoted := false
+	for _, in := range n.Inputs {
+		if t := autocastType(in); t != dtype.Unknown && len(in.Recorded.Dims) > 0 {
+			if t != result {
+				return false
+			}
+			promoted = true
+		}
+	}
+	return promoted
 }
 
 // unwrap turns the functional form of a custom operator that writes back into that operator, applied to copies.
