@@ -95,6 +95,15 @@ FURTHER = {
     "swin_v2": _spec(
         "image_transformer", "Swinv2Model", image_size=32, embed_dim=16, depths=(2, 2), num_heads=(2, 4), window_size=4
     ),
+    "sam_vision": _spec(
+        "image_transformer",
+        "SamVisionModel",
+        output_channels=8,
+        window_size=3,
+        global_attn_indexes=[1],
+        mlp_dim=32,
+        **_PATCHES,
+    ),
     "yolos": _spec(
         "image_transformer", "YolosForObjectDetection", num_detection_tokens=5, **dict(_PATCHES, image_size=(48, 64))
     ),
@@ -142,6 +151,13 @@ FURTHER = {
         experts_implementation="batched_mm",
         **_GROUPED,
     ),
+    "gpt_oss": _spec(
+        "text_model", "GptOssForCausalLM", num_local_experts=4, num_experts_per_tok=2, sliding_window=4, **_GROUPED
+    ),
+    "mamba2": _spec(
+        "text_model", "Mamba2ForCausalLM", state_size=4, num_heads=8, head_dim=16, n_groups=1, chunk_size=4, **_TEXT
+    ),
+    "convbert": _spec("text_model", "ConvBertModel", embedding_size=64, **_TEXT),
     "bart": _spec("text_to_text", "BartForConditionalGeneration", **_SEQ2SEQ, **_TOKENS),
     "marian": _spec("text_to_text", "MarianMTModel", **_SEQ2SEQ, **_TOKENS),
     "hubert": _spec("waveform_model", "HubertModel", feat_extract_norm="layer", do_stable_layer_norm=True, **_WAVE),
