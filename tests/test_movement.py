@@ -94,3 +94,14 @@ def test_short_time_fourier_transform():
 
 def test_reading_memory_that_a_view_skips_is_refused():
     assert_refused(lambda x: x[:, ::2].as_strided((3,), (1,)), (torch.rand(3, 4),), match="gaps or repeats")
+
+
+def test_positions_keep_their_dim_without_range():
+    model = assert_exports(
+        lambda x: x + torch.arange(x.shape[0]),
+        [torch.randn(5)],
+        dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+        other_inputs=[[torch.randn(1)]],
+        opsets=(9,),
+    )[9]
+    assert model.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "x_0"

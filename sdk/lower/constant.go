@@ -121,7 +121,8 @@ func (b *Builder) Iota(count any) Value {
 		return b.Declare(b.Op("Range", 0, size, 1), dtype.Int64, size)
 	}
 	// Range is not there yet, but the positions of the ones in a vector of ones are the same.
-	return b.Reshape(b.Op("NonZero", b.Full(dtype.Float32, 1, size)), size)
+	positions := b.Op("NonZero", b.Full(dtype.Float32, 1, size))
+	return b.Reshape(b.Declare(positions, dtype.Int64, sym.Int(1), size), size)
 }
 
 // operand returns a Go number, a symbolic integer or a Value as a Value.
