@@ -40,7 +40,8 @@ func (c Call) Results() int { return int(c.b.question.GetCall().GetResults()) }
 
 // Wanted reports whether anything reads a result. The rule may give None for one that is not wanted.
 func (c Call) Wanted(result int) bool {
-	return result < c.Results() && !slices.Contains(c.b.question.GetCall().GetUnused(), int32(result))
+	_, unused := slices.BinarySearch(c.b.question.GetCall().GetUnused(), int32(result))
+	return result < c.Results() && !unused
 }
 
 // View returns, in a write-back, the index of the result that was written to.

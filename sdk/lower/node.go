@@ -182,6 +182,9 @@ func (b *Builder) usableType(s *schema.Op, p *schema.Param, t dtype.Type) dtype.
 	if i := slices.IndexFunc(wider, usable); i >= 0 {
 		return wider[i]
 	}
+	if p.Tensors.Has(t) && t == dtype.Float64 {
+		b.Decline("ONNX Runtime cannot run %s on %s at opset %d; compute this part in float32", s.Name, t, b.Opset())
+	}
 	if p.Tensors.Has(t) {
 		b.Decline("ONNX Runtime cannot run %s on %s at opset %d", s.Name, t, b.Opset())
 	}

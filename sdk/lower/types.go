@@ -20,7 +20,7 @@ func (b *Builder) Cast(x Value, t dtype.Type) Value {
 	}
 	for _, end := range []dtype.Type{from, t} {
 		if !b.castable(end) {
-			b.Decline("Cast does not take %s at opset %d", end, b.Opset())
+			b.declineType(end)
 		}
 	}
 	node := &onnx.NodeProto{OpType: new("Cast"), Attribute: []*onnx.AttributeProto{onnx.Attr("to", t)}}
@@ -29,8 +29,20 @@ func (b *Builder) Cast(x Value, t dtype.Type) Value {
 	return cast
 }
 
-func (b *Builder) castable(t dtype.Type) bool {
-	return schema.ONNX("", "Cast", b.Opset()).Input(0).Tensors.Has(t)
+func (b *Builder) castable(t dtype.Type) bool { return castableAt(b.Opset(), t) }
+
+func castableAt(opset int, t dtype.Type) bool {
+	return schema.ONNX("", "Cast", opset).Input(0).Tensors.Has(t)
+}
+
+// declineType declines a type that the target opset cannot cast, and so cannot compute in.
+func (b *Builder) declineType(t dtype.Type) {
+	for opset := b.Opset() + 1; opset <= onnx.LatestOpset; opset++ {
+		if castableAt(opset, t) {
+			b.Decline("the type %s first appears in opset %d", t, opset)
+		}
+	}
+	b.Decline("no opset can cast the type %s", t)
 }
 
 // ResultType returns the type that PyTorch computes these values in, as torch.result_type does:

@@ -1051,7 +1051,7 @@ type Call struct {
 	Arguments []*Argument `protobuf:"bytes,2,rep,name=arguments,proto3" json:"arguments,omitempty"`
 	// How many results the caller expects, with lists flattened.
 	Results int32 `protobuf:"varint,3,opt,name=results,proto3" json:"results,omitempty"`
-	// Indices of results that nothing reads.
+	// Indices of results that nothing reads, in ascending order.
 	Unused        []int32 `protobuf:"varint,4,rep,packed,name=unused,proto3" json:"unused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

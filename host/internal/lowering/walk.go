@@ -160,7 +160,7 @@ func (s *scope) lowerNode(ctx context.Context, n *program.Node, inputs []*graph.
 	}
 	results, err := s.splice(f, inputs, n.Origin)
 	for i := 0; err == nil && i < len(results); i++ {
-		if !slices.Contains(n.Call.GetUnused(), int32(i)) {
+		if _, unused := slices.BinarySearch(n.Call.GetUnused(), int32(i)); !unused {
 			results[i], err = s.accept(results[i], n.Outputs[i], n.Origin)
 		}
 	}
