@@ -33,6 +33,11 @@ def test_bfloat16_below_opset_13_names_the_opset():
     assert_refused(layer, [x], match=r"(?s)bf16 first appears in opset 13.*--opset 13", opsets=(9, 12))
 
 
+def test_a_small_bfloat16_constant_needs_no_later_opset():
+    scale, shifts = torch.tensor(11.3).bfloat16(), torch.tensor([0.1, -3.0]).bfloat16()
+    assert_exports(lambda x: x * scale.to(x.dtype) + shifts, [torch.randn(3, 2)], opsets=(9, 11))
+
+
 def test_a_float64_convolution_names_the_fix():
     layer, x = nn.Conv1d(1, 1, 2).double(), torch.ones(1, 1, 4).double()
     assert_refused(layer, [x], match="cannot run Conv on f64.*float32")

@@ -164,6 +164,16 @@ func constTensor(v Value) (*onnx.TensorProto, bool) {
 	return t, t != nil
 }
 
+// knownFloats returns a tensor's elements as a float64 constant, if its facts hold them all.
+func knownFloats(f *fact.Fact) (*onnx.TensorProto, bool) {
+	values, known := f.Floats()
+	if !known {
+		return nil, false
+	}
+	dims, _ := sym.Consts(f.Dims)
+	return onnx.FloatTensor(dtype.Float64, dims, values), true
+}
+
 // castConstant converts a constant as Cast would, but gives up where that is undefined.
 func castConstant(from *onnx.TensorProto, to dtype.Type) (*onnx.TensorProto, bool) {
 	if !to.IsFloat() && !to.IsInt() && to != dtype.Bool || to.IsFloat() && to.Bits() < 16 || to.Bits() < 8 {

@@ -13,7 +13,12 @@ func (b *Builder) Cast(x Value, t dtype.Type) Value {
 	if from == t {
 		return x
 	}
-	if tensor, ok := constTensor(x); ok && b.castable(t) {
+	tensor, constant := constTensor(x)
+	if !constant && from.IsFloat() && !b.castable(from) {
+		// One small buffer of a newer type need not raise the opset of the whole model.
+		tensor, constant = knownFloats(x.Fact())
+	}
+	if constant && b.castable(t) {
 		if cast, ok := castConstant(tensor, t); ok {
 			return b.constant(cast)
 		}
