@@ -40,7 +40,7 @@ type Registry struct {
 	found   listing
 	memory
 	attempts   map[attemptKey]*attempt
-	latecomers atomic.Int64 // counts the attempts that ended with no reload waiting for them
+	latecomers atomic.Int64 // counts the attempts that outlasted Patience
 }
 
 // Start begins to launch the plugins and returns at once. Sessions can be taken straight away: their
