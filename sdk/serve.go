@@ -32,6 +32,8 @@ type Plugin struct {
 
 // Serve answers the host that started this program, and returns when the host stops it.
 func Serve(p Plugin) {
+	// Little is live between calls, so the collector would run every few of them. Untouched memory puts it off at no cost.
+	defer runtime.KeepAlive(make([]byte, 8<<20))
 	go exitWithHost()
 	plugin.Serve(&plugin.ServeConfig{
 		HandshakeConfig: wire.Handshake(),

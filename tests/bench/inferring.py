@@ -36,7 +36,7 @@ def _measure(cached: Path, daemon: Daemon, folder: Path) -> dict[str, float]:
     figures = {
         "daemon": seconds(lambda: request(daemon, "infer", source, output)),
         "command": seconds(lambda: command("infer", source, "-o", output)),
-        "python": seconds(lambda: onnx.save(opdock.infer_shapes(source, socket=daemon.socket), output)),
+        "python": seconds(lambda: onnx.save(opdock.infer_shapes(load(), socket=daemon.socket), output)),
         "nodes": len(load().graph.node),
     }
     time_peer(figures, "onnxruntime", lambda: onnx.save(SymbolicShapeInference.infer_shapes(load()), output))

@@ -3,8 +3,15 @@ package main
 
 import (
 	"os"
+	"runtime"
 
 	"github.com/opdock/opdock/host/internal/cli"
 )
 
-func main() { os.Exit(cli.Main(os.Args[1:], os.Stdout, os.Stderr)) }
+func main() {
+	// Untouched memory costs nothing, and puts the collector off until a job has allocated as much. Most never do.
+	ballast := make([]byte, 32<<20)
+	status := cli.Main(os.Args[1:], os.Stdout, os.Stderr)
+	runtime.KeepAlive(ballast)
+	os.Exit(status)
+}

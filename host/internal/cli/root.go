@@ -8,7 +8,6 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -17,6 +16,7 @@ import (
 	"github.com/opdock/opdock/host/internal/config"
 	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/host/internal/job"
+	"github.com/opdock/opdock/sdk"
 )
 
 // The exit statuses.
@@ -83,7 +83,7 @@ func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "opdock",
 		Short:         "Export PyTorch programs to ONNX at any opset, and infer the symbolic shapes of ONNX models",
-		Version:       version(),
+		Version:       sdk.Version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -122,11 +122,4 @@ func markBeginning(cmd *cobra.Command, began *bool) {
 
 func usageDiagnostic(cmd *cobra.Command, err error) error {
 	return diag.Errorf("%s", strings.Join(strings.Fields(err.Error()), " ")).Detailf("usage: %s", cmd.UseLine()).Tryf("%s --help", cmd.CommandPath())
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }
