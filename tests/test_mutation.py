@@ -277,3 +277,20 @@ def test_random_programs(seed):
         return rng.sample(tensors, len(tensors) // 2)
 
     assert_exports(program, [torch.arange(24.0).view(2, 3, 4), torch.arange(12.0).view(3, 4)])
+
+
+def test_writes_to_each_of_many_parts_give_a_model_of_linear_size():
+    count = 40
+
+    def program(x):
+        y = x.clone()
+        parts = y.split(2, 1)
+        for i in range(1, count):
+            parts[i].add_(parts[i - 1])
+        return y
+
+    rows, other = ({0: torch.export.Dim.DYNAMIC},), [[torch.randn(1, 2 * count)]]
+    models = assert_exports(
+        program, [torch.randn(3, 2 * count)], dynamic_shapes=rows, other_inputs=other, opsets=(9, 18)
+    )
+    assert all(len(model.graph.value_info) < 8 * count for model in models.values())

@@ -28,24 +28,41 @@ var splitting = []sdk.Rule{
 
 func splitEvery(b *lower.Builder, c lower.Call) []lower.Value {
 	x := c.Tensor("self")
-	return equalParts(b, x, c.Axis("dim", x.Rank()), c.Size("split_size"), c.Results())
+	return equalParts(b, c, x, c.Axis("dim", x.Rank()), c.Size("split_size"))
 }
 
 func chunk(b *lower.Builder, c lower.Call) []lower.Value {
 	x := c.Tensor("self")
 	axis := c.Axis("dim", x.Rank())
-	return equalParts(b, x, axis, x.Dim(axis).CeilDiv(c.Size("chunks")), c.Results())
+	return equalParts(b, c, x, axis, x.Dim(axis).CeilDiv(c.Size("chunks")))
 }
 
-// equalParts cuts x into count parts of one size, but for the last, which has the rest.
-func equalParts(b *lower.Builder, x lower.Value, axis int, size sym.Expr, count int) []lower.Value {
-	lengths := slices.Repeat([]sym.Expr{size}, count-1)
-	return b.Split(x, axis, append(lengths, x.Dim(axis).Sub(sym.Sum(lengths...)))...)
+// equalParts cuts x into parts of one size, but for the last, which has the rest.
+func equalParts(b *lower.Builder, c lower.Call, x lower.Value, axis int, size sym.Expr) []lower.Value {
+	lengths := slices.Repeat([]sym.Expr{size}, c.Results()-1)
+	return wantedParts(b, c, x, axis, append(lengths, x.Dim(axis).Sub(sym.Sum(lengths...)))...)
+}
+
+// wantedParts cuts x into parts of these lengths. Where few are read, as when the parts are taken
+// again after each write to one, it slices those alone, so that the model does not grow quadratically.
+func wantedParts(b *lower.Builder, c lower.Call, x lower.Value, axis int, lengths ...sym.Expr) []lower.Value {
+	wanted := slices.DeleteFunc(lower.Axes(0, len(lengths)), func(i int) bool { return !c.Wanted(i) })
+	if 4*len(wanted) >= len(lengths) {
+		return b.Split(x, axis, lengths...)
+	}
+	parts, start := make([]lower.Value, len(lengths)), sym.Int(0)
+	for i, length := range lengths {
+		if c.Wanted(i) {
+			parts[i] = b.Narrow(x, axis, start, length)
+		}
+		start = start.Add(length)
+	}
+	return parts
 }
 
 func splitInto(b *lower.Builder, c lower.Call) []lower.Value {
 	x := c.Tensor("self")
-	return b.Split(x, c.Axis("dim", x.Rank()), c.Sizes(c.Arg(1))...)
+	return wantedParts(b, c, x, c.Axis("dim", x.Rank()), c.Sizes(c.Arg(1))...)
 }
 
 func tensorSplit(b *lower.Builder, c lower.Call) []lower.Value {
@@ -76,7 +93,7 @@ func splitLikeNumPy(b *lower.Builder, c lower.Call, x lower.Value, axis int) []l
 		for i := range lengths {
 			lengths[i] = x.Dim(axis).AddInt(int64(len(lengths) - 1 - i)).DivInt(int64(len(lengths)))
 		}
-		return b.Split(x, axis, lengths...)
+		return wantedParts(b, c, x, axis, lengths...)
 	}
 	parts, start := make([]lower.Value, len(cuts)+1), sym.Int(0)
 	for i, end := range append(cuts, lower.End) {
