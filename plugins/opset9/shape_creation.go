@@ -57,6 +57,9 @@ func constantOfShapeShape(n *shape.Node) {
 	value := &fact.Fact{Type: dtype.Float32, Reals: []fact.Real{{}}}
 	if n.HasAttr("value") {
 		value = fact.OfTensor(n.Tensor("value"))
+		if count, _ := value.Count(); count != 1 {
+			n.Invalid("the attribute value has %d elements, and must have one", count)
+		}
 	}
 	out := n.Out(0).SetType(value.Type)
 	dims := infer.Sizes(n, n.In(0))

@@ -158,6 +158,7 @@ func TestSoundRepliesPassAndMalformedOnesAreErrors(t *testing.T) {
 		{"custom", `s: "a"`, `s: "a" i: 1`, "does not hold what its type"},
 		{"custom", `s: "a"`, `s: "a" ref_attr_name: "r"`, "does not hold what its type"},
 		{"custom", "tensors {data_type: 1", "tensors {dims: 2 data_type: 1", "does not hold what its type"},
+		{"movement", "dims: 1 float_data: 2", "dims: 0", "must have one"},
 		{"branches", `"else_branch"`, `"then_branch"`, "given twice"},
 		{"sizes", "results: 1}", "results: 2000000000}", "a call with 2000000000 results"},
 		{"containers", "elem {kind: FACT_KIND_TENSOR type: 1", "elem {kind: FACT_KIND_TENSOR type: 60", "type 60"},
