@@ -82,8 +82,13 @@ func (b *Builder) SizeOf(operand any) sym.Expr {
 	if elements, _ := v.Fact().Elements(); len(elements) == 1 {
 		return elements[0]
 	}
+	whole := b.Const(dtype.Int64, v)
+	if v.Type() != dtype.Int64 {
+		// Inference may know the integer although the float is no size. It would then drop a symbol declared here.
+		return b.SizeOf(whole)
+	}
 	size := sym.VarIn(b.freshName(), sym.NegInf, sym.PosInf)
-	b.declare(b.Op("Identity", b.Reshape(b.Const(dtype.Int64, v))), fact.Scalar(size))
+	b.declare(b.Op("Identity", b.Reshape(whole)), fact.Scalar(size))
 	return size
 }
 
