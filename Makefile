@@ -71,8 +71,11 @@ bench: build $(VENV)
 	go test -run '^$$' -bench 'Reload|OneShot' -benchtime 30x ./host/cmd/opdock
 	PYTHONPATH=tests:sdk/python OPDOCK_BIN="$(CURDIR)/build/bin/opdock" .venv/bin/python -m bench $(BENCH)
 
-generate: build $(VENV)
+generate: $(VENV)
 	go generate ./...
+	$(MAKE) build
+	{ sed '/^## /,$$d' docs/operators.md && build/bin/opdock ops --markdown; } > build/operators.md
+	mv build/operators.md docs/operators.md
 
 $(VENV): tests/requirements.txt
 	$(PYTHON) -m venv .venv
