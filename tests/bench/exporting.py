@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import onnx
-import opdock
 import torch
 from torch.utils._pytree import tree_leaves
 
+import opdock
 from bench.timing import Figures, command, request, seconds, time_peer
 from oracle.capture import export_program
 from oracle.daemon import Daemon

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import onnx
 import onnx_ir
-import opdock
 from onnx_shape_inference import infer_symbolic_shapes
 from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
+import opdock
 from bench.timing import Figures, command, request, seconds, time_peer
 from oracle.daemon import Daemon
 from oracle.foreign import foreign_model
