@@ -9,11 +9,8 @@ import (
 
 func main() {
 	sdk.Serve(sdk.Plugin{Name: "opset10", Version: sdk.Version, Rules: slices.Concat(
-		shapeRules,
+		pointwise, movement, indexing, uniques, determinants, groupedProducts, resizing, vision,
 		quantization, quantizedOperators,
-		resizing,
-		pointwise,
-		vision,
-		movement, indexing, uniques, determinants, groupedProducts,
+		shapeRules,
 	)})
 }

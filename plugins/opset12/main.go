@@ -9,11 +9,7 @@ import (
 
 func main() {
 	sdk.Serve(sdk.Plugin{Name: "opset12", Version: sdk.Version, Rules: slices.Concat(
+		activations, movement, contractions, normalization, sampling, channelQuantization,
 		shapeRules,
-		channelQuantization,
-		movement, contractions,
-		normalization,
-		activations,
-		sampling,
 	)})
 }

@@ -9,11 +9,7 @@ import (
 
 func main() {
 	sdk.Serve(sdk.Plugin{Name: "opset18", Version: sdk.Version, Rules: slices.Concat(
+		pointwise, movement, normalization, vision, attention, onnxOperators,
 		shapeRules,
-		movement, onnxOperators,
-		normalization,
-		pointwise,
-		vision,
-		attention,
 	)})
 }
