@@ -72,9 +72,9 @@ def test_scan_and_map_are_scan():
 
 def test_a_refusal_inside_a_branch_names_the_operator():
     def branch(x):
-        return torch.cond(x.sum() > 0, lambda y: y.flip(0), lambda y: y.clone(), (x,))
+        return torch.cond(x.sum() > 0, lambda y: torch.linalg.det(y), lambda y: y.sum(), (x,))
 
-    assert_refused(branch, (torch.rand(4),), match=r"aten::flip at opset 9[\s\S]*--opset 10", opsets=(9,))
+    assert_refused(branch, (torch.rand(4, 4),), match=r"aten::linalg_det at opset 9[\s\S]*--opset 11", opsets=(9,))
 
 
 def test_data_dependent_sizes_flow_on():

@@ -35,6 +35,7 @@ def test_dynamic_movement():
             y,
             x.roll((rows - 1, -9), (0, 1)),
             x.diagonal(1),
+            x[1::3, 1 - rows : -1].flip(0, 1),
             x.tril(-1),
             torch.diag_embed(x, -1),
             F.pad(x[None], (1, 2, 2, 0), mode="circular"),
@@ -47,7 +48,8 @@ def test_dynamic_movement():
         )
 
     others = [(torch.rand(9, 12),), (torch.rand(6, 7),)]
-    assert_exports(move, (torch.rand(6, 8),), dynamic_shapes=({0: Dim.AUTO, 1: Dim.AUTO},), other_inputs=others)
+    shapes = ({0: Dim.AUTO, 1: Dim.AUTO},)
+    assert_exports(move, (torch.rand(6, 8),), dynamic_shapes=shapes, other_inputs=others, opsets=(9, 11, 18))
 
 
 @pytest.mark.parametrize("decompose", [False, True])

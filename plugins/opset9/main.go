@@ -11,7 +11,7 @@ func main() {
 	sdk.Serve(sdk.Plugin{Name: "opset9", Version: sdk.Version, Rules: slices.Concat(
 		unaryMath, binaryArithmetic, comparisons, bitwiseLogic, activations, specialFunctions,
 		reductions, vectorNorms, secondMoments, cumulatives, calculus, orderStatistics,
-		reshapes, transposing, slicing, strided, joining, splitting, repeating, diagonals, padding,
+		reshapes, transposing, slicing, flipping, strided, joining, splitting, repeating, diagonals, padding,
 		indexing, gathering, scattering, masking, searching,
 		conversion, factories, progressions, randomness, pythonNumbers,
 		linearLayers, products, contractions, distances, fourier,

@@ -46,23 +46,17 @@ func sliceSpan(b *lower.Builder, c lower.Call) lower.Span {
 	return span
 }
 
-// fromStart turns a position that counts from the end when it is negative into one that counts from the start.
-func fromStart(position, length sym.Expr) sym.Expr {
-	negative := sym.Min(sym.Max(position.Neg(), sym.Int(0)), sym.Int(1))
-	return position.Add(length.Mul(negative))
-}
-
 func narrowAxis(b *lower.Builder, c lower.Call) lower.Value {
 	x := c.Tensor("self")
 	axis := c.Axis("dim", x.Rank())
-	return b.Narrow(x, axis, fromStart(c.Size("start"), x.Dim(axis)), c.Size("length"))
+	return b.Narrow(x, axis, lower.FromStart(c.Size("start"), x.Dim(axis)), c.Size("length"))
 }
 
 func selectIndex(b *lower.Builder, c lower.Call) lower.Value {
 	x := c.Tensor("self")
 	axis, index := c.Axis("dim", x.Rank()), c.Size("index")
 	if _, static := x.Dim(axis).Const(); b.Opset() < 11 || static && index.Less(sym.Int(0)) == sym.Yes {
-		index = fromStart(index, x.Dim(axis))
+		index = lower.FromStart(index, x.Dim(axis))
 	}
 	return b.Gather(x, axis, index)
 }
@@ -70,15 +64,13 @@ func selectIndex(b *lower.Builder, c lower.Call) lower.Value {
 func sliceScatter(b *lower.Builder, c lower.Call) lower.Value {
 	x := c.Tensor("self")
 	axis, span := c.Axis("dim", x.Rank()), sliceSpan(b, c)
-	length := x.Dim(axis)
-	start := sym.Min(sym.Max(fromStart(span.Start, length), sym.Int(0)), length)
-	return overwritten(b, x, axis, start, span.Step, c.Tensor("src"))
+	return overwritten(b, x, axis, lower.Clamp(span.Start, x.Dim(axis)), span.Step, c.Tensor("src"))
 }
 
 func selectScatter(b *lower.Builder, c lower.Call) lower.Value {
 	x := c.Tensor("self")
 	axis := c.Axis("dim", x.Rank())
-	return overwritten(b, x, axis, fromStart(c.Size("index"), x.Dim(axis)), 1, b.Unsqueeze(c.Tensor("src"), axis))
+	return overwritten(b, x, axis, lower.FromStart(c.Size("index"), x.Dim(axis)), 1, b.Unsqueeze(c.Tensor("src"), axis))
 }
 
 // overwritten returns x with src written along an axis, at every step-th position from start.

@@ -186,7 +186,7 @@ var (
 	End = sym.Int(math.MaxInt64)
 )
 
-// Slice takes one span from each of the axes, or the same from all. Opset 9 has only constant bounds and no steps.
+// Slice takes one span from each of the axes, or the same from all. At opset 9 it declines a negative step.
 func (b *Builder) Slice(x Value, axes []int, spans ...Span) Value {
 	if len(axes) == 0 {
 		return x
@@ -204,10 +204,35 @@ func (b *Builder) Slice(x Value, axes []int, spans ...Span) Value {
 	attrs := Attrs{"starts": starts, "ends": ends, "axes": b.axes(x, axes)}
 	if b.Opset() >= 10 {
 		attrs["steps"] = steps
-	} else if stepped {
-		b.Decline("Slice takes steps only from opset 10")
+	} else if _, constant := sym.Consts(slices.Concat(starts, ends)); stepped || !constant {
+		// Slice has neither steps nor computed bounds yet.
+		dims := x.dims()
+		for i, axis := range b.axes(x, axes) {
+			x = b.Gather(x, axis, b.positions(dims[axis], Span{starts[i], ends[i], steps[i]}))
+		}
+		return x
 	}
 	return b.Op("Slice", x, attrs)
+}
+
+// positions lists those that a span takes from an axis of that length.
+func (b *Builder) positions(length sym.Expr, span Span) Value {
+	if span.Step < 0 {
+		b.Decline("Slice takes negative steps only from opset 10")
+	}
+	start, end := Clamp(span.Start, length), Clamp(span.End, length)
+	return b.Add(b.Mul(b.Iota(end.Sub(start).CeilDiv(sym.Int(int64(span.Step)))), span.Step), start)
+}
+
+// Clamp returns where a slice's bound lies on an axis of that length. A negative one counts from the end.
+func Clamp(bound, length sym.Expr) sym.Expr {
+	return sym.Min(sym.Max(FromStart(bound, length), sym.Int(0)), length)
+}
+
+// FromStart turns a position that counts from the end when it is negative into one that counts from the start.
+func FromStart(position, length sym.Expr) sym.Expr {
+	negative := sym.Min(sym.Max(position.Neg(), sym.Int(0)), sym.Int(1))
+	return position.Add(length.Mul(negative))
 }
 
 // Narrow takes length positions from start, which is not negative, along one axis. Both are integer operands.

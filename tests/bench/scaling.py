@@ -13,7 +13,7 @@ from oracle.daemon import Daemon
 
 # A chain takes turns between two operators. A concatenation adds a column, so no later question repeats.
 _CHAINS = {
-    "export": {"repeated": ("relu", "tanh"), "no repeats": ("relu", "cat"), "alternating": ("fliplr", "cat")},
+    "export": {"repeated": ("relu", "tanh"), "no repeats": ("relu", "cat"), "alternating": ("flip", "cat")},
     "infer": {"repeated": ("Relu", "Tanh"), "no repeats": ("Relu", "Concat"), "alternating": ("Round", "Concat")},
 }
 
@@ -60,7 +60,9 @@ def _program(operators: tuple[str, str], count: int, folder: Path) -> Path:
     nodes, values, columns = [], {"v0": recorded(1)}, 1
     for i in range(count):
         arguments: dict[str, Any] = {"self": tensor(i)}
-        if operators[i % 2] == "cat":
+        if operators[i % 2] == "flip":
+            arguments["dims"] = {"as_ints": [1]}
+        elif operators[i % 2] == "cat":
             arguments = {"tensors": {"as_tensors": [{"name": f"v{i}"}, {"name": "v0"}]}, "dim": {"as_int": 1}}
             columns += 1
         inputs = [{"name": name, "arg": arg, "kind": 1} for name, arg in arguments.items()]
