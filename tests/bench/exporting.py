@@ -1,5 +1,6 @@
 """Export through each interface, beside PyTorch's two exporters."""
 
+import warnings
 from pathlib import Path
 
 import onnx
@@ -20,7 +21,7 @@ def measure(names: list[str], folder: Path) -> Figures:
     """Times each architecture, after a small model has warmed every exporter up."""
     layers = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.Flatten(), torch.nn.Linear(144, 2)).eval()
     images = [(torch.randn(batch, 3, 8, 8),) for batch in (2, 3)]
-    with Daemon() as daemon:
+    with Daemon() as daemon, warnings.catch_warnings(action="ignore"):
         _measure(Model(layers, images[0], ({0: torch.export.Dim.DYNAMIC},), images[1:]), daemon, folder)
         return {name: _measure(build(name), daemon, folder) for name in names}
 

@@ -1,6 +1,7 @@
 package infer
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -98,8 +99,9 @@ func lightTensor(t *onnx.TensorProto) *onnx.TensorProto {
 	return light
 }
 
-// question describes the nodes at these indices. Each input is known, or is an output of an earlier one of them.
-func (w *walker) question(indices []int) *wire.InferQuestion {
+// question describes the nodes at these indices. Each input is known, or is an output of an earlier one of them,
+// or is taken to equal the one that standsFor gives.
+func (w *walker) question(indices []int, standsFor map[*graph.Value]*graph.Value) *wire.InferQuestion {
 	q := &wire.InferQuestion{MergeDims: w.options.MergeDims}
 	// Values with one fact share a number: a rule cannot tell them apart.
 	given := map[*fact.Fact]int32{}
@@ -107,6 +109,7 @@ func (w *walker) question(indices []int) *wire.InferQuestion {
 	outputs := int32(0)
 	for _, i := range indices {
 		for _, in := range w.steps[i].Inputs {
+			in = cmp.Or(standsFor[in], in)
 			if _, ok := made[in]; ok || in == nil {
 				continue
 			}
@@ -133,6 +136,7 @@ func (w *walker) question(indices []int) *wire.InferQuestion {
 			node.Node.Domain = &s.Domain
 		}
 		for k, in := range s.Inputs {
+			in = cmp.Or(standsFor[in], in)
 			switch number, ok := made[in]; {
 			case in == nil:
 				node.Inputs[k] = -1

@@ -18,8 +18,9 @@ const (
 // Only the first node's failure counts. Any other is met again when the walk gets there,
 // so the error does not depend on how regions fall.
 func (w *walker) askRegion(ctx context.Context, first int) error {
-	region := w.gather(first)
-	q := w.question(region)
+	region, ahead := w.gather(first)
+	defer ahead.withdraw()
+	q := w.question(region, ahead.standsFor)
 	reply, err := w.ask(ctx, &w.steps[first], q)
 	if _, ok := errors.AsType[*RuleError](err); ok && len(region) > 1 {
 		w.singly = region[len(region)-1] + 1
@@ -40,7 +41,7 @@ func (w *walker) askRegion(ctx context.Context, first int) error {
 	for k, encoded := range reply.Nodes {
 		i := region[k]
 		s := &w.steps[i]
-		if readsAny(s.Node, void) {
+		if !ahead.supply(s.Node, void) {
 			mark(void, s.Outputs)
 			continue
 		}
@@ -49,7 +50,10 @@ func (w *walker) askRegion(ctx context.Context, first int) error {
 			return err
 		}
 		w.remember(w.keyOf(i), a, q.Nodes[k].Fresh)
-		if w.settle(i, a) {
+		w.notePassing(s, a)
+		if readsAny(s.Node, ahead.guessed) {
+			ahead.guess(s.Outputs, a.facts)
+		} else if w.settle(i, a) {
 			mark(void, s.Outputs)
 		}
 		kept++
@@ -60,14 +64,15 @@ func (w *walker) askRegion(ctx context.Context, first int) error {
 		w.limit *= 2
 	}
 	w.limit = min(w.limit, maxRegion)
+	w.askBridged(ctx, ahead, void)
 	return nil
 }
 
 // gather returns the indices of a region. On the way it settles what the memo knows, whichever plugin's it is.
-func (w *walker) gather(first int) []int {
-	region := []int{first}
+func (w *walker) gather(first int) ([]int, *forecast) {
+	region, ahead := []int{first}, &forecast{}
 	if first < w.singly {
-		return region
+		return region, ahead
 	}
 	plugin := w.steps[first].rule.Plugin
 	inside := map[*graph.Value]bool{}
@@ -81,14 +86,19 @@ func (w *walker) gather(first int) []int {
 				known, reachable = false, inside[in]
 			}
 		}
-		if !reachable || known && w.recalled(i) || s.rule.Plugin != plugin {
+		switch {
+		case !reachable || known && w.recalled(i):
+			left++
+			continue
+		case s.rule.Plugin == plugin:
+			region = append(region, i)
+		case !w.passing[s.rule] || len(ahead.bridged) >= w.limit || !ahead.bridge(i, s.Node):
 			left++
 			continue
 		}
-		region = append(region, i)
 		mark(inside, s.Outputs)
 	}
-	return region
+	return region, ahead
 }
 
 func mark(set map[*graph.Value]bool, values []*graph.Value) {

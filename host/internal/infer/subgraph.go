@@ -63,7 +63,7 @@ func (w *walker) inner(i, round int) string {
 
 func (w *walker) converse(ctx context.Context, i int, last []*inquiry) error {
 	s := &w.steps[i]
-	q := w.question([]int{i})
+	q := w.question([]int{i}, nil)
 	for round := range maxRounds {
 		reply, err := w.ask(ctx, s, q)
 		switch {

@@ -55,6 +55,8 @@ type walker struct {
 	// singly is the index before which nodes are asked about one at a time, to find the one that crashes a plugin.
 	singly int
 	key    []byte
+	// passing holds the rules whose last answer had the type and dims of the first input.
+	passing map[*registry.Rule]bool
 }
 
 // step is a node's place in a walk.
@@ -67,7 +69,7 @@ type step struct {
 }
 
 func (s scope) walk(ctx context.Context, nodes []*graph.Node, prefix func(int) string) error {
-	w := &walker{scope: s, steps: make([]step, len(nodes)), prefix: prefix, limit: maxRegion}
+	w := &walker{scope: s, steps: make([]step, len(nodes)), prefix: prefix, limit: maxRegion, passing: map[*registry.Rule]bool{}}
 	for i, n := range nodes {
 		rule, err := s.session.Shape(n.QualifiedOp())
 		if err != nil {
