@@ -1,5 +1,6 @@
 """How time and memory grow from graphs of 10,000 nodes to 100,000."""
 
+import functools
 import json
 import zipfile
 from pathlib import Path
@@ -28,7 +29,8 @@ def measure(folder: Path) -> Figures:
             for size, count in (("small", 10_000), ("large", 100_000)):
                 source = (_program if job == "export" else _model)(operators, count, folder)
                 with Daemon() as daemon:
-                    row[size] = seconds(lambda: request(daemon, job, source, output))  # noqa: B023
+                    # Both sizes get several runs, or only the large one would pay for growing a new daemon's heap.
+                    row[size] = seconds(functools.partial(request, daemon, job, source, output), least_runs=3)
                 row[size + " memory"] = peak_memory(job, source, "-o", output)
             print(job, kind, row, flush=True)
     return figures

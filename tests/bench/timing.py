@@ -22,11 +22,11 @@ Figures = dict[str, dict[str, float]]
 _RUNS, _BUDGET = 7, 0.7
 
 
-def seconds(work: Callable[[], object]) -> float:
-    """Returns the median wall time of `work`, which is run once if it is slow."""
+def seconds(work: Callable[[], object], least_runs: int = 1) -> float:
+    """Returns the median wall time of `work`, which is run only `least_runs` times if it is slow."""
     times: list[float] = []
     gc.collect()
-    while len(times) < _RUNS and sum(times) < _BUDGET:
+    while len(times) < least_runs or (len(times) < _RUNS and sum(times) < _BUDGET):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)

@@ -18,14 +18,16 @@ class Daemon:
     def __enter__(self) -> Self:
         self._folder = tempfile.TemporaryDirectory()
         self.socket = f"{self._folder.name}/socket"
-        self._process = subprocess.Popen([opdock(), "serve", "--socket", self.socket], stderr=subprocess.DEVNULL)
+        log = Path(self._folder.name, "log")
+        with log.open("w") as stderr:
+            self._process = subprocess.Popen([opdock(), "serve", "--socket", self.socket], stderr=stderr)
         while self._process.poll() is None:
             try:
-                self._connect().close()
+                self._request("GET", "/healthz")  # the socket is there before the plugins are
                 return self
             except OSError:
                 time.sleep(0.01)
-        raise Invalid(f"opdock serve ended with status {self._process.returncode}")
+        raise Invalid(f"opdock serve ended with status {self._process.returncode}: {log.read_text()}")
 
     def __exit__(self, *_: object) -> None:
         self._process.terminate()
@@ -38,13 +40,16 @@ class Daemon:
 
     def post(self, job: str, source: Path, output: Path, **options: object) -> str:
         """Runs a job, and returns its error or ""."""
+        body = json.dumps({"input": str(source), "output": str(output), **options})
+        status, text = self._request("POST", f"/v1/{job}", body)
+        return "" if status == 200 else str(json.loads(text)["error"])
+
+    def _request(self, method: str, route: str, body: str | None = None) -> tuple[int, str]:
         connection = http.client.HTTPConnection("opdock")
         with self._connect() as connection.sock:
-            body = json.dumps({"input": str(source), "output": str(output), **options})
-            connection.request("POST", f"/v1/{job}", body, {"Content-Type": "application/json"})
+            connection.request(method, route, body, {"Content-Type": "application/json"})
             reply = connection.getresponse()
-            text = reply.read().decode()
-        return "" if reply.status == 200 else str(json.loads(text)["error"])
+            return reply.status, reply.read().decode()
 
     def _connect(self) -> socket.socket:
         client = socket.socket(socket.AF_UNIX)
