@@ -17,6 +17,7 @@ func TestRules(t *testing.T) {
 		{Call: "aten::cumsum(x: f32[B,S], dim=1)", Opset: 11, Ops: "CumSum"},
 		{Call: "aten::upsample_bilinear2d.vec(x: f32[B,3,H,W], None, False, [2.0,2.0])", Opset: 11, Want: "f32[B,3,2*H,2*W]", Ops: "Resize"},
 		{Call: "torchvision::nms(boxes: f32[N,4], scores: f32[N], 0.5)", Opset: 11, Want: "i64[unk0]"},
+		{Call: "aten::unique_consecutive(x: f32[B,3], dim=-1)", Opset: 11, Err: "count the axis from the front"},
 		{Call: "torchvision::nms(boxes: f32[N,4], scores: f32[N], 0.5)", Opset: 9, Err: "--opset 10"},
 		{Call: "Range(i64[]=0, i64[]=S, i64[]=1)", Opset: 11, Want: "i64[S]"},
 		{Call: "GatherND(x: f32[B,3,4], i: i64[N,2])", Opset: 11, Want: "f32[N,4]"},

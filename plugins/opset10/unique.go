@@ -53,6 +53,9 @@ func unique(b *lower.Builder, c lower.Call) []lower.Value {
 }
 
 func uniqueConsecutive(b *lower.Builder, c lower.Call) []lower.Value {
+	if c.Has("dim") && c.Int("dim") == -1 {
+		b.Decline("PyTorch captures a wrong shape for dim=-1; count the axis from the front")
+	}
 	x, axis := uniqueInput(b, c)
 	length := x.Dim(axis)
 	positions := b.Iota(length)
