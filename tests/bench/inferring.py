@@ -1,5 +1,6 @@
 """Shape inference through each interface, file to file with the weights external, beside three other tools."""
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -17,7 +18,8 @@ from oracle.foreign import foreign_model
 
 def measure(names: list[str], folder: Path) -> Figures:
     """Times each of the files that `oracle.foreign` knows by these names. The first also warms every tool up."""
-    with Daemon() as daemon:
+    # When ONNX Runtime's script fails, it leaves a file in the working folder.
+    with Daemon() as daemon, contextlib.chdir(folder):
         _measure(foreign_model(names[0]), daemon, folder)
         return {name: _measure(foreign_model(name), daemon, folder) for name in names}
 
