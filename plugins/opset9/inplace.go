@@ -7,7 +7,6 @@ import (
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/schema"
-	"github.com/opdock/opdock/sdk/sym"
 )
 
 // inPlaceViews are the in-place operators that change how a tensor is seen and none of its elements.
@@ -167,11 +166,7 @@ func fillDiagonal(b *lower.Builder, c lower.Call) lower.Value {
 	if rank < 2 {
 		b.Fail("the tensor has %d axes, and needs at least 2", rank)
 	}
-	position := func(axis int) lower.Value {
-		dims := slices.Repeat([]sym.Expr{sym.Int(1)}, rank)
-		dims[axis] = x.Dim(axis)
-		return b.Reshape(b.Iota(x.Dim(axis)), dims...)
-	}
+	position := func(axis int) lower.Value { return onAxis(b, b.Iota(x.Dim(axis)), axis, rank) }
 	row := position(0)
 	if c.Bool("wrap") && rank == 2 { // in a tall matrix the diagonal starts again, after one row without
 		period := x.Dim(1).AddInt(1)
