@@ -36,11 +36,7 @@ func packedGroup(n *shape.Node) (codes, width int64) {
 		return 1, n.Positive("bits")
 	}
 	radix, codes := n.Positive("radix"), n.Positive("group_size")
-	values := sym.Int(1)
-	for range min(codes, 64) {
-		values = values.MulInt(radix)
-	}
-	count, ok := values.Const()
+	count, ok := sym.Int(radix).Pow(sym.Int(codes)).Const()
 	if !ok || radix < 2 {
 		n.Invalid("radix %d must be at least 2, and its power %d must fit in an int64", radix, codes)
 	}

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"slices"
-
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
@@ -40,7 +38,7 @@ var pythonNumbers = []sdk.Rule{
 	sdk.Lower("operator::mul", numberArithmetic("aten::mul.Tensor", sym.Expr.Mul)),
 	sdk.Lower("operator::floordiv", numberArithmetic("aten::floor_divide", sym.Expr.FloorDiv)),
 	sdk.Lower("operator::mod", numberArithmetic("aten::remainder.Tensor", sym.Expr.Mod)),
-	sdk.Lower("operator::pow", numberArithmetic("aten::pow.Tensor_Tensor", sizePower)),
+	sdk.Lower("operator::pow", numberArithmetic("aten::pow.Tensor_Tensor", sym.Expr.Pow)),
 	sdk.Lower("operator::lshift", numberArithmetic("aten::bitwise_left_shift.Tensor", sizeShift(sym.Expr.Mul))),
 	sdk.Lower("operator::rshift", numberArithmetic("aten::bitwise_right_shift.Tensor", sizeShift(sym.Expr.FloorDiv))),
 	sdk.Lower("torch::sym_max", numberArithmetic("aten::maximum", sym.Max)),
@@ -132,15 +130,8 @@ func numberArithmetic(op string, onSizes func(x, y sym.Expr) sym.Expr) func(*low
 	}
 }
 
-func sizePower(base, exponent sym.Expr) sym.Expr {
-	if n, ok := exponent.Const(); ok && n >= 0 && n < 64 {
-		return sym.Product(slices.Repeat([]sym.Expr{base}, int(n))...)
-	}
-	return sym.Unknown()
-}
-
 func sizeShift(scale func(x, by sym.Expr) sym.Expr) func(x, bits sym.Expr) sym.Expr {
-	return func(x, bits sym.Expr) sym.Expr { return scale(x, sizePower(sym.Int(2), bits)) }
+	return func(x, bits sym.Expr) sym.Expr { return scale(x, sym.Int(2).Pow(bits)) }
 }
 
 func numberQuotient(b *lower.Builder, c lower.Call) lower.Value {

@@ -134,6 +134,15 @@ func (e Expr) timesTerm(t term) Expr {
 	return fromTerms(c, terms)
 }
 
+// Pow returns e to the power o. It is [Unknown] unless o is a constant from 0 to 63.
+func (e Expr) Pow(o Expr) Expr {
+	n, ok := o.Const()
+	if !ok || n < 0 || n > 63 {
+		return Unknown()
+	}
+	return Product(slices.Repeat([]Expr{e}, int(n))...)
+}
+
 // Sum returns the sum of es, 0 if there are none.
 func Sum(es ...Expr) Expr {
 	var sum Expr

@@ -171,13 +171,10 @@ func (p *parser) factor(multiplied bool) ratio {
 	if p.syntax != python || !p.accept("**") {
 		return base
 	}
-	n, ok := p.integer(p.factor(false)).Const()
-	if !ok || n < 0 || n > 63 {
-		return p.fail("unsupported exponent")
-	}
-	power := whole(Int(1))
-	for range n {
-		power = power.mul(base)
+	exponent := p.integer(p.factor(false))
+	power := ratio{base.num.Pow(exponent), base.den.Pow(exponent)}
+	if power.num.IsUnknown() {
+		return p.fail("unsupported power")
 	}
 	return power
 }

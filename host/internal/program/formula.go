@@ -3,7 +3,6 @@ package program
 import (
 	"cmp"
 	"math"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -219,9 +218,7 @@ func onInts(op string, a, b sym.Expr) sym.Expr {
 	case "max":
 		return sym.Max(a, b)
 	case "**":
-		if n, ok := b.Const(); ok && 0 <= n && n < 64 {
-			return sym.Product(slices.Repeat([]sym.Expr{a}, int(n))...)
-		}
+		return a.Pow(b)
 	case "==":
 		return answer(a.Eq(b), sym.Yes)
 	case "!=":

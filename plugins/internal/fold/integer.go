@@ -37,14 +37,7 @@ func Remainder(a, b sym.Expr) sym.Expr {
 
 // Power raises a to a constant that is not negative.
 func Power(a, b sym.Expr) sym.Expr {
-	exponent, ok := b.Const()
-	if !ok || exponent < 0 || exponent > 64 {
-		return sym.Unknown()
-	}
-	product := sym.Int(1)
-	for range exponent {
-		product = product.Mul(a)
-	}
+	product := a.Pow(b)
 	// Past int32, a kernel that computes in floating point does not wrap.
 	if v, ok := product.Const(); ok && v != int64(int32(v)) {
 		return sym.Unknown()
