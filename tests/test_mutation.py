@@ -279,6 +279,23 @@ def test_random_programs(seed):
     assert_exports(program, [torch.arange(24.0).view(2, 3, 4), torch.arange(12.0).view(3, 4)])
 
 
+@pytest.mark.parametrize("cuts", [3, [2, 4], [4, 2], [2, -2]])
+def test_a_part_sees_the_writes_that_reach_it(cuts):
+    def program(x):
+        y = x.clone()
+        parts = y.tensor_split(cuts, 1)
+        rows = parts[0].unbind(0)
+        parts[2].add_(1)
+        rows[1].mul_(2)
+        seen = parts[2] * 1
+        y[:, 1:].neg_()
+        rows[0].add_(rows[1])
+        parts[2].sub_(parts[0].sum())
+        return y, seen, *parts, *rows
+
+    assert_exports(program, [randn(3, 6)])
+
+
 def test_writes_to_each_of_many_parts_give_a_model_of_linear_size():
     count = 40
 

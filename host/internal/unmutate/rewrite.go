@@ -25,10 +25,18 @@ type tensor struct {
 	behind bool
 
 	// For a view.
-	parent   *tensor
-	node     *program.Node // that first took it
-	result   int
-	siblings []*tensor // by result
+	parent *tensor
+	family *family
+	result int
+}
+
+// family is the views that one node takes.
+type family struct {
+	node  *program.Node
+	views []*tensor // by result
+	// base is set if the views are disjoint parts of one parent. It is the value of the parent that all their
+	// values agree with. A write to one part then leaves the others as they are, and N writes cost N, not N*N.
+	base *program.Value
 }
 
 // update is an input that a graph writes to.
@@ -88,17 +96,17 @@ func (r *rewriter) tensor(v *program.Value) *tensor {
 
 // track notes that the results of n are views.
 func (r *rewriter) track(n *program.Node, inputs []*program.Value) {
-	siblings := make([]*tensor, len(n.Outputs))
+	f := &family{node: n, views: make([]*tensor, len(n.Outputs))}
+	if len(inputs) == 1 && disjointParts(inputs[0], n.Outputs) {
+		f.base = n.Inputs[0]
+	}
 	for i, out := range n.Outputs {
 		if out == nil || viewed(n, i) < 0 {
 			continue
 		}
 		parent := r.tensor(inputs[viewed(n, i)])
-		siblings[i] = &tensor{
-			memory: parent.memory, value: out, seen: parent.memory.writes,
-			parent: parent, node: n, result: i, siblings: siblings,
-		}
-		r.tensors[out] = siblings[i]
+		f.views[i] = &tensor{memory: parent.memory, value: out, seen: parent.memory.writes, parent: parent, family: f, result: i}
+		r.tensors[out] = f.views[i]
 	}
 }
 
@@ -148,7 +156,7 @@ func (r *rewriter) write(n *program.Node, t *tensor, next *program.Value) error 
 	// Those already behind were checked by an earlier write.
 	for a := t; a != nil && !a.behind; a = a.parent {
 		if a.parent != nil && overlaps(layoutOf(a.value)) {
-			return unfollowed(a.node).Detailf("several elements of its result are one place in memory, and %s writes to them", n.Call.GetOp())
+			return unfollowed(a.family.node).Detailf("several elements of its result are one place in memory, and %s writes to them", n.Call.GetOp())
 		}
 		a.behind = a != t
 	}
@@ -183,7 +191,8 @@ func (r *rewriter) read(t *tensor) *program.Value {
 
 // again adds a copy of the node that took a view, on the present value of what it views.
 func (r *rewriter) again(t *tensor) *program.Node {
-	n := &program.Node{Call: copyCall(t.node), Inputs: slices.Clone(t.node.Inputs), Origin: t.node.Origin}
+	first := t.family.node
+	n := &program.Node{Call: copyCall(first), Inputs: slices.Clone(first.Inputs), Origin: first.Origin}
 	n.Inputs[viewed(n, t.result)] = t.parent.value
 	r.nodes = append(r.nodes, n)
 	return n
@@ -192,16 +201,28 @@ func (r *rewriter) again(t *tensor) *program.Node {
 // writeBack passes the owner's value on to its parent, which becomes the owner.
 func (r *rewriter) writeBack(owner *tensor) {
 	n, parent := r.again(owner), owner.parent
-	parent.value, parent.seen, parent.behind, parent.memory.owner = successor(parent.value), owner.seen, false, parent
+	next := successor(parent.value)
+	if owner.family.base == parent.value {
+		owner.family.base = next
+	}
+	parent.value, parent.seen, parent.behind, parent.memory.owner = next, owner.seen, false, parent
 	n.WriteBack, n.View = true, owner.result
 	n.Inputs, n.Outputs = append(n.Inputs, owner.value), []*program.Value{parent.value}
 }
 
 // replay takes a stale view from its parent again, along with the stale ones that the same node takes from it.
 func (r *rewriter) replay(t *tensor) {
+	f := t.family
+	if f.base == t.parent.value {
+		t.seen = t.memory.writes
+		return
+	}
+	if f.base != nil {
+		f.base = t.parent.value
+	}
 	n := r.again(t)
-	n.Outputs = make([]*program.Value, len(t.siblings))
-	for i, s := range t.siblings {
+	n.Outputs = make([]*program.Value, len(f.views))
+	for i, s := range f.views {
 		if s != nil && viewed(n, i) == viewed(n, t.result) && s.seen != t.memory.writes {
 			s.value, s.seen = successor(s.value), t.memory.writes
 			n.Outputs[i] = s.value

@@ -8,28 +8,37 @@ import (
 
 	"github.com/opdock/opdock/host/internal/program"
 	"github.com/opdock/opdock/host/internal/registry"
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/sym"
 	"github.com/opdock/opdock/sdk/wire"
 )
 
-// run takes lines "result operator input" after the input x, and lists the operators left.
-// The numbers that come out are checked against PyTorch in tests/test_mutation.py.
-func run(t *testing.T, lines []string, outputs ...string) []string {
-	u := &pass{operators: map[string]*operator{
+func newPass() *pass {
+	return &pass{operators: map[string]*operator{
 		"pure":    {},
 		"unknown": {opaque: true},
 		"view":    {view: &registry.Rule{Rule: &wire.Rule{}}},
 		"write":   {writer: &registry.Rule{Rule: &wire.Rule{Writes: []string{"self"}, ReturnsWritten: true}}},
 	}}
+}
+
+func call(op string, in *program.Value, outputs ...*program.Value) *program.Node {
+	self := &wire.Argument{Name: "self", Kind: wire.ArgumentKind_ARGUMENT_KIND_TENSOR}
+	return &program.Node{Call: &wire.Call{Op: op, Arguments: []*wire.Argument{self}}, Inputs: []*program.Value{in}, Outputs: outputs}
+}
+
+// run takes lines "result operator input" after the input x, and lists the operators left.
+// The numbers that come out are checked against PyTorch in tests/test_mutation.py.
+func run(t *testing.T, lines []string, outputs ...string) []string {
+	u := newPass()
 	values := map[string]*program.Value{"x": {Name: "x"}}
 	g := &program.Graph{Inputs: []*program.Value{values["x"]}}
 	for _, line := range lines {
 		words := strings.Fields(line)
 		in := values[words[2]]
 		values[words[0]] = &program.Value{Name: words[0]}
-		g.Nodes = append(g.Nodes, &program.Node{
-			Call:   &wire.Call{Op: words[1], Arguments: []*wire.Argument{{Name: "self", Kind: wire.ArgumentKind_ARGUMENT_KIND_TENSOR}}},
-			Inputs: []*program.Value{in}, Outputs: []*program.Value{values[words[0]]},
-		})
+		g.Nodes = append(g.Nodes, call(words[1], in, values[words[0]]))
 	}
 	for _, name := range outputs {
 		g.Outputs = append(g.Outputs, values[name])
@@ -80,6 +89,53 @@ func TestAChainOfViewsAndWritesStaysLinear(t *testing.T) {
 	ops := run(t, lines, "v0")
 	if backs := len(ops) - slices.Index(ops, "back"); backs != depth {
 		t.Errorf("%d write-backs, want %d", backs, depth)
+	}
+}
+
+// span is a vector at an offset in memory, whose length was recorded as dim.
+func span(dim sym.Expr, offset, length int64) *program.Value {
+	layout := &wire.Layout{Recorded: true, Sizes: []int64{length}, Strides: []int64{1}, Offset: offset}
+	return &program.Value{Recorded: fact.Tensor(dtype.Float32, dim), Layout: func() *wire.Layout { return layout }}
+}
+
+func TestWritesToAllPartsOfASplitStayLinear(t *testing.T) {
+	const count = 1000
+	x, parts := span(sym.Int(count), 0, count), make([]*program.Value, count)
+	g := &program.Graph{Inputs: []*program.Value{x}, Nodes: []*program.Node{call("view", x, parts...)}}
+	for i := range parts {
+		parts[i] = span(sym.Int(1), int64(i), 1)
+		g.Nodes = append(g.Nodes, call("write", parts[i], &program.Value{}))
+	}
+	if _, err := newPass().graph(t.Context(), g); err != nil {
+		t.Fatal(err)
+	}
+	results := 0
+	for _, n := range g.Nodes {
+		results += len(n.Outputs)
+	}
+	if results != 3*count {
+		t.Errorf("%d results, want a view, a write and a write-back for each of %d parts", results, count)
+	}
+}
+
+func TestDisjointParts(t *testing.T) {
+	six := sym.Int(6)
+	for _, c := range []struct {
+		dim   sym.Expr
+		spans [][2]int64 // offset and length
+		want  bool
+	}{
+		{six, [][2]int64{{0, 2}, {2, 0}, {2, 4}}, true},
+		{six, [][2]int64{{0, 4}, {4, 0}, {2, 4}}, false},
+		{sym.Var("n"), [][2]int64{{0, 2}, {2, 2}, {4, 2}}, false},
+	} {
+		var parts []*program.Value
+		for _, s := range c.spans {
+			parts = append(parts, span(sym.Unknown(), s[0], s[1]))
+		}
+		if got := disjointParts(span(c.dim, 0, 6), parts); got != c.want {
+			t.Errorf("%v of %s: got %v", c.spans, c.dim, got)
+		}
 	}
 }
 
