@@ -36,7 +36,6 @@ func (a *app) exportCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			a.printDiagnostics(result.Diagnostics)
 			if a.json {
 				return a.printJSON(result)
 			}

@@ -28,6 +28,12 @@ func (a *app) printDiagnostics(list diag.List) {
 	}
 }
 
+func (a *app) printLines(lines ...string) {
+	for _, line := range lines {
+		fmt.Fprintln(a.stdout, diag.Printable(line))
+	}
+}
+
 // printTable aligns the rows, with a dash for an empty cell.
 func (a *app) printTable(rows [][]string) error {
 	out := bufio.NewWriter(a.stdout)

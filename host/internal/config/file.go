@@ -17,12 +17,10 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/opdock/opdock/host/internal/diag"
+	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/schema"
 )
-
-// LowestOpset is the lowest opset that opdock exports at.
-const LowestOpset = 9
 
 const (
 	logLevels  = "debug, info, warn, error, off"
@@ -129,8 +127,8 @@ func (c *Config) check(path string) diag.List {
 
 // CheckOpset says what is wrong with a target opset, as the rest of a sentence, or returns "".
 func CheckOpset(opset int) string {
-	if opset < LowestOpset || opset > onnx.LatestOpset {
-		return fmt.Sprintf("is %d, and must be from %d to %d", opset, LowestOpset, onnx.LatestOpset)
+	if opset < lower.FirstOpset || opset > onnx.LatestOpset {
+		return fmt.Sprintf("is %d, and must be from %d to %d", opset, lower.FirstOpset, onnx.LatestOpset)
 	}
 	return ""
 }

@@ -52,8 +52,7 @@ type Result struct {
 	// Probes describes the outputs that Options.Probe added.
 	Probes []Probe `json:"probes,omitempty"`
 	// Guards are the conditions on the inputs' dims under which the program was captured, and the model holds.
-	Guards      []string  `json:"guards,omitempty"`
-	Diagnostics diag.List `json:"diagnostics,omitempty"`
+	Guards []string `json:"guards,omitempty"`
 }
 
 // Port is an input or an output of the model.

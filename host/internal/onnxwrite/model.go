@@ -40,7 +40,7 @@ type Options struct {
 // Written describes the files that Model wrote.
 type Written struct {
 	// Nodes includes those of subgraphs.
-	Nodes, Initializers int
+	Nodes int
 	// Bytes is the size of all the files together.
 	Bytes int64
 	// DataFiles holds the path of the data file, if there is one.
@@ -61,7 +61,7 @@ func Model(ctx context.Context, m *graph.Model, path string, o Options) (*Writte
 	}
 	defer out.Close()
 
-	written := &Written{Nodes: e.nodes, Initializers: len(e.constants)}
+	written := &Written{Nodes: e.nodes}
 	inlineSize := int64(len(before) + len(after) + len(tail))
 	for _, v := range e.constants {
 		inlineSize += v.Data.Size() + int64(len(v.Name)+10*len(v.Data.Dims())+32)

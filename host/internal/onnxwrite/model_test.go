@@ -61,7 +61,7 @@ func write(t *testing.T, m *graph.Model, o Options) (*onnx.ModelProto, []byte) {
 	if again, _ := proto.Marshal(p); !bytes.Equal(again, file) {
 		t.Error("the file is not what the protobuf library writes for the same message")
 	}
-	if written.Bytes != int64(len(file)+len(data)) || written.Nodes != 3 || written.Initializers != 3 {
+	if written.Bytes != int64(len(file)+len(data)) || written.Nodes != 3 || len(p.GetGraph().GetInitializer()) != 3 {
 		t.Errorf("%d bytes were written, and the report is %+v", len(file)+len(data), written)
 	}
 	return p, data

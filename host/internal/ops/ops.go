@@ -11,6 +11,7 @@ import (
 	"github.com/opdock/opdock/host/internal/config"
 	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/host/internal/registry"
+	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/wire"
 )
@@ -118,7 +119,7 @@ func describe(op string, rule *registry.Rule) Rule {
 		Plugin: rule.Plugin, Priority: rule.Priority, Setting: rule.GetSetting(), Writes: rule.GetWrites(),
 	}
 	if rule.GetKind() == wire.RuleKind_RULE_KIND_LOWER {
-		described.Since = max(config.LowestOpset, int(rule.GetSince()))
+		described.Since = max(lower.FirstOpset, int(rule.GetSince()))
 	}
 	return described
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/opdock/opdock/host/internal/diag"
+	"github.com/opdock/opdock/host/internal/unique"
 )
 
 // Naming is what the user asks of the exported model's interface. The zero value asks nothing.
@@ -20,19 +21,6 @@ type Naming struct {
 	// Fixed gives dims a size, by their names after renaming.
 	// If no dim is named "batch", that stands for the leading dim of the inputs.
 	Fixed map[string]int64
-}
-
-// names hands out names, each once. It holds the next suffix to try for each.
-type names map[string]int
-
-func (taken names) unique(want string) string {
-	name := want
-	for taken[name] > 0 {
-		name = want + "_" + strconv.Itoa(taken[want])
-		taken[want]++
-	}
-	taken[name] = 1
-	return name
 }
 
 // identifier turns text into a Python identifier.
@@ -54,9 +42,9 @@ func (n Naming) nameInputs(inputs []*Value) error {
 	if len(n.Inputs) > len(inputs) {
 		return tooManyNames("input", len(n.Inputs), valueNames(inputs))
 	}
-	taken := names{}
+	taken := unique.Names{}
 	for _, name := range slices.Concat(n.Inputs, n.Outputs) {
-		if name != "" && taken.unique(name) != name {
+		if name != "" && taken.Take(name) != name {
 			return diag.Errorf("the name %q is given twice", name).Tryf("give each input and output a name of its own")
 		}
 	}
@@ -68,7 +56,7 @@ func (n Naming) nameInputs(inputs []*Value) error {
 			return diag.Errorf("the output name %q is already the name of an input", in.Name).
 				Tryf("another name, or --input-names to rename the input")
 		default:
-			in.Name = taken.unique(in.Name)
+			in.Name = taken.Take(in.Name)
 		}
 	}
 	return nil
@@ -108,15 +96,15 @@ func (p *Program) AddUpdate(input, final *Value) { p.addOutput(final, input.Name
 func (p *Program) addOutput(v *Value, name string) {
 	g := p.Graph
 	if p.taken == nil {
-		p.taken = names{}
+		p.taken = unique.Names{}
 		for _, used := range slices.Concat(valueNames(g.Inputs), g.OutputNames, p.wanted) {
-			p.taken[used] = 1
+			p.taken.Reserve(used)
 		}
 	}
 	if i := len(g.Outputs); i < len(p.wanted) && p.wanted[i] != "" {
 		name = p.wanted[i]
 	} else {
-		name = p.taken.unique(name)
+		name = p.taken.Take(name)
 	}
 	g.Outputs, g.OutputNames = append(g.Outputs, v), append(g.OutputNames, name)
 }

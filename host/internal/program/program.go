@@ -4,6 +4,7 @@ package program
 import (
 	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/host/internal/graph"
+	"github.com/opdock/opdock/host/internal/unique"
 	"github.com/opdock/opdock/host/internal/weights"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/wire"
@@ -19,8 +20,8 @@ type Program struct {
 	// Guards are the conditions on the inputs' dims that remain unproven, in Python syntax.
 	Guards []string
 
-	wanted []string // the user's names for the outputs
-	taken  names    // by inputs and outputs
+	wanted []string     // the user's names for the outputs
+	taken  unique.Names // by inputs and outputs
 }
 
 // Graph lists nodes in the order in which they run. A subgraph reads only its own inputs and constants.

@@ -149,10 +149,7 @@ func (s *scanner) string() string {
 	if s.null() {
 		return ""
 	}
-	return s.unquote(s.quoted())
-}
-
-func (s *scanner) unquote(quoted string) string {
+	quoted := s.quoted()
 	if strings.IndexByte(quoted, '\\') < 0 {
 		return quoted[1 : len(quoted)-1]
 	}

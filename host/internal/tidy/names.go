@@ -6,34 +6,18 @@ import (
 	"strings"
 
 	"github.com/opdock/opdock/host/internal/graph"
+	"github.com/opdock/opdock/host/internal/unique"
 	"github.com/opdock/opdock/sdk/sym"
 )
-
-// namer hands out distinct names. For each name that is taken it holds the last number that was put after it.
-type namer map[string]int
-
-func (m namer) unique(wanted string) string {
-	last, taken := m[wanted]
-	name := wanted
-	for taken {
-		last++
-		name = wanted + "_" + strconv.Itoa(last)
-		_, taken = m[name]
-	}
-	m[name] = 0
-	if last > 0 {
-		m[wanted] = last
-	}
-	return name
-}
 
 // nameValues names each node after its module, and each result after its node. Where names clash, the
 // model's inputs and outputs come first, then the weights that are as the program had them.
 func nameValues(t *tidier) {
-	nodes, values := make(namer, len(t.main.Nodes)), make(namer, 2*len(t.main.Nodes))
+	nodes, values := make(unique.Names, len(t.main.Nodes)), make(unique.Names, 2*len(t.main.Nodes))
 	for _, list := range [][]*graph.Value{t.main.Inputs, t.main.Outputs} {
 		for _, v := range list {
-			values[v.Name], t.state(v).named = 0, true
+			values.Reserve(v.Name)
+			t.state(v).named = true
 		}
 	}
 	var others []*graph.Value
@@ -45,12 +29,12 @@ func nameValues(t *tidier) {
 			if t.state(v).named = true; v.Name == "" || t.state(v).folded {
 				others = append(others, v)
 			} else {
-				v.Name = values.unique(v.Name)
+				v.Name = values.Take(v.Name)
 			}
 		}
 	}
 	for _, v := range others {
-		v.Name = values.unique(cmp.Or(v.Name, "constant"))
+		v.Name = values.Take(cmp.Or(v.Name, "constant"))
 	}
 
 	prefixes := map[string]string{"": "/"}
@@ -62,15 +46,15 @@ func nameValues(t *tidier) {
 		if prefixes[module] == "" {
 			prefixes[module] = modulePrefix(module)
 		}
-		n.Name = nodes.unique(prefixes[module] + n.Op)
+		n.Name = nodes.Take(prefixes[module] + n.Op)
 		for i, v := range n.Outputs {
 			if v != nil && (v.Name == "" || !t.state(v).named) {
-				v.Name = values.unique(n.Name + "_output_" + strconv.Itoa(i))
+				v.Name = values.Take(n.Name + "_output_" + strconv.Itoa(i))
 			}
 		}
 		for _, sub := range n.Subgraphs {
 			for i, v := range sub.Graph.Inputs {
-				v.Name = values.unique(n.Name + "_" + sub.Attr + "_input_" + strconv.Itoa(i))
+				v.Name = values.Take(n.Name + "_" + sub.Attr + "_input_" + strconv.Itoa(i))
 			}
 		}
 	}

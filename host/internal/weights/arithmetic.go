@@ -25,12 +25,12 @@ func elementwise(typ dtype.Type, dims []int64, kernel func(dst []byte, runs [][]
 	for i, o := range operands {
 		operands[i] = o.Broadcast(dims)
 	}
-	result := &Tensor{typ: typ}
-	return compute(result, dims, operands, func(r *reader, dst []byte, offset int64) error {
-		first, count := offset/result.width(), int64(len(dst))/result.width()
+	width := int64(typ.Bits() / 8)
+	return compute(typ, dims, operands, func(r *reader, dst []byte, offset int64) error {
+		first, count := offset/width, int64(len(dst))/width
 		runs := make([][]byte, len(operands))
 		for i, o := range operands {
-			if runs[i] = dst; i > 0 || o.width() != result.width() {
+			if runs[i] = dst; i > 0 || o.width() != width {
 				runs[i] = r.borrow(count * o.width())
 				defer r.release(runs[i])
 			}
@@ -129,7 +129,7 @@ type Reduction struct {
 func (t *Tensor) Reduce(dims []int64, how Reduction) *Tensor {
 	var mutex sync.Mutex
 	var result []byte
-	return compute(t, dims, []*Tensor{t}, func(r *reader, dst []byte, offset int64) (err error) {
+	return compute(t.typ, dims, []*Tensor{t}, func(r *reader, dst []byte, offset int64) (err error) {
 		mutex.Lock()
 		defer mutex.Unlock()
 		if result == nil {

@@ -223,12 +223,3 @@ func walk(axes []axis, from, to int64, visit func(from, to int64)) {
 		walk(axes[1:], from+i*axes[0].from, to+i*axes[0].to, visit)
 	}
 }
-
-// computed is storage whose bytes are worked out when they are read.
-type computed struct {
-	size     int64
-	operands []*Tensor
-	fill     func(r *reader, dst []byte, offset int64) error
-}
-
-func (c *computed) read(r *reader, dst []byte, offset int64) error { return c.fill(r, dst, offset) }

@@ -62,6 +62,26 @@ func (e external) name() string {
 	return "the input"
 }
 
+// computed is storage whose bytes are worked out when they are read.
+type computed struct {
+	size     int64
+	operands []*Tensor
+	fill     func(r *reader, dst []byte, offset int64) error
+}
+
+func (c *computed) read(r *reader, dst []byte, offset int64) error { return c.fill(r, dst, offset) }
+
+// compute returns the row-major tensor whose bytes fill gives.
+func compute(typ dtype.Type, dims []int64, operands []*Tensor, fill func(*reader, []byte, int64) error) *Tensor {
+	c := &computed{operands: operands, fill: fill}
+	t := over(c, typ, dims, 1)
+	c.size = t.Size()
+	for _, o := range operands {
+		t.cost += o.cost
+	}
+	return t
+}
+
 // FromProto returns the tensor that p holds in memory. It shares p's raw data.
 func FromProto(p *onnx.TensorProto) (*Tensor, error) {
 	if !p.Type().Valid() || p.Type() == dtype.String {

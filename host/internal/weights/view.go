@@ -2,7 +2,7 @@ package weights
 
 import "slices"
 
-// The operations in this file and the next take valid arguments: axes in range and sizes that agree.
+// The operations here and in arithmetic.go take valid arguments: axes in range and sizes that agree.
 // None takes a packed tensor.
 
 // Transpose returns t with axis perm[i] as axis i.
@@ -80,23 +80,12 @@ func (t *Tensor) Broadcast(dims []int64) *Tensor {
 	return &v
 }
 
-// compute returns the row-major tensor whose bytes fill gives.
-func compute(like *Tensor, dims []int64, operands []*Tensor, fill func(*reader, []byte, int64) error) *Tensor {
-	c := &computed{operands: operands, fill: fill}
-	t := over(c, like.typ, dims, 1)
-	c.size = t.Size()
-	for _, o := range operands {
-		t.cost += o.cost
-	}
-	return t
-}
-
 // Gather returns the given indices of an axis. None is negative.
 func (t *Tensor) Gather(axis int, indices []int64) *Tensor {
 	dims := slices.Clone(t.dims)
 	dims[axis] = int64(len(indices))
 	item, flat := product(dims[axis+1:])*t.width(), t.flattened()
-	return compute(t, dims, []*Tensor{t}, func(r *reader, dst []byte, offset int64) error {
+	return compute(t.typ, dims, []*Tensor{t}, func(r *reader, dst []byte, offset int64) error {
 		source, err := r.randomAccess(flat)
 		for len(dst) > 0 && err == nil {
 			n, within := offset/item, offset%item
@@ -117,7 +106,7 @@ func Concat(along int, parts []*Tensor) *Tensor {
 		dims[along] += p.dims[along]
 	}
 	row := dims[along] * item
-	return compute(parts[0], dims, parts, func(r *reader, dst []byte, offset int64) error {
+	return compute(parts[0].typ, dims, parts, func(r *reader, dst []byte, offset int64) error {
 		start := int64(0)
 		for _, p := range parts {
 			// Each row of the result holds a run of p. The runs in dst are adjacent in p, so one read gets them.
