@@ -118,6 +118,11 @@ def test_promotion():
     assert_exports(mixed, [*inputs, torch.tensor(2.0).double()], opsets=OPSETS)
 
 
+def test_a_large_integer_rounds_once_to_float32():
+    number = 2**60 + 2**36 + 1  # in float64 it is a tie between two float32s
+    assert_exports(lambda x: [x + number, torch.full_like(x, number)], [torch.zeros(2)], tolerance=EXACT)
+
+
 def test_softmax_takes_one_axis_at_every_opset():
     def softmaxes(x):
         masked = x.masked_fill(x > -0.5, -math.inf)

@@ -73,7 +73,7 @@ func (b *Builder) Equal(x, y any) Value {
 // Where returns x where condition is true, and y elsewhere.
 func (b *Builder) Where(condition Value, x, y any) Value {
 	p, q := b.pair(x, y)
-	if p.Type() == dtype.Bool && !supports("", "Where", b.Opset(), "T", dtype.Bool) {
+	if p.Type() == dtype.Bool && !b.gives("Where", dtype.Bool) {
 		return b.Or(b.And(condition, p), b.And(b.Not(condition), q))
 	}
 	return b.Op("Where", condition, p, q)

@@ -29,18 +29,16 @@ func (b *Builder) Const(t dtype.Type, operand any) Value {
 
 // Ints returns a constant int64 vector.
 func (b *Builder) Ints(values ...int) Value {
-	return b.constant(onnx.IntTensor(dtype.Int64, []int64{int64(len(values))}, int64s(values)))
+	return b.Tensor(onnx.IntTensor(dtype.Int64, []int64{int64(len(values))}, int64s(values)))
 }
 
 // Floats returns a constant vector of a floating-point type.
 func (b *Builder) Floats(t dtype.Type, values ...float64) Value {
-	return b.constant(onnx.FloatTensor(t, []int64{int64(len(values))}, values))
+	return b.Tensor(onnx.FloatTensor(t, []int64{int64(len(values))}, values))
 }
 
 // Tensor returns a constant of any type and shape, as onnx.IntTensor and onnx.FloatTensor make them.
-func (b *Builder) Tensor(t *onnx.TensorProto) Value { return b.constant(t) }
-
-func (b *Builder) constant(t *onnx.TensorProto) Value {
+func (b *Builder) Tensor(t *onnx.TensorProto) Value {
 	step := func() *wire.Step { return &wire.Step{Kind: &wire.Step_Constant{Constant: t}} }
 	return Value{&value{b: b, deferred: step, own: fact.OfTensor(t)}}
 }
@@ -58,7 +56,7 @@ func (b *Builder) Sizes(sizes ...sym.Expr) Value { return b.sizes(fact.Vector(sl
 func (b *Builder) sizes(f *fact.Fact) Value {
 	if values, ok := sym.Consts(f.Ints); ok {
 		dims, _ := sym.Consts(f.Dims)
-		return b.constant(onnx.IntTensor(dtype.Int64, dims, values))
+		return b.Tensor(onnx.IntTensor(dtype.Int64, dims, values))
 	}
 	if slices.ContainsFunc(f.Ints, sym.Expr.IsUnknown) {
 		b.Decline("a size overflows, divides by zero or is too complex to express")
@@ -103,10 +101,10 @@ func (b *Builder) Full(t dtype.Type, fill any, dims ...sym.Expr) Value {
 	if len(dims) == 0 {
 		return scalar
 	}
-	if _, known := constTensor(scalar); !known || !supports("", "ConstantOfShape", b.Opset(), "T2", t) {
+	one, known := constTensor(scalar)
+	if !known || !b.gives("ConstantOfShape", t) {
 		return b.Declare(b.Op("Expand", scalar, dims), t, dims...)
 	}
-	one, _ := constTensor(scalar)
 	one = &onnx.TensorProto{DataType: one.DataType, Dims: []int64{1}, RawData: one.GetRawData()}
 	return b.Declare(b.Op("ConstantOfShape", dims, Attrs{"value": one}), t, dims...)
 }
@@ -155,7 +153,7 @@ func (b *Builder) operand(operand any) Value {
 	default:
 		outcome.Bug("a %T is not an operand", operand)
 	}
-	v := b.constant(t)
+	v := b.Tensor(t)
 	v.number = true
 	return v
 }
@@ -181,32 +179,22 @@ func knownFloats(f *fact.Fact) (*onnx.TensorProto, bool) {
 
 // castConstant converts a constant as Cast would, but gives up where that is undefined.
 func castConstant(from *onnx.TensorProto, to dtype.Type) (*onnx.TensorProto, bool) {
-	if !to.IsFloat() && !to.IsInt() && to != dtype.Bool || to.IsFloat() && to.Bits() < 16 || to.Bits() < 8 {
+	if !to.HasCodec() || to.IsFloat() && to.Bits() < 16 {
 		return nil, false
 	}
 	var raw []byte
-	if !from.Type().IsFloat() {
-		values, _ := from.Ints()
-		for _, n := range values {
-			if to.IsFloat() {
-				raw = to.AppendFloat(raw, float64(n))
-			} else {
-				raw = to.AppendInt(raw, to.Wrap(n))
-			}
-		}
-	} else {
+	if from.Type().IsFloat() {
 		values, _ := from.Floats()
 		for _, x := range values {
-			switch {
-			case to.IsFloat():
-				raw = to.AppendFloat(raw, x)
-			case to == dtype.Bool:
-				raw = to.AppendInt(raw, oneIf(x != 0))
-			case math.Abs(x) < 1<<63:
-				raw = to.AppendInt(raw, to.Wrap(int64(x)))
-			default:
+			if to.IsInt() && (math.IsNaN(x) || math.Abs(x) >= 1<<63) {
 				return nil, false
 			}
+			raw = to.AppendFloat(raw, x)
+		}
+	} else {
+		values, _ := from.Ints()
+		for _, n := range values {
+			raw = to.AppendInt(raw, n)
 		}
 	}
 	return &onnx.TensorProto{DataType: new(int32(to)), Dims: from.GetDims(), RawData: raw}, true

@@ -15,9 +15,6 @@ type Graph struct {
 	results int
 }
 
-// Results returns how many results the graph has.
-func (g Graph) Results() int { return g.results }
-
 // Inline applies a PyTorch graph to its operands, and returns its results.
 func (b *Builder) Inline(g Graph, operands ...Value) []Value {
 	return b.emit(&wire.Step{Kind: &wire.Step_Inline{Inline: g.handle}}, operands, g.results)

@@ -82,13 +82,8 @@ func (b *Builder) Expand(x Value, dims ...sym.Expr) Value {
 func (b *Builder) BroadcastDims(values ...Value) []sym.Expr {
 	var dims []sym.Expr
 	for _, v := range values {
-		own := v.dims()
-		dims = append(slices.Repeat(sym.Ints(1), max(len(own)-len(dims), 0)), dims...)
-		for i, d := range own {
-			at := len(dims) - len(own) + i
-			if dims[at] = sym.Broadcast(dims[at], d); dims[at].IsUnknown() {
-				b.Fail("%s does not broadcast with the other tensors", v.Fact())
-			}
+		if dims = sym.BroadcastAll(dims, v.dims()); slices.ContainsFunc(dims, sym.Expr.IsUnknown) {
+			b.Fail("%s does not broadcast with the other tensors", v.Fact())
 		}
 	}
 	return dims

@@ -20,7 +20,7 @@ func (b *Builder) Cast(x Value, t dtype.Type) Value {
 	}
 	if constant && b.castable(t) {
 		if cast, ok := castConstant(tensor, t); ok {
-			return b.constant(cast)
+			return b.Tensor(cast)
 		}
 	}
 	for _, end := range []dtype.Type{from, t} {
@@ -148,10 +148,10 @@ func (b *Builder) Supports(op string, t dtype.Type) bool {
 	return s != nil && s.Input(0) != nil && s.Input(0).Tensors.Has(t) && runs(s, b.version(domain), s.Input(0).TypeVar, t)
 }
 
-// supports reports whether t may stand for a type variable of the operator's first output.
-func supports(domain, op string, opset int, typeVar string, t dtype.Type) bool {
-	s := schema.ONNX(domain, op, opset)
-	return s.Output(0).Tensors.Has(t) && runs(s, opset, typeVar, t)
+// gives is Supports for the first output of a standard operator that the target has.
+func (b *Builder) gives(op string, t dtype.Type) bool {
+	s := schema.ONNX("", op, b.Opset())
+	return s.Output(0).Tensors.Has(t) && runs(s, b.Opset(), s.Output(0).TypeVar, t)
 }
 
 // runs reports whether ONNX Runtime runs the operator with t for a type variable.

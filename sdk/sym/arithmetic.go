@@ -115,7 +115,7 @@ func (e Expr) timesTerm(t term) Expr {
 	if !ok || constantIsTerm && c == math.MinInt64 {
 		return Unknown()
 	}
-	terms := make([]term, 0, len(e.terms())+rank(constantIsTerm))
+	terms := make([]term, 0, len(e.terms())+oneIf(constantIsTerm))
 	for _, u := range e.terms() {
 		coef, ok := mul64(u.coef, t.coef)
 		if !ok || coef == math.MinInt64 {

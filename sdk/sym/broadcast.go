@@ -17,6 +17,16 @@ func Broadcast(a, b Expr) Expr {
 	return broadcast(a, b)
 }
 
+// BroadcastAll is [Broadcast] for two lists of dims, which line up at their ends.
+func BroadcastAll(a, b []Expr) []Expr {
+	dims := append(Ones(len(b)-len(a)), a...)
+	for i, d := range b {
+		at := len(dims) - len(b) + i
+		dims[at] = Broadcast(dims[at], d)
+	}
+	return dims
+}
+
 func broadcast(operands ...Expr) Expr {
 	if len(operands) > maxOperands || slices.ContainsFunc(operands, Expr.IsUnknown) {
 		return Unknown()

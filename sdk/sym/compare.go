@@ -79,4 +79,4 @@ func difference(a, b Expr) span {
 	return span{max(sign.lo, signOf(d.lo, 0)), min(sign.hi, signOf(d.hi, 0))}
 }
 
-func signOf(a, b int64) int64 { return int64(rank(a > b) - rank(a < b)) }
+func signOf(a, b int64) int64 { return int64(oneIf(a > b) - oneIf(a < b)) }

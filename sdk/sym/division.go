@@ -107,7 +107,7 @@ func (e Expr) mergeDivision(t term, n int64) Expr {
 // CeilDiv returns e / o, rounded toward plus infinity.
 func (e Expr) CeilDiv(o Expr) Expr {
 	if e.p == nil && o.p == nil && o.c != 0 {
-		return e.FloorDiv(o).AddInt(int64(rank(e.c%o.c != 0)))
+		return e.FloorDiv(o).AddInt(int64(oneIf(e.c%o.c != 0)))
 	}
 	if q, ok := e.ExactDiv(o); ok {
 		return q

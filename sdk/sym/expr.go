@@ -83,6 +83,9 @@ func Ints(ns ...int64) []Expr {
 	return es
 }
 
+// Ones returns count dims of 1, or none if count is not positive.
+func Ones(count int) []Expr { return slices.Repeat([]Expr{Int(1)}, max(count, 0)) }
+
 // Unknown returns the result of an overflow, a division by the constant 0, or an expression past
 // the size cap. Like NaN it spreads through arithmetic and equals nothing, not even itself.
 func Unknown() Expr { return Expr{p: poison} }
@@ -243,7 +246,7 @@ func fromTerms(c int64, terms []term) Expr {
 func compare(a, b Expr) int {
 	if a.p != b.p {
 		if a.IsUnknown() || b.IsUnknown() {
-			return cmp.Compare(rank(a.IsUnknown()), rank(b.IsUnknown()))
+			return cmp.Compare(oneIf(a.IsUnknown()), oneIf(b.IsUnknown()))
 		}
 		if c := slices.CompareFunc(a.terms(), b.terms(), compareTerms); c != 0 {
 			return c
@@ -252,8 +255,8 @@ func compare(a, b Expr) int {
 	return cmp.Compare(a.c, b.c)
 }
 
-func rank(last bool) int {
-	if last {
+func oneIf(condition bool) int {
+	if condition {
 		return 1
 	}
 	return 0

@@ -122,6 +122,17 @@ func TestCompare(t *testing.T) {
 	}
 }
 
+func TestPow(t *testing.T) {
+	for _, row := range [][3]string{
+		{"a+1", "2", "a*a+2*a+1"}, {"a", "0", "1"}, {"-2", "63", "-9223372036854775808"},
+		{"2", "63", "unknown()"}, {"a", "-1", "unknown()"}, {"2", "a", "unknown()"},
+	} {
+		if got := read(row[0]).Pow(read(row[1])).Encode(); got != row[2] {
+			t.Errorf("%s to the power %s is %s, want %s", row[0], row[1], got, row[2])
+		}
+	}
+}
+
 func TestAssumingPositive(t *testing.T) {
 	for _, row := range [][2]string{
 		{"d+min(d,1)-1", "d"},
