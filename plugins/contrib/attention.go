@@ -4,7 +4,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/opdock/opdock/plugins/internal/infer"
 	"github.com/opdock/opdock/plugins/internal/layer"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -22,16 +21,7 @@ func dotProductAttention(b *lower.Builder, c lower.Call) []lower.Value {
 		b.Decline("the fused attention operators do not give the sums of their softmax")
 	}
 	a := layer.ReadAttention(b, c)
-	q, k, v := a.Query, a.Key, a.Value
-	scale, constant := a.Scale.Const()
-	switch {
-	case a.Dropout > 0 || !constant || float32(scale) <= 0:
-		b.Decline("fused attention needs a constant positive scale and no dropout")
-	case q.Rank() != 4 || k.Rank() != 4 || v.Rank() != 4 || layer.Empty(q, k, v):
-		b.Decline("fused attention needs tensors of rank 4 that are not empty")
-	case !q.Dim(0).Equal(k.Dim(0)) || !sym.EqualAll(k.Dims()[:2], v.Dims()[:2]) || !a.Grouped && !q.Dim(1).Equal(k.Dim(1)):
-		b.Decline("fused attention does not broadcast batches or heads")
-	}
+	q, k, v, scale := a.Query, a.Key, a.Value, a.FusedScale(b)
 	counts, constant := sym.Consts([]sym.Expr{q.Dim(1), k.Dim(1)})
 	if !constant {
 		b.Decline("fused attention needs a constant number of heads")
@@ -94,7 +84,7 @@ func multiHead(b *lower.Builder, a layer.Attention, bias lower.Value, attrs lowe
 	q := a.Query
 	if !bias.IsNone() {
 		// The kernel broadcasts only the batch and the heads, and needs all four dims.
-		dims := slices.Concat(infer.Ones(4-bias.Rank()), bias.Dims())
+		dims := slices.Concat(sym.Ones(4-bias.Rank()), bias.Dims())
 		bias = b.Expand(bias, dims[0], dims[1], q.Dim(2), a.Key.Dim(2))
 	}
 	perQuery := func(x lower.Value) lower.Value {

@@ -10,21 +10,16 @@ import (
 
 var elementwiseShapes = slices.Concat(
 	infer.Each(shape.LikeInput, "Affine", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"),
-	infer.Each(func(n *shape.Node) { n.Out(0).SetFact(n.In(0).Fact()) }, "MemcpyFromHost", "MemcpyToHost"),
+	infer.Each(infer.Identity, "MemcpyFromHost", "MemcpyToHost"),
 	ms(shape.LikeInput, "BiasAdd", "BiasGelu", "BiasSoftmax", "FastGelu", "GatedAdd", "Gelu", "QuickGelu",
 		"MRotaryEmbedding", "RotaryEmbedding", "QLinearLeakyRelu", "QLinearSigmoid", "QLinearSoftmax", "QOrderedGelu"),
-	ms(biasDropoutShape, "BiasDropout"),
+	ms(infer.TwoLikeInput, "BiasDropout"),
 	ms(biasSplitGeluShape, "BiasSplitGelu"),
 	ms(infer.Broadcast(0, 3), "QLinearAdd", "QLinearMul"),
 	ms(infer.Broadcast(0, 1, 4), "QLinearWhere"),
 	ms(infer.Dequantize, "DequantizeLinear"),
 	ms(infer.Quantize, "QuantizeLinear"),
 )
-
-func biasDropoutShape(n *shape.Node) {
-	n.Out(0).Like(n.In(0))
-	n.Out(1).Like(n.In(0))
-}
 
 func biasSplitGeluShape(n *shape.Node) {
 	x := n.In(0).OfRank(3)

@@ -61,7 +61,7 @@ func poolShape(n *shape.Node) {
 
 func globalPoolShape(n *shape.Node) {
 	setImage(n, n.In(0).AtLeast(2), func(input []sym.Expr) []sym.Expr {
-		return append(input[:2], infer.Ones(len(input)-2)...)
+		return append(input[:2], sym.Ones(len(input)-2)...)
 	})
 }
 

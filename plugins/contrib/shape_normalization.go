@@ -12,7 +12,7 @@ var normalizationShapes = slices.Concat(
 	infer.Each(infer.LayerNorm, "SimplifiedLayerNormalization"),
 	ms(shape.LikeInput, "GatedRMSNorm", "GroupNorm", "QOrderedLayerNormalization"),
 	ms(embedLayerNormShape, "EmbedLayerNormalization", "QEmbedLayerNormalization"),
-	ms(skipGroupNormShape, "SkipGroupNorm"),
+	ms(infer.TwoLikeInput, "SkipGroupNorm"),
 	ms(skipLayerNormShape, "SkipLayerNormalization", "SkipSimplifiedLayerNormalization"),
 )
 
@@ -21,11 +21,6 @@ func embedLayerNormShape(n *shape.Node) {
 	n.Out(0).Set(ids[0], ids[1], hidden)
 	n.Out(1).Set(ids[0])
 	n.Out(2).Set(ids[0], ids[1], hidden)
-}
-
-func skipGroupNormShape(n *shape.Node) {
-	n.Out(0).Like(n.In(0))
-	n.Out(1).Like(n.In(0))
 }
 
 func skipLayerNormShape(n *shape.Node) {

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/opdock/opdock/plugins/internal/numeric"
-	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
 )
 
@@ -15,7 +14,7 @@ var pointwise = slices.Concat(
 	numeric.Since(10, numeric.Rules(infinityTest(false, true), "aten::isposinf")),
 	numeric.Since(10, numeric.Rules(infinityTest(true, false), "aten::isneginf")),
 	numeric.Since(11, numeric.Rules(roundToEven, "aten::round.default", "prims::round")),
-	numeric.Since(11, numeric.Rules(cumulativeSum, "aten::cumsum")),
+	numeric.Since(11, numeric.Rules(numeric.Cumulative("CumSum"), "aten::cumsum")),
 )
 
 func truncatedMod(b *lower.Builder, x, y lower.Value) lower.Value {
@@ -45,13 +44,4 @@ func roundToEven(b *lower.Builder, c lower.Call) lower.Value {
 		return x
 	}
 	return b.Op("Round", x)
-}
-
-func cumulativeSum(b *lower.Builder, c lower.Call) lower.Value {
-	x := numeric.Accumulated(b, c)
-	axis := c.Axis("dim", x.Rank())
-	if x.Rank() == 0 {
-		return x
-	}
-	return b.Op("CumSum", x, b.Const(dtype.Int64, axis))
 }

@@ -48,11 +48,7 @@ func dropout(b *lower.Builder, c lower.Call) []lower.Value {
 }
 
 func oneForEachChannel(x lower.Value) []sym.Expr {
-	dims := x.Dims()
-	for i := 2; i < len(dims); i++ {
-		dims[i] = sym.Int(1)
-	}
-	return dims
+	return append(x.Dims()[:min(x.Rank(), 2)], sym.Ones(x.Rank()-2)...)
 }
 
 func featureDropout(b *lower.Builder, c lower.Call) lower.Value {

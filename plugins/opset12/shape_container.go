@@ -65,8 +65,7 @@ func sequenceMapShape(n *shape.Node) {
 		}
 		inputs = append(inputs, f)
 	}
-	outside := infer.OutsideOf(n)
 	for i, f := range infer.Body(n, "body", n.NumOutputs(), inputs...) {
-		n.Out(i).SetFact(&fact.Fact{Kind: fact.KindSequence, Elem: outside.Fact(f), Length: length})
+		n.Out(i).SetFact(&fact.Fact{Kind: fact.KindSequence, Elem: infer.InvariantFact(n, f), Length: length})
 	}
 }

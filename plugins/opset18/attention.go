@@ -17,15 +17,9 @@ var attention = []sdk.Rule{
 func dotProductAttention(b *lower.Builder, c lower.Call) lower.Value {
 	layer.NeedKernel(b, "Attention")
 	a := layer.ReadAttention(b, c)
-	q, k, v := a.Query, a.Key, a.Value
-	scale, constant := a.Scale.Const()
-	switch {
-	case q.Type() != dtype.Float32 || a.Dropout > 0 || !constant || scale <= 0:
-		b.Decline("Attention is used only on float32, with a constant positive scale and no dropout")
-	case q.Rank() != 4 || k.Rank() != 4 || v.Rank() != 4 || layer.Empty(q, k, v):
-		b.Decline("Attention needs tensors of rank 4 that are not empty")
-	case !q.Dim(0).Equal(k.Dim(0)) || !sym.EqualAll(k.Dims()[:2], v.Dims()[:2]) || !a.Grouped && !q.Dim(1).Equal(k.Dim(1)):
-		b.Decline("Attention does not broadcast batches or heads")
+	q, k, v, scale := a.Query, a.Key, a.Value, a.FusedScale(b)
+	if q.Type() != dtype.Float32 {
+		b.Decline("Attention is used only on float32")
 	}
 	if a.Mask.IsNone() {
 		return b.Op("Attention", q, k, v, lower.Attrs{"scale": scale, "is_causal": a.Causal})

@@ -15,7 +15,7 @@ var pointwise = slices.Concat(
 	numeric.Since(18, numeric.Rules(bitwiseNot, "aten::bitwise_not", "prims::bitwise_not")),
 	numeric.Since(18, numeric.Rules(numeric.OfFloat(numeric.Activation("Mish", nil)), "aten::mish")),
 	numeric.Since(20, numeric.Rules(gelu, "aten::gelu")),
-	numeric.Since(26, numeric.Rules(cumulativeProduct, "aten::cumprod")),
+	numeric.Since(26, numeric.Rules(numeric.Cumulative("CumProd"), "aten::cumprod")),
 )
 
 // bitwiseName returns the operator that does for type t what a logical one does for bool.
@@ -39,13 +39,4 @@ func bitwiseNot(b *lower.Builder, c lower.Call) lower.Value {
 
 func gelu(b *lower.Builder, c lower.Call) lower.Value {
 	return numeric.Activation("Gelu", lower.Attrs{"approximate": c.String("approximate")})(b, c.Tensor("self"))
-}
-
-func cumulativeProduct(b *lower.Builder, c lower.Call) lower.Value {
-	x := numeric.Accumulated(b, c)
-	axis := c.Axis("dim", x.Rank())
-	if x.Rank() == 0 {
-		return x
-	}
-	return b.Op("CumProd", x, b.Const(dtype.Int64, axis))
 }

@@ -16,7 +16,7 @@ var binaryArithmetic = slices.Concat(
 	numeric.Rules(addThenRelu, "aten::_add_relu"),
 	numeric.Rules(multiply, "aten::mul", "aten::multiply", "prims::mul"),
 	numeric.Rules(divide, "aten::div", "aten::divide", "aten::true_divide"),
-	numeric.Rules(numeric.OfPromoted(plainQuotient), "prims::div"),
+	numeric.Rules(onPromoted((*lower.Builder).Div), "prims::div"),
 	numeric.Rules(floorDivide, "aten::floor_divide"),
 	numeric.Rules(numeric.OfPromoted(truncatedRemainder), "aten::fmod", "prims::fmod"),
 	numeric.Rules(numeric.OfPromoted(flooredRemainder), "aten::remainder", "prims::remainder"),
@@ -100,8 +100,6 @@ func divide(b *lower.Builder, c lower.Call) lower.Value {
 	}
 	return b.Div(b.Promote(x, y))
 }
-
-func plainQuotient(b *lower.Builder, x, y lower.Value) lower.Value { return b.Div(x, y) }
 
 func floorDivide(b *lower.Builder, c lower.Call) lower.Value {
 	if !lower.ResultType(c.Tensor("self"), c.Tensor("other")).IsFloat() {

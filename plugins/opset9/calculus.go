@@ -15,15 +15,6 @@ var calculus = slices.Concat(
 	numeric.Rules(trapezoid, "aten::trapezoid", "aten::trapz", "aten::cumulative_trapezoid"),
 )
 
-// stretch returns x[start:end] along an axis, where an end of 0 is the axis's own.
-func stretch(b *lower.Builder, x lower.Value, axis int, start, end int64) lower.Value {
-	span := lower.Span{Start: sym.Int(start), End: sym.Int(end)}
-	if end == 0 {
-		span.End = lower.End
-	}
-	return b.Slice(x, []int{axis}, span)
-}
-
 // ofNeighbours applies an operator to each element along an axis and the one before it.
 func ofNeighbours(b *lower.Builder, op string, x lower.Value, axis int) lower.Value {
 	return b.Op(op, stretch(b, x, axis, 1, 0), stretch(b, x, axis, 0, -1))

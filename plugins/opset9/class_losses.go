@@ -3,6 +3,7 @@ package main
 import (
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
@@ -24,7 +25,7 @@ var classLosses = []sdk.Rule{
 // classScores returns self in the type to compute in, and its axis of classes.
 func classScores(b *lower.Builder, c lower.Call) (lower.Value, int) {
 	x := c.Tensor("self")
-	return b.Cast(x, lower.ComputeType(x.Type())), min(x.Rank()-1, 1)
+	return numeric.Widen(b, x), min(x.Rank()-1, 1)
 }
 
 // classWeighted multiplies each class's scores by its weight.

@@ -114,3 +114,22 @@ func eye(b *lower.Builder, c lower.Call) lower.Value {
 	}
 	return b.Cast(b.Equal(b.Iota(columns), b.Unsqueeze(b.Iota(rows), 1)), c.Type("dtype", dtype.Float32))
 }
+
+func fillDiagonal(b *lower.Builder, c lower.Call) lower.Value {
+	x := c.Tensor("self")
+	rank := x.Rank()
+	if rank < 2 {
+		b.Fail("the tensor has %d axes, and needs at least 2", rank)
+	}
+	position := func(axis int) lower.Value { return onAxis(b, b.Iota(x.Dim(axis)), axis, rank) }
+	row := position(0)
+	if c.Bool("wrap") && rank == 2 { // in a tall matrix the diagonal starts again, after one row without
+		period := x.Dim(1).AddInt(1)
+		row = b.Sub(row, b.Mul(b.Div(row, period), period))
+	}
+	onDiagonal := b.Equal(row, position(1))
+	for axis := 2; axis < rank; axis++ {
+		onDiagonal = b.And(onDiagonal, b.Equal(row, position(axis)))
+	}
+	return b.Call("aten::masked_fill.Scalar", x, onDiagonal, c.Tensor("fill_value"))
+}

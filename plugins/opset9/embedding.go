@@ -80,8 +80,7 @@ func bagPositions(b *lower.Builder, c lower.Call, count sym.Expr) (positions, us
 	if !c.Bool("include_last_offset") {
 		bounds, bags = b.Concat(0, bounds, b.Sizes(count)), bags.AddInt(1)
 	}
-	starts := b.Slice(bounds, []int{0}, lower.Span{End: sym.Int(-1)})
-	ends := b.Slice(bounds, []int{0}, lower.Span{Start: sym.Int(1), End: lower.End})
+	starts, ends := stretch(b, bounds, 0, 0, -1), stretch(b, bounds, 0, 1, 0)
 	positions = b.Add(b.Unsqueeze(starts, 1), b.Iota(longest(b, b.Sub(ends, starts))))
 	used = b.Less(positions, b.Unsqueeze(ends, 1))
 	return b.Where(used, positions, count), used, bags

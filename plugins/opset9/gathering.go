@@ -2,6 +2,7 @@ package main
 
 import (
 	"github.com/opdock/opdock/plugins/internal/elements"
+	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/sym"
@@ -17,10 +18,7 @@ var gathering = []sdk.Rule{
 func indexSelect(b *lower.Builder, c lower.Call) lower.Value {
 	x, index := c.Tensor("self"), c.Tensor("index")
 	picked := b.Gather(elements.Vector(b, x), c.Axis("dim", x.Rank()), elements.Vector(b, index))
-	if x.Rank() == 0 {
-		return b.Reshape(picked)
-	}
-	return picked
+	return elements.RankedLike(b, picked, x)
 }
 
 func take(b *lower.Builder, c lower.Call) lower.Value {
@@ -40,7 +38,7 @@ func flatPositions(b *lower.Builder, dims []sym.Expr, axis int, index lower.Valu
 	for other, length := range index.Dims() {
 		if other != axis {
 			steps := b.Mul(b.Iota(length), sym.Product(dims[other+1:]...))
-			positions = b.Add(positions, b.Unsqueeze(steps, lower.Axes(1, len(dims)-other)...))
+			positions = b.Add(positions, numeric.Along(b, steps, other, len(dims)))
 		}
 	}
 	return positions

@@ -59,14 +59,7 @@ func multiplyMatrices(b *lower.Builder, x, y lower.Value) lower.Value {
 	if !layer.Empty(x, y) {
 		return b.Op("MatMul", x, y)
 	}
-	dims, other := x.Dims()[:max(x.Rank()-2, 0)], y.Dims()[:max(y.Rank()-2, 0)]
-	if len(dims) < len(other) {
-		dims, other = other, dims
-	}
-	for i, d := range other {
-		at := len(dims) - len(other) + i
-		dims[at] = sym.Broadcast(dims[at], d)
-	}
+	dims := sym.BroadcastAll(x.Dims()[:max(x.Rank()-2, 0)], y.Dims()[:max(y.Rank()-2, 0)])
 	if x.Rank() > 1 {
 		dims = append(dims, x.Dim(-2))
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/opdock/opdock/plugins/internal/layer"
+	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
@@ -37,7 +38,7 @@ type standardized struct{ y, mean, variance, deviation lower.Value }
 
 // standardize is written in the form that runtimes recognise and fuse.
 func standardize(b *lower.Builder, x lower.Value, axes []int, epsilon float64) standardized {
-	x = b.Cast(x, lower.ComputeType(x.Type()))
+	x = numeric.Widen(b, x)
 	s := standardized{mean: b.Reduce("ReduceMean", x, axes, true)}
 	centered := b.Sub(x, s.mean)
 	s.variance = b.Reduce("ReduceMean", b.Op("Pow", centered, b.Const(x.Type(), 2)), axes, true)
@@ -177,10 +178,7 @@ func groupNorm(b *lower.Builder, c lower.Call) []lower.Value {
 
 func layerNorm(b *lower.Builder, c lower.Call) []lower.Value {
 	n := layer.ReadNorm(b, c)
-	dims := n.Input.Dims()
-	for i := n.Axis; i < len(dims); i++ {
-		dims[i] = sym.Int(1)
-	}
+	dims := slices.Concat(n.Input.Dims()[:n.Axis], sym.Ones(n.Input.Rank()-n.Axis))
 	if layer.Empty(n.Input) {
 		// PyTorch gives a mean of 0 and an inverse deviation of NaN.
 		zeros := b.Full(n.Input.Type(), 0, dims...)
@@ -192,7 +190,7 @@ func layerNorm(b *lower.Builder, c lower.Call) []lower.Value {
 
 func rmsNorm(b *lower.Builder, c lower.Call) []lower.Value {
 	n := layer.ReadNorm(b, c)
-	x := b.Cast(n.Input, lower.ComputeType(n.Input.Type()))
+	x := numeric.Widen(b, n.Input)
 	power := b.Reduce("ReduceMean", b.Op("Pow", x, b.Const(x.Type(), 2)), lower.Axes(n.Axis, x.Rank()), true)
 	root := b.Op("Sqrt", b.Add(power, n.Epsilon))
 	results := make([]lower.Value, c.Results())

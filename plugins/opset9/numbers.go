@@ -46,7 +46,7 @@ var pythonNumbers = []sdk.Rule{
 	sdk.Lower("operator::truediv", numberQuotient),
 
 	sdk.Lower("operator::eq", numberComparison((*lower.Builder).Equal)),
-	sdk.Lower("operator::ne", numberComparison(func(b *lower.Builder, x, y any) lower.Value { return b.Not(b.Equal(x, y)) })),
+	sdk.Lower("operator::ne", numberComparison(notEqual)),
 	sdk.Lower("operator::lt", numberComparison((*lower.Builder).Less)),
 	sdk.Lower("operator::le", numberComparison((*lower.Builder).LessEq)),
 	sdk.Lower("operator::gt", numberComparison((*lower.Builder).Greater)),

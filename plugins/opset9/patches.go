@@ -3,6 +3,7 @@ package main
 import (
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/sym"
@@ -36,7 +37,7 @@ func col2im(b *lower.Builder, c lower.Call) lower.Value {
 	w, first := readPoolWindow(b, c, out), 2-len(missingBatch(b, x, 3))
 	kernel := sym.Ints(int64(w.kernel[0]), int64(w.kernel[1]))
 	outer := slices.Concat(x.Dims()[:first-1], []sym.Expr{x.Dim(-2).FloorDiv(sym.Product(kernel...))})
-	y := b.Reshape(b.Cast(x, lower.ComputeType(x.Type())), slices.Concat(outer, kernel, []sym.Expr{w.count(0), w.count(1)})...)
+	y := b.Reshape(numeric.Widen(b, x), slices.Concat(outer, kernel, []sym.Expr{w.count(0), w.count(1)})...)
 	y = b.Reshape(swapKernelAndWindow(b, y, first), append(slices.Clip(outer), kernel[0].Mul(w.count(0)), kernel[1].Mul(w.count(1)))...)
 	for i := range out {
 		k := b.Iota(w.kernel[i])

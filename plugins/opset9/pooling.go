@@ -156,34 +156,6 @@ func (w poolWindow) canMiss(i int) sym.Truth {
 	return w.in[i].Less(sym.Int(int64(w.dilation[i])))
 }
 
-// maxOverGatheredWindow is maxOverWindow for what MaxPool does not take.
-func maxOverGatheredWindow(b *lower.Builder, c lower.Call, x lower.Value, w poolWindow) []lower.Value {
-	windows := make([]gatheredWindows, len(w.in))
-	var missed lower.Value
-	for i, in := range w.in {
-		starts := b.Unsqueeze(b.Sub(b.Mul(b.Iota(w.count(i)), w.stride[i]), w.before[i]), 1)
-		at := b.Add(starts, b.Mul(b.Iota(w.kernel[i]), w.dilation[i]))
-		// The window's first element past the padding stands in for those outside the input.
-		skipped := b.Div(b.Max(b.Sub(w.dilation[i]-1, starts), 0), w.dilation[i])
-		first := b.Add(starts, b.Mul(skipped, w.dilation[i]))
-		at = b.Where(b.And(b.Greater(at, -1), b.Less(at, in)), at, first)
-		windows[i] = gatheredWindows{at, w.count(i), sym.Int(int64(w.kernel[i]))}
-		if w.canMiss(i) != sym.No {
-			outside := b.Reshape(b.GreaterEq(first, in), alongAxis(w.count(i), len(w.in)-i)...)
-			if !missed.IsNone() {
-				outside = b.Or(missed, outside)
-			}
-			missed = outside
-		}
-	}
-	return maxOverGathered(b, c, x, windows, missed)
-}
-
-// alongAxis returns the dims of a vector that broadcasts along the axis that has so many after it.
-func alongAxis(size sym.Expr, after int) []sym.Expr {
-	return append([]sym.Expr{size}, slices.Repeat(sym.Ints(1), after)...)
-}
-
 func maxUnpool(b *lower.Builder, c lower.Call) lower.Value {
 	c.Ignore("stride", "padding") // they only served to work out the size
 	out := c.Sizes("output_size")

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"math"
 	"slices"
 
 	"github.com/opdock/opdock/sdk"
@@ -58,13 +57,6 @@ func evenWindow(in, out []sym.Expr) (poolWindow, bool) {
 	return w, true
 }
 
-// gatheredWindows lists the elements of each window along one axis, for windows that no pooling operator can place.
-type gatheredWindows struct {
-	// positions has dims [count, width]. A window with fewer elements repeats one.
-	positions    lower.Value
-	count, width sym.Expr
-}
-
 // adaptiveWindows also returns the length of each window, with dims [out, 1].
 func adaptiveWindows(b *lower.Builder, in, out sym.Expr) (w gatheredWindows, lengths lower.Value) {
 	// A window starts less than one element before its exact place.
@@ -114,14 +106,7 @@ func averageAdaptively(b *lower.Builder, x lower.Value, axis, after int, in, out
 	}
 	w, lengths := adaptiveWindows(b, in, out)
 	sums := sumGathered(b, x, axis, after, w.positions, b.Less(b.Iota(w.width), lengths))
-	return b.Div(sums, b.Reshape(b.Cast(lengths, x.Type()), alongAxis(out, after)...))
-}
-
-// sumGathered replaces an axis, which has so many after it, by a sum for each row of positions. Those that are not used
-// are dropped and not weighted by 0, which would turn an infinity into NaN.
-func sumGathered(b *lower.Builder, x lower.Value, axis, after int, positions, used lower.Value) lower.Value {
-	terms := b.Where(b.Unsqueeze(used, lower.Axes(2, 2+after)...), b.Gather(x, axis, positions), 0)
-	return b.Reduce("ReduceSum", terms, []int{axis + 1}, false)
+	return b.Div(sums, b.Reshape(b.Cast(lengths, x.Type()), beforeOnes(out, after)...))
 }
 
 func adaptiveMaxPool(rank int) func(*lower.Builder, lower.Call) []lower.Value {
@@ -143,48 +128,6 @@ func adaptiveMaxPool(rank int) func(*lower.Builder, lower.Call) []lower.Value {
 		}
 		return maxOverGathered(b, c, x, windows, lower.Value{})
 	}
-}
-
-// maxOverGathered is maxOverWindow for windows that are listed, one list for each of the last axes.
-// missed is None, or true for a window that lies outside the input.
-func maxOverGathered(b *lower.Builder, c lower.Call, x lower.Value, windows []gatheredWindows, missed lower.Value) []lower.Value {
-	first := x.Rank() - len(windows)
-	outer, in := x.Dims()[:first], x.Dims()[first:]
-	table, out, width := joinWindows(b, in, windows)
-	elements := b.Reshape(x, append(outer, sym.Product(in...))...)
-	if missed.IsNone() {
-		elements = b.Gather(elements, first, table)
-	} else {
-		var lowest any = math.Inf(-1)
-		if x.Type().IsInt() {
-			lowest, _ = x.Type().IntLimits()
-		}
-		elements = b.Where(missed, lowest, b.Gather(elements, first, b.Where(missed, 0, table)))
-	}
-	results := make([]lower.Value, c.Results())
-	results[0] = b.Call("aten::amax", elements, []int{-1})
-	if c.Wanted(1) {
-		count := sym.Product(out...)
-		rows := b.Reshape(b.Mul(b.Iota(count), width), out...)
-		results[1] = b.Gather(b.Reshape(table, count.Mul(width)), 0, b.Add(rows, b.Call("aten::argmax", elements, -1)))
-	}
-	return results
-}
-
-// joinWindows crosses the windows of several axes. The table has dims [out..., width] and holds positions in the
-// flattened axes, in the order in which PyTorch visits them, so that the same one of equal elements comes first.
-func joinWindows(b *lower.Builder, in []sym.Expr, windows []gatheredWindows) (table lower.Value, out []sym.Expr, width sym.Expr) {
-	width = sym.Int(1)
-	for i, w := range windows {
-		dims := slices.Repeat(sym.Ints(1), 2*len(in))
-		dims[i], dims[len(in)+i] = w.count, w.width
-		positions := b.Reshape(w.positions, dims...)
-		if i > 0 {
-			positions = b.Add(b.Mul(table, in[i]), positions)
-		}
-		table, out, width = positions, append(out, w.count), width.Mul(w.width)
-	}
-	return b.Reshape(table, append(slices.Clip(out), width)...), out, width
 }
 
 // fractionalMaxPool pools windows whose places differ from channel to channel, by the random samples that it is given.
@@ -209,9 +152,9 @@ func fractionalMaxPool(rank int) func(*lower.Builder, lower.Call) []lower.Value 
 			steps = b.Reshape(b.Add(b.Unsqueeze(b.Mul(steps, in[i]), 1), b.Iota(kernel[i])), sym.Int(-1))
 		}
 		dims := slices.Concat(outer, out)
-		bases := b.Reshape(b.Mul(b.Iota(planes), sym.Product(in...)), alongAxis(planes, rank)...)
+		bases := b.Reshape(b.Mul(b.Iota(planes), sym.Product(in...)), beforeOnes(planes, rank)...)
 		table := b.Add(b.Unsqueeze(b.Reshape(b.Add(bases, corners), dims...), len(dims)), steps)
-		best := b.CallN(2, "aten::max.dim", b.Gather(b.Reshape(x, x.Count()), 0, table), -1)
+		best := b.CallN(2, "aten::max.dim", b.Gather(raveled(b, x), 0, table), -1)
 		return []lower.Value{best[0], b.Add(b.Reshape(corners, dims...), b.Gather(steps, 0, best[1]))}
 	}
 }

@@ -95,9 +95,7 @@ func matrixPower(b *lower.Builder, c lower.Call) lower.Value {
 func kron(b *lower.Builder, c lower.Call) lower.Value {
 	x, y := b.Promote(c.Tensor("self"), c.Tensor("other"))
 	rank, one := max(x.Rank(), y.Rank()), sym.Int(1)
-	raised := func(v lower.Value) []sym.Expr {
-		return append(slices.Repeat([]sym.Expr{one}, rank-v.Rank()), v.Dims()...)
-	}
+	raised := func(v lower.Value) []sym.Expr { return append(sym.Ones(rank-v.Rank()), v.Dims()...) }
 	var blocks, within, dims []sym.Expr
 	for axis, outer := range raised(x) {
 		inner := raised(y)[axis]

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/opdock/opdock/plugins/internal/layer"
+	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
@@ -81,7 +82,7 @@ func randomBernoulli(b *lower.Builder, c lower.Call) lower.Value {
 // They ring in the order of a draw without replacement, and each draw with replacement has a race of its own.
 func randomMultinomial(b *lower.Builder, c lower.Call) lower.Value {
 	weights, count := c.Tensor("self"), c.Size("num_samples")
-	weights = b.Cast(weights, lower.ComputeType(weights.Type()))
+	weights = numeric.Widen(b, weights)
 	dims, last := weights.Dims(), weights.Rank()-1
 	replacement := c.Bool("replacement") || count.Is(1)
 	if replacement {

@@ -102,7 +102,7 @@ func productAlong(b *lower.Builder, x lower.Value, axes []int, keep bool) lower.
 		if length.Greater(sym.Int(0)) != sym.Yes {
 			x = b.Concat(axis, b.Full(t, 1, dims...), x)
 		}
-		x = b.Slice(b.Call("aten::cumprod", x, axis, lower.Named{"dtype": t}), []int{axis}, lower.Span{Start: sym.Int(-1), End: lower.End})
+		x = stretch(b, b.Call("aten::cumprod", x, axis, lower.Named{"dtype": t}), axis, -1, 0)
 	}
 	return numeric.Drop(b, x, axes, keep)
 }
@@ -147,7 +147,7 @@ func positionOf(op string) numeric.Reduction {
 		case 1:
 			return numeric.Position(b, op, x, axes[0], keep)
 		}
-		position := numeric.Position(b, op, b.Reshape(x, x.Count()), 0, false)
+		position := numeric.Position(b, op, raveled(b, x), 0, false)
 		if keep {
 			return b.Unsqueeze(position, axes...)
 		}

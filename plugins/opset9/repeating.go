@@ -122,9 +122,9 @@ func combinations(b *lower.Builder, c lower.Call) lower.Value {
 
 func repeatWhole(b *lower.Builder, c lower.Call) lower.Value {
 	x, repeats := c.Tensor("self"), c.Sizes(c.Arg(1))
-	repeats = append(slices.Repeat(sym.Ints(1), max(x.Rank()-len(repeats), 0)), repeats...)
+	repeats = append(sym.Ones(x.Rank()-len(repeats)), repeats...)
 	x = b.Unsqueeze(x, lower.Axes(0, len(repeats)-x.Rank())...)
-	if !slices.ContainsFunc(repeats, func(n sym.Expr) bool { return !n.Is(1) }) {
+	if allOne(repeats) {
 		return x
 	}
 	return b.Op("Tile", x, repeats)

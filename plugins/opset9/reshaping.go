@@ -110,3 +110,15 @@ func raisedTo(b *lower.Builder, tensors []lower.Value, rank int) []lower.Value {
 	}
 	return tensors
 }
+
+// onAxis returns the elements of v as a tensor of that rank which has them all on one axis.
+func onAxis(b *lower.Builder, v lower.Value, axis, rank int) lower.Value {
+	dims := sym.Ones(rank)
+	dims[axis] = v.Count()
+	return b.Reshape(v, dims...)
+}
+
+// beforeOnes returns the dims of a vector that broadcasts along the axis that has so many after it.
+func beforeOnes(size sym.Expr, after int) []sym.Expr {
+	return append([]sym.Expr{size}, sym.Ones(after)...)
+}

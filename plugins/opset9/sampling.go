@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/opdock/opdock/plugins/internal/layer"
+	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
@@ -93,7 +94,7 @@ func gridSample(b *lower.Builder, g layer.GridSample) lower.Value {
 			}
 		}
 	}
-	image := b.Unsqueeze(b.Iota(g.Input.Dim(0)), lower.Axes(1, rank)...)
+	image := numeric.Along(b, b.Iota(g.Input.Dim(0)), 0, rank)
 	y := samplePoints(b, b.Cast(g.Input, t), image, rank, taps)
 	return b.Cast(b.Transpose(y, slices.Insert(lower.Axes(0, rank), 1, rank)...), g.Input.Type())
 }
@@ -134,7 +135,7 @@ func affineGrid(b *lower.Builder, c lower.Call) lower.Value {
 			span = sym.Max(n.AddInt(-1), sym.Int(1))
 		}
 		steps := b.Div(b.Cast(b.Sub(b.Mul(b.Iota(n), 2), n.AddInt(-1)), t), span)
-		coordinates = append(coordinates, b.Expand(b.Reshape(steps, alongAxis(n, len(sides)-i)...), column...))
+		coordinates = append(coordinates, b.Expand(b.Reshape(steps, beforeOnes(n, len(sides)-i)...), column...))
 	}
 	rank := sym.Int(int64(len(sides)))
 	points := b.Reshape(b.Concat(len(sides), append(coordinates, b.Full(t, 1, column...))...), sym.Product(sides...), rank.AddInt(1))

@@ -2,7 +2,6 @@ package main
 
 import (
 	"math"
-	"slices"
 
 	"github.com/opdock/opdock/plugins/internal/elements"
 	"github.com/opdock/opdock/sdk"
@@ -104,13 +103,6 @@ func slicesAsElements(b *lower.Builder, c lower.Call) (x lower.Value, axis int, 
 	return x, axis, b.Expand(onAxis(b, c.Tensor("index"), axis, src.Rank()), src.Dims()...), src
 }
 
-// onAxis returns the elements of v as a tensor of that rank which has them all on one axis.
-func onAxis(b *lower.Builder, v lower.Value, axis, rank int) lower.Value {
-	dims := slices.Repeat(sym.Ints(1), rank)
-	dims[axis] = v.Count()
-	return b.Reshape(v, dims...)
-}
-
 func indexCopy(b *lower.Builder, c lower.Call) lower.Value {
 	x, axis, index, src := slicesAsElements(b, c)
 	return b.Call("aten::scatter.src", x, axis, index, src)
@@ -140,4 +132,11 @@ func indexFill(b *lower.Builder, c lower.Call) lower.Value {
 func putFlat(b *lower.Builder, c lower.Call) lower.Value {
 	x, index := c.Tensor("self"), []lower.Value{raveled(b, c.Tensor("index"))}
 	return b.Reshape(b.Call("aten::index_put", raveled(b, x), index, raveled(b, c.Tensor("source")), c.Bool("accumulate")), x.Dims()...)
+}
+
+// putAt returns x with the elements of updated at these row-major positions.
+func putAt(b *lower.Builder, x, positions, updated lower.Value) lower.Value {
+	count := updated.Count()
+	flat := b.Call("aten::scatter.src", raveled(b, x), 0, b.Reshape(positions, count), b.Reshape(updated, count))
+	return b.Reshape(flat, x.Dims()...)
 }

@@ -45,7 +45,6 @@ func ifShape(n *shape.Node) {
 
 // iteration is what holds for every run of a loop's body.
 type iteration struct {
-	outside infer.Outside
 	initial []*fact.Fact // of the carried values
 	carried []*fact.Fact // between any two runs, with sym.Unknown for what varies
 	entered []*fact.Fact // the same, with a fresh symbol for what varies
@@ -57,7 +56,7 @@ func iterate(n *shape.Node, initial []*fact.Fact, body func(carried []*fact.Fact
 	if len(initial) > n.NumOutputs() {
 		n.Invalid("the node carries %d values, but has %d outputs", len(initial), n.NumOutputs())
 	}
-	it := iteration{outside: infer.OutsideOf(n), initial: initial, entered: make([]*fact.Fact, len(initial))}
+	it := iteration{initial: initial, entered: make([]*fact.Fact, len(initial))}
 	for _, f := range initial {
 		it.carried = append(it.carried, withInts(infer.Outline(f), f.Ints))
 	}
@@ -67,7 +66,7 @@ func iterate(n *shape.Node, initial []*fact.Fact, body func(carried []*fact.Fact
 		}
 		it.results, changed = body(it.entered), false
 		for i, f := range it.carried {
-			it.carried[i] = infer.Join(f, withInts(it.outside.Fact(it.results[i]), it.results[i].Ints))
+			it.carried[i] = infer.Join(f, withInts(infer.InvariantFact(n, it.results[i]), it.results[i].Ints))
 			changed = changed || !bytes.Equal(f.AppendKey(nil), it.carried[i].AppendKey(nil))
 		}
 	}
@@ -82,20 +81,20 @@ func withInts(f *fact.Fact, ints []sym.Expr) *fact.Fact {
 }
 
 // final is carried value i after this many runs.
-func (it iteration) final(i int, runs sym.Expr) *fact.Fact {
+func (it iteration) final(n *shape.Node, i int, runs sym.Expr) *fact.Fact {
 	f, first, entered, next := *it.carried[i], it.initial[i], it.entered[i], it.results[i]
 	switch vague := f.Kind == fact.KindUnknown || f.Kind == fact.KindTensor && !f.Ranked; {
 	case vague && runs.Greater(sym.Int(0)) == sym.Yes:
-		return it.outside.Fact(next)
+		return infer.InvariantFact(n, next)
 	case f.Kind == fact.KindOptional && next.Kind == f.Elem.Kind:
 		return f.Elem
 	}
 	// What varies is still known if each run sets it to one value, or adds one amount to it.
 	after := func(first, entered, next sym.Expr) sym.Expr {
-		if last := it.outside.Keep(next); !last.IsUnknown() {
+		if last := infer.Invariant(n, next); !last.IsUnknown() {
 			return fold.Select(fold.Greater(runs, sym.Int(0)), last, first)
 		}
-		return first.Add(runs.Mul(it.outside.Keep(next.Sub(entered))))
+		return first.Add(runs.Mul(infer.Invariant(n, next.Sub(entered))))
 	}
 	f.Dims = slices.Clone(f.Dims)
 	for axis, d := range f.Dims {
@@ -111,7 +110,7 @@ func (it iteration) final(i int, runs sym.Expr) *fact.Fact {
 
 // stacked is result i of every run, joined along a new axis.
 func (it iteration) stacked(n *shape.Node, i int, axis int64, runs sym.Expr) *fact.Fact {
-	f := it.outside.Fact(it.results[i])
+	f := infer.InvariantFact(n, it.results[i])
 	if !f.Ranked {
 		return fact.Unranked(f.Type)
 	}
@@ -150,7 +149,7 @@ func loopShape(n *shape.Node) {
 	}
 	for i := range n.NumOutputs() {
 		if i < len(initial) {
-			n.Out(i).SetFact(it.final(i, runs))
+			n.Out(i).SetFact(it.final(n, i, runs))
 		} else {
 			n.Out(i).SetFact(it.stacked(n, i, 0, runs))
 		}
@@ -176,7 +175,7 @@ func scanShape(n *shape.Node) {
 	for i := range n.NumOutputs() {
 		var f *fact.Fact
 		if i < states {
-			f = it.final(i, runs)
+			f = it.final(n, i, runs)
 		} else {
 			f = it.stacked(n, i, axes[i-states], runs)
 		}

@@ -47,8 +47,8 @@ var elementwiseShapes = append(infer.Each(shape.LikeInput,
 
 	sdk.Shape("Cast", func(n *shape.Node) { fold.Cast(n, n.Type("to")) }),
 	sdk.Shape("Clip", clipShape),
-	sdk.Shape("Dropout", dropoutShape),
-	sdk.Shape("Identity", func(n *shape.Node) { n.Out(0).SetFact(n.In(0).Fact()) }),
+	sdk.Shape("Dropout", infer.TwoLikeInput),
+	sdk.Shape("Identity", infer.Identity),
 )
 
 func atLeastZero(e sym.Expr) sym.Expr { return sym.Max(e, sym.Int(0)) }
@@ -96,9 +96,4 @@ func onlyInt(f *fact.Fact) sym.Expr {
 		return sym.Unknown()
 	}
 	return f.Ints[0]
-}
-
-func dropoutShape(n *shape.Node) {
-	n.Out(0).Like(n.In(0))
-	n.Out(1).Like(n.In(0))
 }

@@ -23,7 +23,7 @@ func sliceShape(n *shape.Node) {
 	input := n.In(0).Dims()
 	n.Out(0).Set(slices.Repeat([]sym.Expr{sym.Unknown()}, len(input))...)
 	dims, cuts := slices.Clone(input), axisCuts(n, len(input))
-	firsts, steps := make([]sym.Expr, len(dims)), infer.Ones(len(dims))
+	firsts, steps := make([]sym.Expr, len(dims)), sym.Ones(len(dims))
 	for _, c := range cuts {
 		if c.step.Is(0) {
 			n.Invalid("the step on axis %d is 0", c.axis)
@@ -66,7 +66,7 @@ func axisCuts(n *shape.Node, rank int) []axisCut {
 	if len(starts) != len(axes) || len(ends) != len(axes) {
 		n.Invalid("there are %d starts and %d ends for %d axes", len(starts), len(ends), len(axes))
 	}
-	steps := infer.Ones(len(axes))
+	steps := sym.Ones(len(axes))
 	if n.Has(4) {
 		steps = n.In(4).ElementsOf(len(axes))
 	}

@@ -46,6 +46,15 @@ func sliceSpan(b *lower.Builder, c lower.Call) lower.Span {
 	return span
 }
 
+// stretch returns x[start:end] along an axis, where an end of 0 is the axis's own.
+func stretch(b *lower.Builder, x lower.Value, axis int, start, end int64) lower.Value {
+	span := lower.Span{Start: sym.Int(start), End: sym.Int(end)}
+	if end == 0 {
+		span.End = lower.End
+	}
+	return b.Slice(x, []int{axis}, span)
+}
+
 func narrowAxis(b *lower.Builder, c lower.Call) lower.Value {
 	x := c.Tensor("self")
 	axis := c.Axis("dim", x.Rank())

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
@@ -37,7 +38,7 @@ func memoryOrder(b *lower.Builder, layout lower.Layout) []int {
 func stridedPositions(b *lower.Builder, sizes, strides []sym.Expr, offset sym.Expr) (positions lower.Value, last sym.Expr) {
 	positions, last = b.Const(dtype.Int64, offset), offset
 	for axis, size := range sizes {
-		steps := b.Unsqueeze(b.Mul(b.Iota(size), strides[axis]), lower.Axes(1, len(sizes)-axis)...)
+		steps := numeric.Along(b, b.Mul(b.Iota(size), strides[axis]), axis, len(sizes))
 		positions, last = b.Add(positions, steps), last.Add(size.AddInt(-1).Mul(strides[axis]))
 	}
 	return positions, last

@@ -76,8 +76,8 @@ func deformConv(b *lower.Builder, c lower.Call) lower.Value {
 	offsets := b.Reshape(b.Cast(d.Offset, t), images, kernel[0], kernel[1], sym.Int(2), out[0], out[1])
 	taps := make([][]sampleTap, 2)
 	for i := range taps {
-		inKernel := b.Reshape(b.Mul(b.Iota(kernel[i]), d.Dilation[i]), alongAxis(kernel[i], 3-i)...)
-		window := b.Reshape(b.Sub(b.Mul(b.Iota(out[i]), d.Stride[i]), d.Padding[i]), alongAxis(out[i], 1-i)...)
+		inKernel := b.Reshape(b.Mul(b.Iota(kernel[i]), d.Dilation[i]), beforeOnes(kernel[i], 3-i)...)
+		window := b.Reshape(b.Sub(b.Mul(b.Iota(out[i]), d.Stride[i]), d.Padding[i]), beforeOnes(out[i], 1-i)...)
 		taps[i] = linearTaps(b, b.Add(b.Cast(b.Add(inKernel, window), t), b.Gather(offsets, 3, i)))
 	}
 	x := b.Reshape(b.Cast(d.Input, t), images, d.Input.Dim(1).FloorDiv(groups), d.Input.Dim(2), d.Input.Dim(3))

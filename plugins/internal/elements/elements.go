@@ -16,7 +16,7 @@ func Gather(b *lower.Builder, c lower.Call, gather func(x lower.Value, axis int,
 	if index.Count().Is(0) {
 		return b.Full(x.Type(), 0, index.Dims()...)
 	}
-	return rankedLike(b, gather(Vector(b, x), axis, Vector(b, b.Cast(index, dtype.Int64))), index)
+	return RankedLike(b, gather(Vector(b, x), axis, Vector(b, b.Cast(index, dtype.Int64))), index)
 }
 
 // Scatter reads the arguments of aten::scatter or one of its kin and calls scatter with tensors of one rank,
@@ -35,7 +35,7 @@ func Scatter(b *lower.Builder, c lower.Call, scatter func(x lower.Value, axis in
 			src = Leading(b, src, i, index.Dim(i))
 		}
 	}
-	return rankedLike(b, scatter(Vector(b, x), axis, index, src), x)
+	return RankedLike(b, scatter(Vector(b, x), axis, index, src), x)
 }
 
 // Reduce is aten::scatter_reduce by ScatterElements, for the reductions that names maps to ONNX's.
@@ -79,8 +79,8 @@ func Leading(b *lower.Builder, x lower.Value, axis int, count sym.Expr) lower.Va
 	return b.Gather(x, axis, b.Iota(count)) // its dim is count, where a slice's would be a minimum
 }
 
-// rankedLike undoes Vector.
-func rankedLike(b *lower.Builder, x, original lower.Value) lower.Value {
+// RankedLike undoes Vector: it makes x a scalar if the original was one.
+func RankedLike(b *lower.Builder, x, original lower.Value) lower.Value {
 	if original.Rank() > 0 {
 		return x
 	}

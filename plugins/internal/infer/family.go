@@ -1,3 +1,4 @@
+// Package infer holds the shape rules, and the parts of rules, that more than one plugin needs.
 package infer
 
 import (

@@ -84,22 +84,19 @@ func Named(n *shape.Node, f *fact.Fact) *fact.Fact {
 	return &g
 }
 
-// Outside knows which symbols mean the same in every run of a node's body: all that were made before the node.
-type Outside struct{ node *shape.Node }
-
-// OutsideOf returns the Outside of a node.
-func OutsideOf(n *shape.Node) Outside { return Outside{n} }
-
-// Keep returns e if it is the same in every run of the body, and sym.Unknown if it may vary.
-func (o Outside) Keep(e sym.Expr) sym.Expr {
-	if e.HasFresh() && slices.ContainsFunc(e.Symbols(), func(s sym.Symbol) bool { return s.Fresh() && o.node.Made(s) }) {
+// Invariant returns e if it is the same in every run of the node's body, and sym.Unknown if it may vary.
+// The symbols that stay the same are those made before the node.
+func Invariant(n *shape.Node, e sym.Expr) sym.Expr {
+	if e.HasFresh() && slices.ContainsFunc(e.Symbols(), func(s sym.Symbol) bool { return s.Fresh() && n.Made(s) }) {
 		return sym.Unknown()
 	}
 	return e
 }
 
-// Fact returns the part of a body's result that holds for every run. It has no elements.
-func (o Outside) Fact(f *fact.Fact) *fact.Fact { return Outline(f).Map(o.Keep) }
+// InvariantFact returns the part of a body's result that holds for every run. It has no elements.
+func InvariantFact(n *shape.Node, f *fact.Fact) *fact.Fact {
+	return Outline(f).Map(func(e sym.Expr) sym.Expr { return Invariant(n, e) })
+}
 
 // Outline returns f without elements or items.
 func Outline(f *fact.Fact) *fact.Fact {

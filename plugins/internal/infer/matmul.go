@@ -1,4 +1,3 @@
-// Package infer holds the shape rules, and the parts of rules, that more than one plugin needs.
 package infer
 
 import (
@@ -7,17 +6,6 @@ import (
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
 )
-
-// Broadcast returns the rule of an operator whose output is the broadcast of these inputs.
-func Broadcast(inputs ...int) shape.Func {
-	return func(n *shape.Node) {
-		var dims []sym.Expr
-		for _, i := range inputs {
-			dims = n.Broadcast(dims, n.In(i).Dims())
-		}
-		n.Out(0).Set(dims...)
-	}
-}
 
 // MatMul returns the rule of an operator that multiplies inputs a and b as NumPy's matmul does.
 func MatMul(a, b int) shape.Func {

@@ -7,9 +7,6 @@ import (
 	"github.com/opdock/opdock/sdk/sym"
 )
 
-// Ones returns count dims of 1.
-func Ones(count int) []sym.Expr { return slices.Repeat([]sym.Expr{sym.Int(1)}, count) }
-
 // Axes returns the axes that a node gives as an input or, in older opsets, as the attribute "axes".
 // It is false if they are not constants. None are an empty list.
 func Axes(n *shape.Node, input int) ([]int64, bool) {
@@ -86,7 +83,7 @@ func LayerNorm(n *shape.Node) {
 	dims := n.In(0).Dims()
 	axis := n.Wrap(n.IntOr("axis", -1), len(dims))
 	for i := 1; i < n.NumOutputs(); i++ {
-		n.Out(i).Set(slices.Concat(dims[:axis], Ones(len(dims)-axis))...)
+		n.Out(i).Set(slices.Concat(dims[:axis], sym.Ones(len(dims)-axis))...)
 	}
 }
 

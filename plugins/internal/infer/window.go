@@ -201,5 +201,5 @@ func PoolDims(n *shape.Node, input []sym.Expr) []sym.Expr {
 // GlobalPool is the rule of an operator that pools all spatial axes.
 func GlobalPool(n *shape.Node) {
 	dims := n.In(0).AtLeast(2)
-	n.Out(0).Set(append(dims[:2], Ones(len(dims)-2)...)...)
+	n.Out(0).Set(append(dims[:2], sym.Ones(len(dims)-2)...)...)
 }

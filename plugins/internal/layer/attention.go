@@ -49,6 +49,21 @@ func DefaultScale(b *lower.Builder, size sym.Expr) lower.Value {
 	return b.Div(1, b.Op("Sqrt", b.Const(dtype.Float64, size)))
 }
 
+// FusedScale returns the scale for an operator that does the whole attention, and declines what none of them takes.
+func (a Attention) FusedScale(b *lower.Builder) float64 {
+	q, k, v := a.Query, a.Key, a.Value
+	scale, constant := a.Scale.Const()
+	switch {
+	case a.Dropout > 0 || !constant || float32(scale) <= 0:
+		b.Decline("fused attention needs a constant positive scale and no dropout")
+	case q.Rank() != 4 || k.Rank() != 4 || v.Rank() != 4 || Empty(q, k, v):
+		b.Decline("fused attention needs tensors of rank 4 that are not empty")
+	case !q.Dim(0).Equal(k.Dim(0)) || !sym.EqualAll(k.Dims()[:2], v.Dims()[:2]) || !a.Grouped && !q.Dim(1).Equal(k.Dim(1)):
+		b.Decline("fused attention does not broadcast batches or heads")
+	}
+	return scale
+}
+
 // Bias returns what the mask and causality add to scores of type t, or None. It depends on nothing else,
 // so the layers of a model come to share it.
 func (a Attention) Bias(b *lower.Builder, t dtype.Type) lower.Value {

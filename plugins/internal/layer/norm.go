@@ -1,5 +1,3 @@
-// Package layer reads the calls of neural-network layers that several plugins lower, each with the
-// operators of its own opsets, and holds what PyTorch defines about them.
 package layer
 
 import (
@@ -54,14 +52,4 @@ func OrFull(b *lower.Builder, v lower.Value, t dtype.Type, fill float64, dims ..
 		return b.Cast(v, t)
 	}
 	return b.Full(t, fill, dims...)
-}
-
-// Empty reports whether one of the tensors is known to have no elements.
-func Empty(tensors ...lower.Value) bool {
-	for _, v := range tensors {
-		if v.Count().Is(0) {
-			return true
-		}
-	}
-	return false
 }

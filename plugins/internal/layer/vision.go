@@ -3,15 +3,7 @@ package layer
 import (
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
-	"github.com/opdock/opdock/sdk/schema"
 )
-
-// NeedKernel declines if ONNX Runtime cannot run an operator at the target opset.
-func NeedKernel(b *lower.Builder, op string) {
-	if b.Has(op) && !schema.HasKernel("", op, b.Opset()) {
-		b.Decline("ONNX Runtime cannot run %s at opset %d", op, b.Opset())
-	}
-}
 
 // Regions splits torchvision's rois into the number of each one's image, and its corners x1, y1, x2, y2.
 func Regions(b *lower.Builder, rois lower.Value) (images, corners lower.Value) {

@@ -21,7 +21,7 @@ func Count(x lower.Value, axes []int) sym.Expr {
 	return count
 }
 
-// Accumulated returns the argument "self" in the type of its sum or product: "dtype" if given, else int64 for integers.
+// Accumulated returns a call's first argument in the type of its sum or product: "dtype" if given, else int64 for integers.
 func Accumulated(b *lower.Builder, c lower.Call) lower.Value {
 	x := c.Tensor(c.Arg(0))
 	t := x.Type()

@@ -58,3 +58,15 @@ func Accumulate(b *lower.Builder, x lower.Value, dims []sym.Expr, axis int, comb
 		return []lower.Value{combine(b, earlier[0], later[0])}
 	})[0]
 }
+
+// Cumulative returns the rule for a running total by its own operator, "CumSum" or "CumProd".
+func Cumulative(op string) func(*lower.Builder, lower.Call) lower.Value {
+	return func(b *lower.Builder, c lower.Call) lower.Value {
+		x := Accumulated(b, c)
+		axis := c.Axis("dim", x.Rank())
+		if x.Rank() == 0 {
+			return x
+		}
+		return b.Op(op, x, b.Const(dtype.Int64, axis))
+	}
+}

@@ -7,7 +7,6 @@ package quantize
 
 import (
 	"math"
-	"slices"
 
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
@@ -96,7 +95,7 @@ func (g Grid) spread(b *lower.Builder, x lower.Value) (scale, zero lower.Value) 
 	if !g.perChannel {
 		return scale, zero
 	}
-	dims := slices.Repeat(sym.Ints(1), x.Rank()-g.axis)
+	dims := sym.Ones(x.Rank() - g.axis)
 	dims[0] = scale.Dim(0)
 	return b.Reshape(scale, dims...), b.Reshape(zero, dims...)
 }
