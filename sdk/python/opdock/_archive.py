@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._export.serde import serialize
 
 _WEIGHTS = "data/weights/"
 _LARGE = 1 << 16  # bytes
+_CANONICALIZE = serialize.canonicalize
 
 
 def save(program: torch.export.ExportedProgram, path: Path) -> None:
@@ -31,6 +33,9 @@ def save(program: torch.export.ExportedProgram, path: Path) -> None:
             for node in list(module.graph.nodes) if isinstance(module, torch.fx.GraphModule) else ():
                 if getattr(node.target, "namespace", None) == "onnx_symbolic":
                     _respell_rows(node, undo)
+        # PyTorch tests itself by making a canonical copy, which it throws away. That is most of a save's time.
+        undo.callback(setattr, serialize, "canonicalize", _CANONICALIZE)
+        serialize.canonicalize = lambda ep, constants=None: ep
         torch.export.save(program, outline)
 
     writer: Any = torch._C.PyTorchFileWriter(str(path), False, 64)  # No checksums; the usual alignment.

@@ -1,4 +1,4 @@
-"""Export, and the choice between the two ways of capturing a model."""
+"""The functions that export a model and that write its traced graph."""
 
 import os
 import tempfile

@@ -49,19 +49,16 @@ def infer_shapes(
     }
     host = Host(socket, config, plugin_dirs)
     with tempfile.TemporaryDirectory(prefix="opdock-") as folder:
-        output = Path(folder, "model.onnx")
+        source = output = Path(folder, "model.onnx")
         if isinstance(in_mp, str | os.PathLike):
-            reply = host.run("infer", {**request, "input": absolute(in_mp), "output": str(output)})
-            model = onnx.load(output)
+            source, left_out = Path(in_mp), {}
         else:
-            outline = _without_weights(in_mp)
-            output.write_bytes(outline.SerializeToString())
-            reply = host.run("infer", {**request, "input": str(output), "output": str(output)})
-            model = onnx.load(output)
-            del model.graph.input[len(in_mp.graph.input) :]
-            del model.graph.initializer[:]
-            for tensor in in_mp.graph.initializer:
-                model.graph.initializer.add().CopyFrom(tensor)
+            left_out = _write_without_weights(in_mp, source)
+        reply = host.run("infer", {**request, "input": absolute(source), "output": str(output)})
+        # onnx looks for external data in every node, which takes longer than the inference.
+        model = onnx.load(output, load_external_data="data_file" in reply)
+    for index, tensor in left_out.items():
+        model.graph.initializer[index].CopyFrom(tensor)
     for diagnostic in reply.get("diagnostics") or ():
         warn(Diagnostic.from_json(diagnostic), 1)
     for value in reply.get("all") or ():
@@ -69,20 +66,28 @@ def infer_shapes(
     return model
 
 
-def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Returns a copy with inputs in place of the weights, which may pass 2 GiB or lie in files that are not at hand."""
+def _write_without_weights(model: onnx.ModelProto, path: Path) -> dict[int, onnx.TensorProto]:
+    """Writes a model whose weights have only a name, a type and dims, and returns the whole ones by position.
+
+    They may pass 2 GiB, or lie in files that are not at hand.
+    """
     import onnx
 
-    outline = onnx.ModelProto(**_fields(model, but="graph"))
-    outline.graph.CopyFrom(onnx.GraphProto(**_fields(model.graph, but="initializer")))
-    inputs = {value.name for value in model.graph.input}
-    for tensor in model.graph.initializer:
-        if math.prod(tensor.dims) <= _LARGEST_READ and tensor.data_location != onnx.TensorProto.EXTERNAL:
-            outline.graph.initializer.append(tensor)
-        elif tensor.name not in inputs:
-            outline.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
-    return outline
+    outline = onnx.ModelProto(**_fields(model, but={"graph"}), graph=_fields(model.graph, but={"node", "initializer"}))
+    add_node, add_tensor = outline.graph.node.add, outline.graph.initializer.add
+    for node in model.graph.node:
+        add_node().CopyFrom(node)  # A constructor, or extend, would encode and decode each.
+    left_out = {}
+    for index, tensor in enumerate(model.graph.initializer):
+        dims = tensor.dims[:]
+        if math.prod(dims) > _LARGEST_READ or tensor.data_location == onnx.TensorProto.EXTERNAL:
+            add_tensor(name=tensor.name, data_type=tensor.data_type, dims=dims)
+            left_out[index] = tensor
+        else:
+            add_tensor().CopyFrom(tensor)
+    path.write_bytes(outline.SerializeToString())
+    return left_out
 
 
-def _fields(message: Any, but: str) -> dict[str, Any]:
-    return {field.name: value for field, value in message.ListFields() if field.name != but}
+def _fields(message: Any, but: set[str]) -> Any:
+    return {field.name: value for field, value in message.ListFields() if field.name not in but}

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import torch
 from torch.export.graph_signature import InputKind, SymIntArgument, TensorArgument
+from torch.fx.experimental import _config
 from torch.utils import _pytree as pytree
 
 from opdock._archive import save
@@ -20,7 +21,6 @@ class Program:
         self.path, self.example, self._program = folder / "model.pt2", example, program
         self._inputs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
         self.quantized = any("quant" in str(node.target) for node in program.graph.nodes if node.op == "call_function")
-
         self.axis_names: list[list[str]] | None = list(self._axis_names())
         save(program, self.path)
 
@@ -30,8 +30,6 @@ class Program:
         module = example.model if isinstance(example.model, torch.nn.Module) else _module_of(example.model)
         # Otherwise PyTorch fixes a dynamic axis whose example has size 1.
         small = any(x.shape[axis] < 2 for x, axes in zip(example.tensors, example.axes, strict=True) for axis in axes)
-        from torch.fx.experimental import _config
-
         with _config.patch(backed_size_oblivious=small or _config.backed_size_oblivious):  # type: ignore[attr-defined]
             program = torch.export.export(module, example.args, example.kwargs, dynamic_shapes=example.dynamic_shapes())
         return cls(program, example, folder)
