@@ -1,25 +1,22 @@
-"""The package opdock, on programs."""
+"""The Python package: exporting what torch.export captures, inferring, and reaching the program or a daemon."""
 
 import os
 import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 import torch
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper
 from torch import nn, randn
+from torch._export.serde import serialize
 from torch.export import Dim
 
-from oracle import binary
+from oracle.binary import DEMO, ROOT
+from oracle.daemon import Daemon
+from oracle.inference import dims_in, parse
 from oracle.runtime import Session, validate
-
-ROOT = Path(__file__).resolve().parents[1]
-DEMO = ROOT / "examples" / "demo.pt2"
 
 
 class Pair(nn.Module):
@@ -71,6 +68,7 @@ def test_a_program_keeps_its_dim_names_and_is_left_as_it_was(client, tmp_path):
     program = torch.export.export(nn.Linear(3, 2), (randn(4, 3),), dynamic_shapes=({0: Dim("rows")},))
     result = client.export(program, f=tmp_path / "m.onnx", verify=True)
     assert result.inputs == {"input": "f32[rows,3]"} and program.example_inputs is not None
+    assert serialize.canonicalize.__module__ == serialize.__name__
 
 
 def test_collected_arguments(client, tmp_path):
@@ -122,10 +120,8 @@ def test_failures_carry_the_diagnostics(client, tmp_path):
     with pytest.raises(client.OpdockError, match=r"test_client.py:\d+") as refusal:
         client.export(Rounded(), (randn(4),), tmp_path / "m.onnx", opset=9)
     (diagnostic,) = refusal.value.diagnostics
-    assert diagnostic.operator.startswith("aten::fake_quantize") and (diagnostic.nodes, diagnostic.lowest_opset) == (
-        1,
-        10,
-    )
+    assert diagnostic.operator.startswith("aten::fake_quantize")
+    assert (diagnostic.nodes, diagnostic.lowest_opset) == (1, 10)
     with pytest.raises(client.OpdockError, match="cannot write"):
         client.export(nn.ReLU(), (randn(2),), tmp_path / "absent" / "m.onnx")
     with pytest.raises(client.OpdockError, match="no answer from a daemon"):
@@ -161,17 +157,18 @@ def test_verify_names_the_first_node_that_diverges(client, tmp_path, dynamo):
 
 
 def shapes_of(model):
-    values = [*model.graph.value_info, *model.graph.output]
-    return {v.name: [d.dim_param or d.dim_value for d in v.type.tensor_type.shape.dim] for v in values}
+    return {v.name: dims_in(model.graph, v.name) for v in (*model.graph.value_info, *model.graph.output)}
+
+
+def flattened_product():
+    model = parse("g (float[n,50] x) => (float[] z) { y = MatMul(x, w)  z = Reshape(y, flat) }")
+    weights = {"w": np.ones((50, 60), "f"), "flat": np.array([-1])}
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+    return model
 
 
 def test_infer_shapes(client, tmp_path):
-    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"]), helper.make_node("Reshape", ["y", "flat"], ["z"])]
-    weights = [numpy_helper.from_array(np.ones((50, 60), "f"), "w"), numpy_helper.from_array(np.array([-1]), "flat")]
-    ports = [
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, dims)] for name, dims in (("x", ["n", 50]), ("z", None))
-    ]
-    model = helper.make_model(helper.make_graph(nodes, "g", *ports, weights))
+    model = flattened_product()
     before = model.SerializeToString()
     onnx.save(model, tmp_path / "m.onnx")
 
@@ -184,30 +181,34 @@ def test_infer_shapes(client, tmp_path):
         assert shapes_of(client.infer_shapes(source, dims={"n": 2})) == {"y": [2, 60], "z": [120]}
 
     model = onnx.load_from_string(before)
-    model.graph.node[0].domain = "acme"
-    with pytest.warns(client.OpdockWarning, match="acme::MatMul"):
+    model.graph.node[0].domain = "x"
+    with pytest.warns(client.OpdockWarning, match="x::MatMul"):
         client.infer_shapes(model)
-    with pytest.raises(client.OpdockError, match="acme::MatMul"):
+    with pytest.raises(client.OpdockError, match="x::MatMul"):
         client.infer_shapes(model, strict=True)
+
+
+def test_infer_shapes_keeps_weights_where_they_are(client, tmp_path):
+    onnx.save(flattened_product(), tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    loaded = client.infer_shapes(tmp_path / "m.onnx")
+    assert shapes_of(loaded)["z"] == ["60*n"] and numpy_helper.to_array(loaded.graph.initializer[0]).sum() == 3000
+
+    model = onnx.load(tmp_path / "m.onnx", load_external_data=False)
+    unloaded = client.infer_shapes(model)
+    assert shapes_of(unloaded) == shapes_of(loaded)
+    assert (unloaded.graph.initializer, unloaded.graph.input) == (model.graph.initializer, model.graph.input)
 
 
 def test_the_daemon_writes_the_same_bytes(client, tmp_path, monkeypatch):
     client.export(DEMO, (), tmp_path / "alone.onnx", opset=11)
-    with tempfile.TemporaryDirectory() as folder:  # A socket's path must be short.
-        socket = Path(folder, "s")
-        with subprocess.Popen([binary.opdock(), "serve", "--socket", socket]) as daemon:
-            try:
-                while not socket.exists() and daemon.poll() is None:
-                    time.sleep(0.02)
-                monkeypatch.setenv("OPDOCK_BIN", str(tmp_path / "absent"))
-                monkeypatch.chdir(tmp_path)
-                client.export(DEMO, (), "served.onnx", opset=11, socket=socket)
-                monkeypatch.setenv("OPDOCK_SOCKET", str(socket))
-                assert client.infer_shapes("served.onnx").graph.value_info
-                with pytest.raises(client.OpdockError, match="cannot open"):
-                    client.export("absent.pt2", (), "m.onnx")
-            finally:
-                daemon.terminate()
+    with Daemon() as daemon:
+        monkeypatch.setenv("OPDOCK_BIN", str(tmp_path / "absent"))
+        monkeypatch.chdir(tmp_path)
+        client.export(DEMO, (), "served.onnx", opset=11, socket=daemon.socket)
+        monkeypatch.setenv("OPDOCK_SOCKET", daemon.socket)
+        assert client.infer_shapes("served.onnx").graph.value_info
+        with pytest.raises(client.OpdockError, match="cannot open"):
+            client.export("absent.pt2", (), "m.onnx")
     assert (tmp_path / "served.onnx").read_bytes() == (tmp_path / "alone.onnx").read_bytes()
 
 

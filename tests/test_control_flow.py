@@ -8,14 +8,10 @@ from torch._higher_order_ops import scan
 from torch.export import Dim
 
 from oracle import binary
-from oracle.assertions import assert_exports, assert_refused, save_program
+from oracle.assertions import assert_exports, assert_refused, op_types, save_program
 
 ROWS = ({0: Dim.DYNAMIC},)
 OPSETS = (9, 11, 18)
-
-
-def operators(model):
-    return {node.op_type for node in model.graph.node}
 
 
 class Branches(torch.nn.Module):
@@ -38,7 +34,7 @@ def test_cond_is_if(decompose):
     models = assert_exports(
         Branches(), (torch.rand(4, 3),), dynamic_shapes=ROWS, other_inputs=others, opsets=OPSETS, decompose=decompose
     )
-    assert all("If" in operators(model) for model in models.values())
+    assert all("If" in op_types(model) for model in models.values())
 
 
 def test_while_loop_is_loop():
@@ -52,7 +48,7 @@ def test_while_loop_is_loop():
     models = assert_exports(
         double_until_large, (torch.rand(4, 3),), dynamic_shapes=ROWS, other_inputs=others, opsets=OPSETS
     )
-    assert all("Loop" in operators(model) for model in models.values())
+    assert all("Loop" in op_types(model) for model in models.values())
 
 
 def test_scan_and_map_are_scan():
@@ -67,7 +63,7 @@ def test_scan_and_map_are_scan():
 
     others = [(torch.rand(7, 3),), (torch.rand(1, 3),)]
     models = assert_exports(recur, (torch.rand(4, 3),), dynamic_shapes=ROWS, other_inputs=others)
-    assert all("Scan" in operators(model) for model in models.values())
+    assert all("Scan" in op_types(model) for model in models.values())
 
 
 def test_a_refusal_inside_a_branch_names_the_operator():
@@ -131,5 +127,5 @@ def test_onnx_operators():
     q, k, v, past = torch.rand(2, 4, 3, 8), torch.rand(2, 2, 3, 8), torch.rand(2, 2, 3, 8), torch.rand(2, 2, 5, 8)
     inputs = (q, k, v, past, torch.rand(2, 3, 4), torch.rand(2, 3, 4))
     models = assert_exports(attend, inputs, opsets=(23,))
-    assert {"Attention", "RotaryEmbedding"} <= operators(models[23])
+    assert {"Attention", "RotaryEmbedding"} <= set(op_types(models[23]))
     assert_refused(attend, inputs, match="--opset 23")

@@ -9,7 +9,6 @@ from oracle.assertions import assert_exports, assert_refused
 
 
 def tagger(dtype):
-    torch.manual_seed(0)
     layers = nn.Embedding(10, 8), nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), nn.Linear(8, 10)
     layers[2].weight = layers[0].weight
     return nn.Sequential(*layers, nn.Softmax(-1)).to(dtype).eval()

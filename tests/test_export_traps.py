@@ -7,28 +7,18 @@ import torchvision
 from torch import nn, randn
 from torch.export import Dim
 
-from oracle.assertions import assert_exports
+from oracle.assertions import assert_exports, assert_exports_images, op_types
 
 BATCH = ({0: Dim.DYNAMIC},)
 SIDES = ({2: Dim.DYNAMIC, 3: Dim.DYNAMIC},)
 
 
-def assert_exports_images(subject, channels, opsets):
-    return assert_exports(
-        subject,
-        [randn(2, channels, 8, 10)],
-        dynamic_shapes=(dict.fromkeys((0, 2, 3), Dim.DYNAMIC),),
-        other_inputs=[[randn(3, channels, 11, 7)], [randn(1, channels, 6, 6)]],
-        opsets=opsets,
-    )
-
-
 def test_nearest_upsampling_keeps_the_opset():
-    assert_exports_images(nn.Upsample(scale_factor=2), 3, [11, 17])
+    assert_exports_images(nn.Upsample(scale_factor=2), [11, 17], channels=3)
 
 
 def test_pad_then_max_pool_keeps_the_opset():
-    assert_exports_images(lambda x: F.max_pool2d(F.pad(x - 2, (1, 1, 1, 1)), 3, 2), 3, [11, 16])
+    assert_exports_images(lambda x: F.max_pool2d(F.pad(x - 2, (1, 1, 1, 1)), 3, 2), [11, 16], channels=3)
 
 
 def test_conv_silu_chunk_cat_keeps_the_opset():
@@ -41,7 +31,7 @@ def test_conv_silu_chunk_cat_keeps_the_opset():
             left, right = F.silu(self.conv(x)).chunk(2, 1)
             return torch.cat([right, left, left + right], 1)
 
-    assert_exports_images(Block(), 3, [12])
+    assert_exports_images(Block(), [12], channels=3)
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
@@ -65,9 +55,9 @@ def test_folded_weights_do_not_collide(tied):
     for norm in norms:
         for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
             nn.init.uniform_(tensor, 0.5, 2)
-    models = assert_exports_images(nn.Sequential(first, norms[0], second, norms[1]).eval(), 4, [11, 18])
+    models = assert_exports_images(nn.Sequential(first, norms[0], second, norms[1]).eval(), [11, 18], channels=4)
     if not tied:
-        assert all([node.op_type for node in model.graph.node] == ["Conv", "Conv"] for model in models.values())
+        assert all(op_types(model) == ["Conv", "Conv"] for model in models.values())
 
 
 @pytest.mark.parametrize("count_include_pad", [True, False])
@@ -80,7 +70,7 @@ def test_average_pool_edge_windows(count_include_pad):
 
 @pytest.mark.parametrize("options", [{}, {"padding": 1}, {"padding": 1, "ceil_mode": True, "count_include_pad": False}])
 def test_average_pool_divisor_override(options):
-    assert_exports_images(nn.AvgPool2d(3, 2, divisor_override=4, **options), 2, [11, 18])
+    assert_exports_images(nn.AvgPool2d(3, 2, divisor_override=4, **options), [11, 18])
 
 
 @pytest.mark.parametrize(("shift", "dim"), [(2, -1), (-7, 1), (-7, 0), (5, 1)])

@@ -42,10 +42,8 @@ def damage(rng, model):
     elif kind == "opset":
         model.opset_import[0].version = rng.randint(1, 30)
     elif names := sorted(onnx.defs.get_schema(node.op_type).attributes):
-        name, value = (
-            rng.choice(names),
-            rng.choice([*NUMBERS, "x", None, *[rng.choices(NUMBERS, k=k) for k in (1, 2, 4)]]),
-        )
+        name = rng.choice(names)
+        value = rng.choice([*NUMBERS, "x", None, *[rng.choices(NUMBERS, k=k) for k in (1, 2, 4)]])
         kept = [a for a in node.attribute if a.name != name]
         node.ClearField("attribute")
         node.attribute.extend(kept + ([] if value is None else [onnx.helper.make_attribute(name, value)]))

@@ -123,12 +123,11 @@ def daemon():
 
 
 @pytest.mark.parametrize(("inputs", "nodes", "want"), ROWS, ids=[row[2] for row in ROWS])
-def test_rule(inputs, nodes, want, daemon, tmp_path):
+def test_rule(inputs, nodes, want, daemon, saved, tmp_path):
     numbers = {"zero": 0, "one": 1, "two": 2, "minus": -1, "end": 2**63 - 1, "start": -(2**63) + 1}
     constants = ", ".join(f"int64[1] {name} = {{{value}}}" for name, value in numbers.items())
-    text = f'<ir_version: 8, opset_import: ["": 13]> g ({inputs}) => (y) <{constants}> {{ {nodes} }}'
-    onnx.save(onnx.parser.parse_model(text), tmp_path / "in.onnx")
-    error = daemon.infer(tmp_path / "in.onnx", tmp_path / "out.onnx")
+    source = saved(f"g ({inputs}) => (y) <{constants}> {{ {nodes} }}", opset=13, ir=8)
+    error = daemon.infer(source, tmp_path / "out.onnx")
     if " " in want:
         assert want in error
     else:

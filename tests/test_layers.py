@@ -9,25 +9,16 @@ import torchvision
 from torch import nn, rand, randn
 from torch.export import Dim
 
-from oracle.assertions import assert_exports, assert_refused
+from oracle.assertions import assert_exports, assert_exports_images, assert_refused, op_types
 
 aten = torch.ops.aten
 BATCH = {0: Dim.DYNAMIC}
 IMAGES = dict.fromkeys((0, 2, 3), Dim.DYNAMIC)
 
 
-def assert_exports_images(subject, opsets, sizes=((3, 11, 7), (1, 6, 14))):
-    others = [[randn(n, 2, h, w)] for n, h, w in sizes]
-    return assert_exports(subject, [randn(2, 2, 8, 10)], dynamic_shapes=(IMAGES,), other_inputs=others, opsets=opsets)
-
-
-def operators(model):
-    return [node.op_type for node in model.graph.node]
-
-
 def test_linear_on_a_matrix_is_one_gemm():
     models = assert_exports(nn.Linear(3, 4), [randn(2, 3)], dynamic_shapes=(BATCH,), opsets=[9, 18])
-    assert all(operators(model) == ["Gemm"] for model in models.values())
+    assert all(op_types(model) == ["Gemm"] for model in models.values())
 
 
 def test_matrix_products():
@@ -109,7 +100,7 @@ def test_scales_that_round_to_a_whole_multiple():
 def test_common_resizes_are_one_node():
     for layer in [nn.Upsample(scale_factor=2), nn.Upsample((16, 20), mode="bilinear")]:
         models = assert_exports(layer, [randn(2, 2, 8, 10)], dynamic_shapes=(BATCH,))
-        assert all(operators(model) == ["Resize"] for model in models.values())
+        assert all(op_types(model) == ["Resize"] for model in models.values())
 
 
 def test_norms():

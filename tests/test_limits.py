@@ -3,16 +3,16 @@
 import resource
 import subprocess
 import zipfile
-from pathlib import Path
 
 import onnx
 import pytest
 import torch
 from torch import nn
 
-from oracle.binary import opdock
+from oracle.binary import DEMO, opdock
+from oracle.capture import Function
+from oracle.inference import parse
 
-DEMO = Path(__file__).parents[1] / "examples" / "demo.pt2"
 HUGE = 2**40
 
 
@@ -76,9 +76,7 @@ def test_an_archive_that_unpacks_past_a_limit(entry, size, cause, tmp_path):
 
 
 def graph_of(body, shape="B", head=""):
-    return onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["": 18]> g (float[{shape}] x) => (float[] y) {head} {{ {body} }}'
-    )
+    return parse(f"g (float[{shape}] x) => (float[] y) {head} {{ {body} }}")
 
 
 def field(number, content):
@@ -185,15 +183,6 @@ HUGE_PROGRAMS = {
 }
 
 
-class Calls(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
 QUICK = ["arange", "sum of full", "repeat of a constant", "doubling", "tril"]
 
 
@@ -202,7 +191,7 @@ QUICK = ["arange", "sum of full", "repeat of a constant", "doubling", "tril"]
 )
 def test_huge_numbers_in_a_program(name, tmp_path):
     """A constant past the folding limit stays the nodes that compute it."""
-    torch.export.save(torch.export.export(Calls(HUGE_PROGRAMS[name]), (torch.ones(1, 1, 1),)), tmp_path / "m.pt2")
+    torch.export.save(torch.export.export(Function(HUGE_PROGRAMS[name]), (torch.ones(1, 1, 1),)), tmp_path / "m.pt2")
     for opset in ("9", "18"):
         (tmp_path / "out.onnx").unlink(missing_ok=True)
         refusal = capped("export", tmp_path / "m.pt2", "--opset", opset)

@@ -102,7 +102,7 @@ def test_positions_keep_their_dim_without_range():
     model = assert_exports(
         lambda x: x + torch.arange(x.shape[0]),
         [torch.randn(5)],
-        dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
+        dynamic_shapes=({0: Dim.DYNAMIC},),
         other_inputs=[[torch.randn(1)]],
         opsets=(9,),
     )[9]

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import random
-import subprocess
 
 import pytest
 import torch
@@ -12,7 +11,7 @@ from torch import nn, randn
 from torch.export import Dim
 
 from oracle.assertions import assert_exports, assert_refused
-from oracle.binary import opdock
+from oracle.binary import run
 
 # Each takes a [4,6] tensor. Some give a view and some a copy, which only a write can tell apart.
 ALIASES = {
@@ -187,8 +186,7 @@ def test_a_write_through_overlapping_elements_is_refused(alias):
 @pytest.fixture(scope="module")
 def undeclared():
     """Tells whether an operator has a lowering rule and no view rule, so that a write through it would be lost."""
-    listing = subprocess.run([opdock(), "ops", "--json"], capture_output=True, check=True)
-    rules = json.loads(listing.stdout)["rules"]
+    rules = json.loads(run("ops", "--json").stdout)["rules"]
     views = {rule["operator"] for rule in rules if rule["kind"] == "view"}
     lowered = {rule["operator"] for rule in rules if rule["kind"] not in ("view", "shape")}
     assert "aten::slice" in views
@@ -306,7 +304,7 @@ def test_writes_to_each_of_many_parts_give_a_model_of_linear_size():
             parts[i].add_(parts[i - 1])
         return y
 
-    rows, other = ({0: torch.export.Dim.DYNAMIC},), [[torch.randn(1, 2 * count)]]
+    rows, other = ({0: Dim.DYNAMIC},), [[torch.randn(1, 2 * count)]]
     models = assert_exports(
         program, [torch.randn(3, 2 * count)], dynamic_shapes=rows, other_inputs=other, opsets=(9, 18)
     )

@@ -7,11 +7,11 @@ import sys
 import sysconfig
 import tomllib
 import venv
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[1]
+from oracle.binary import DEMO, ROOT
+
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet"]
 CLEAN = {name: value for name, value in os.environ.items() if not name.startswith(("OPDOCK_", "PYTHON"))}
 
@@ -47,11 +47,10 @@ def install_and_use(source, folder, path):
     def run(*words):
         return subprocess.run(words, cwd=folder, env=CLEAN | {"PATH": ""}, check=True, stdout=subprocess.PIPE).stdout
 
-    demo = ROOT / "examples" / "demo.pt2"
     assert not command.read_bytes().startswith(b"#!")
-    run(command, "export", demo, "-o", "command.onnx", "--opset", "11")
+    run(command, "export", DEMO, "-o", "command.onnx", "--opset", "11")
     assert b"values exact" in run(command, "infer", "command.onnx")
-    run(python, "-c", USE, demo, sysconfig.get_path("purelib"))
+    run(python, "-c", USE, DEMO, sysconfig.get_path("purelib"))
     assert (folder / "client.onnx").read_bytes() == (folder / "command.onnx").read_bytes()
     assert (prefix / "share" / "opdock" / "go.mod").is_file() and any(prefix.rglob("opdock/py.typed"))
 

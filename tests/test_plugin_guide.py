@@ -12,7 +12,9 @@ from pathlib import Path
 import onnx
 import pytest
 
-ROOT = Path(__file__).resolve().parents[1]
+from oracle.binary import DEMO, ROOT
+from oracle.inference import dims_in
+
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # The daemon takes a moment to start and to reload, which a reader's typing gives it.
 THROUGH_DAEMON = re.compile(r"opdock (export|infer|ops|status)\b")
@@ -87,12 +89,11 @@ def test_guide(terminal, prefix):
     assert nodes["RmsGate"].domain == "com.acme"
     attributes = {entry.name: onnx.helper.get_attribute_value(entry) for entry in nodes["RmsGate"].attribute}
     assert attributes == {"epsilon": pytest.approx(0.01), "tile": 32}
-    (gated,) = (value for value in graph.value_info if value.name == nodes["RmsGate"].output[0])
-    assert [dim.dim_param or dim.dim_value for dim in gated.type.tensor_type.shape.dim] == ["x_0", 8]
+    assert dims_in(graph, nodes["RmsGate"].output[0]) == ["x_0", 8]
 
 
 def test_an_install_exports_and_infers_by_itself(terminal):
-    shutil.copy(ROOT / "examples/demo.pt2", terminal.folder)
+    shutil.copy(DEMO, terminal.folder)
     for command in ("opdock export demo.pt2 -o demo.onnx --opset 11", "opdock infer demo.onnx -o inferred.onnx"):
         done = terminal.shell(command)
         assert done.returncode == 0, done.stdout

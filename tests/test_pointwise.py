@@ -128,7 +128,6 @@ def test_softmax_takes_one_axis_at_every_opset():
         masked = x.masked_fill(x > -0.5, -math.inf)
         return [x.softmax(0), x.log_softmax(1), x.softmax(-1), F.glu(x, 2), torch._safe_softmax(masked, 1)]
 
-    torch.manual_seed(0)
     dynamic = [{0: torch.export.Dim.DYNAMIC}]
     others = [[torch.randn(0, 3, 4)], [torch.randn(1, 3, 4)]]
     assert_exports(softmaxes, [torch.randn(2, 3, 4)], dynamic_shapes=dynamic, other_inputs=others, opsets=OPSETS)

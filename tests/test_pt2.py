@@ -13,6 +13,7 @@ from torch.export import Dim
 
 from oracle.assertions import assert_exports, assert_refused, save_program
 from oracle.binary import Refused, export
+from oracle.inference import dims_in
 from oracle.verify import verify
 
 ROWS = {0: Dim.DYNAMIC}
@@ -27,10 +28,7 @@ torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="test_pt2.Pa
 
 
 def interface(model):
-    def dims(value):
-        return [d.dim_param or d.dim_value for d in value.type.tensor_type.shape.dim]
-
-    return [(value.name, dims(value)) for value in (*model.graph.input, *model.graph.output)]
+    return [(value.name, dims_in(model.graph, value.name)) for value in (*model.graph.input, *model.graph.output)]
 
 
 def guards(model):

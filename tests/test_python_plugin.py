@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import torch
 from oracle import binary
 from oracle.assertions import save_program
 from oracle.compare import compare
+from oracle.inference import dims_in
 from oracle.runtime import Session
 
 
@@ -21,13 +21,13 @@ def plugins(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)  # for the plugin's #! line
     folder = tmp_path / "plugins"
     folder.mkdir(mode=0o755)
-    Path(shutil.copy(Path(__file__).resolve().parents[1] / "examples/shrink.py", folder)).chmod(0o755)
+    Path(shutil.copy(binary.ROOT / "examples/shrink.py", folder)).chmod(0o755)
     return folder
 
 
 def opdock(*args):
-    done = subprocess.run([binary.opdock(), *args], capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stderr) == (0, "")
+    done = binary.run(*args)
+    assert done.stderr == ""
     return done.stdout
 
 
@@ -58,5 +58,4 @@ def test_it_infers_a_region(plugins, tmp_path):
     """)
     onnx.save(model, tmp_path / "in.onnx")
     opdock("infer", tmp_path / "in.onnx", "-o", tmp_path / "out.onnx", "--plugin-dir", plugins)
-    dims = onnx.load(tmp_path / "out.onnx").graph.output[0].type.tensor_type.shape.dim
-    assert [dim.dim_param or dim.dim_value for dim in dims] == [4, "B"]
+    assert dims_in(onnx.load(tmp_path / "out.onnx").graph, "y") == [4, "B"]

@@ -15,7 +15,8 @@ from torch.export import Dim
 from torch.nn import functional as F
 
 from oracle import binary
-from oracle.assertions import assert_exports, assert_refused
+from oracle.assertions import assert_exports, assert_refused, op_types
+from oracle.capture import Function
 from oracle.runtime import Session, validate
 
 pytestmark = pytest.mark.filterwarnings(
@@ -125,15 +126,6 @@ def test_dynamic_linear_follows_each_input(client, tmp_path):
         np.testing.assert_allclose(session.run([x.numpy()])[0], want, atol=1e-4 * np.abs(want).max())
 
 
-class Call(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
-
-
 def test_quantized_inputs_and_writes_through_views(client, tmp_path):
     def function(q):
         y = q.clone()
@@ -142,23 +134,23 @@ def test_quantized_inputs_and_writes_through_views(client, tmp_path):
         return before, Q.relu6(y[1], True), y.dequantize(), y.int_repr()
 
     q = torch.quantize_per_tensor(randn(3, 8) * 5, 0.125, 100, torch.quint8)
-    result = client.export(Call(function), (q,), tmp_path / "m.onnx", verify=True, tolerance=0)
-    assert result.inputs == {"x": "u8[3,8]"}
+    result = client.export(Function(function), (q,), tmp_path / "m.onnx", verify=True, tolerance=0)
+    assert result.inputs == {"q": "u8[3,8]"}
 
 
 def test_a_function_that_quantizes_is_traced(client, tmp_path):
-    model = Call(lambda x: torch.quantize_per_tensor(x, 0.25, 9, torch.quint8).dequantize())
+    model = Function(lambda x: torch.quantize_per_tensor(x, 0.25, 9, torch.quint8).dequantize())
     client.export(model, (randn(9),), tmp_path / "m.onnx", verify=True, tolerance=0)
 
 
 def test_a_scale_that_depends_on_data_is_not_frozen(client, tmp_path):
-    model = Call(lambda x: torch.quantize_per_tensor_dynamic(x, torch.quint8, False).relu().dequantize())
+    model = Function(lambda x: torch.quantize_per_tensor_dynamic(x, torch.quint8, False).relu().dequantize())
     with pytest.raises(client.OpdockError, match="depends on data"):
         client.export(model, (randn(9),), tmp_path / "m.onnx", dynamo=False)
 
 
 def test_verify_finds_a_quantized_node_that_is_off_by_more_than_a_step(client, tmp_path):
-    model = Call(
+    model = Function(
         lambda x: torch.quantize_per_tensor(x + torch.rand_like(x), 0.03, 99, torch.quint8).relu().dequantize()
     )
     with pytest.raises(client.VerificationError, match="aten::rand_like"):
@@ -171,7 +163,7 @@ def test_models_prepared_with_fake_quantization(client, tmp_path):
     quantization.prepare_qat(model, inplace=True)(randn(4, 3, 8, 8))
     model.eval().apply(quantization.disable_observer)
     client.export(model, (randn(2, 3, 8, 8),), tmp_path / "m.onnx", opset=13, verify=True)
-    assert [node.op_type for node in validate(tmp_path / "m.onnx", 13).graph.node].count("QuantizeLinear") == 3
+    assert op_types(validate(tmp_path / "m.onnx", 13)).count("QuantizeLinear") == 3
 
 
 def test_per_tensor_operators_of_programs():

@@ -7,7 +7,7 @@ import torch
 from torch import nn, randn
 from torch.export import Dim
 
-from oracle.assertions import assert_exports
+from oracle.assertions import assert_exports, op_types
 
 BATCH = ({0: Dim.DYNAMIC},)
 BOTH = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},)
@@ -24,10 +24,6 @@ class Weighted(nn.Module):
 
     def forward(self, x):
         return self.function(x, *self.parameters())
-
-
-def operators(model):
-    return [node.op_type for node in model.graph.node]
 
 
 def disturbed(module):
@@ -48,7 +44,7 @@ def disturbed(module):
 )
 def test_batch_norm_folds_into_the_convolution(convolution, norm, shape):
     for model in assert_exports(disturbed(nn.Sequential(convolution, norm)), [randn(shape)]).values():
-        assert operators(model) == [type(convolution).__name__[:-2]]
+        assert op_types(model) == [type(convolution).__name__[:-2]]
         assert [tensor.name for tensor in model.graph.initializer] == ["0.weight", "0.bias"]
 
 
@@ -59,7 +55,7 @@ def test_batch_norm_stays_where_the_convolution_has_another_reader():
             return self[1](y) + y
 
     models = assert_exports(disturbed(Residual(nn.Conv2d(2, 3, 1), nn.BatchNorm2d(3))), [randn(1, 2, 4, 4)])
-    assert operators(models[18]) == ["Conv", "BatchNormalization", "Add"]
+    assert op_types(models[18]) == ["Conv", "BatchNormalization", "Add"]
 
 
 def test_tied_weights_are_stored_once_for_each_layout():
@@ -68,7 +64,7 @@ def test_tied_weights_are_stored_once_for_each_layout():
         return nn.functional.linear(hidden, table), nn.functional.linear(hidden.relu(), table)
 
     for model in assert_exports(Weighted(tied, (50, 16)), [torch.randint(49, (2, 5))], dynamic_shapes=BOTH).values():
-        assert "Transpose" not in operators(model)
+        assert "Transpose" not in op_types(model)
         assert [t.name for t in model.graph.initializer if len(t.dims) == 2] == ["w0", "w0_transposed"]
 
 
@@ -76,7 +72,7 @@ def test_tied_weights_are_stored_once_for_each_layout():
 def test_weight_norm_folds(dim):
     module = disturbed(nn.utils.parametrizations.weight_norm(nn.Conv1d(8, 16, 5), dim=dim))
     for model in assert_exports(module, [randn(2, 8, 9)]).values():
-        assert operators(model) == ["Conv"]
+        assert op_types(model) == ["Conv"]
 
 
 WEIGHT_STEPS = [
@@ -105,7 +101,7 @@ def test_random_arithmetic_on_a_weight_folds(seed):
         return x + w
 
     for model in assert_exports(Weighted(function, (12, 10, 14)), [randn(1)]).values():
-        assert operators(model) == ["Add"]
+        assert op_types(model) == ["Add"]
 
 
 def test_what_grows_is_not_folded():
@@ -120,7 +116,7 @@ def test_no_op_and_duplicate_nodes_go():
         return y.reshape(-1, 2, 3).reshape(-1, 6).sin() + x.sin()
 
     for model in assert_exports(function, [randn(4, 6)], dynamic_shapes=BATCH, other_inputs=[[randn(1, 6)]]).values():
-        assert operators(model) == ["Sin", "Add"]
+        assert op_types(model) == ["Sin", "Add"]
 
 
 VIEW_STEPS = [

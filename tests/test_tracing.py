@@ -116,11 +116,8 @@ def test_scripted_control_flow_is_refused(client, tmp_path, function, name):
 
 
 def test_the_file_is_read_without_python(client, tmp_path):
-    model, traced, path = (
-        nn.Sequential(nn.Linear(40, 30), nn.Tanh()),
-        tmp_path / "träced graph.onnx",
-        tmp_path / "m.onnx",
-    )
+    model = nn.Sequential(nn.Linear(40, 30), nn.Tanh())
+    traced, path = tmp_path / "träced graph.onnx", tmp_path / "m.onnx"
     client.trace(model, (randn(2, 40),), traced, dynamic_shapes=({0: Dim("rows")},))
     binary.export(traced, path, 11, ["--dim", "rows=7", "--input-names", "x"])
     assert_matches(path, model, (randn(7, 40),))

@@ -1,8 +1,8 @@
 """The files that an export leaves: the same for the same input, and never a model beside the wrong weights."""
 
+import functools
 import resource
 import shutil
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from oracle.assertions import save_program
-from oracle.binary import Refused, export, opdock
+from oracle.binary import Refused, export, run
 
 EXTERNAL = ["--external-data"]
 
@@ -63,14 +63,9 @@ def test_a_copy_of_the_replaced_model_keeps_its_weights(programs, tmp_path):
 def test_a_write_that_runs_out_of_room_leaves_the_earlier_files(programs, tmp_path, flags):
     export(programs[0][0], tmp_path / "m.onnx", 18, flags)
     before = contents(tmp_path)
-    done = subprocess.run(
-        [opdock(), "export", programs[1][0], "-o", tmp_path / "m.onnx", *flags],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert (done.returncode, "m.onnx: file too large" in done.stderr) == (1, True)
+    cap = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+    done = run("export", programs[1][0], "-o", tmp_path / "m.onnx", *flags, status=1, preexec_fn=cap)
+    assert "m.onnx: file too large" in done.stderr
     assert contents(tmp_path) == before
 
 

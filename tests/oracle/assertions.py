@@ -1,4 +1,4 @@
-"""One-call checks for hand-written export cases."""
+"""One-call checks of an export."""
 
 import re
 import tempfile
@@ -45,6 +45,18 @@ def assert_exports(
         return models
 
 
+def assert_exports_images(
+    subject: Callable[..., Any],
+    opsets: Sequence[int],
+    channels: int = 2,
+    sizes: Sequence[tuple[int, int, int]] = ((3, 11, 7), (1, 6, 14), (1, 6, 6)),
+) -> dict[int, onnx.ModelProto]:
+    """Does the same for one image with a dynamic batch, height and width, which `sizes` gives for further runs."""
+    first, *others = ([torch.randn(n, channels, h, w)] for n, h, w in ((2, 8, 10), *sizes))
+    dynamic = dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)
+    return assert_exports(subject, first, dynamic_shapes=(dynamic,), other_inputs=others, opsets=opsets)
+
+
 def assert_refused(
     subject: Callable[..., Any],
     inputs: Sequence[Any],
@@ -67,6 +79,11 @@ def assert_refused(
                 assert not output.exists(), f"at opset {opset}, the refused export left a file"
             else:
                 raise AssertionError(f"at opset {opset}, the export was not refused")
+
+
+def op_types(model: onnx.ModelProto) -> list[str]:
+    """Lists the operators of the main graph's nodes, in order."""
+    return [node.op_type for node in model.graph.node]
 
 
 def save_program(

@@ -4,9 +4,12 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
 
-from oracle.binary import opdock
+from oracle import binary
+from oracle.dims import check_dims
+from oracle.runtime import Session
 
 
 @dataclass
@@ -22,6 +25,25 @@ class Inferred:
         """Returns the dims written for a tensor of the main graph, or None if it has no rank."""
         return dims_in(self.model.graph, name)
 
+    def assert_holds(self, *sizes: dict[str, int]) -> None:
+        """Runs the model on ones, at each of the given sizes for the named dims."""
+
+        def ones(value: onnx.ValueInfoProto, named: dict[str, int]) -> np.ndarray:
+            dims = [named.get(d, d) for d in self.dims(value.name)]
+            return np.ones(dims, onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
+
+        feeds = [[ones(value, named) for value in self.model.graph.input] for named in sizes]
+        wrong = check_dims(self.path, feeds).wrong
+        assert not wrong, wrong
+        for inputs in feeds:
+            Session(self.path).run(inputs)
+
+
+def parse(text: str, opset: int = 18, ir: int = 10) -> onnx.ModelProto:
+    """Returns the model of a graph in ONNX's text form. The domain `x` is for operators that opdock does not know."""
+    imports = f'"": {opset}, "com.microsoft": 1, "x": 1'
+    return onnx.parser.parse_model(f"<ir_version: {ir}, opset_import: [{imports}]> {text}")
+
 
 def dims_in(graph: onnx.GraphProto, name: str) -> list[int | str] | None:
     """Returns the dims that a graph declares for a tensor, or None if it declares no rank."""
@@ -32,10 +54,8 @@ def dims_in(graph: onnx.GraphProto, name: str) -> list[int | str] | None:
 
 
 def run(*arguments: str | Path, status: int = 0) -> subprocess.CompletedProcess[str]:
-    """Runs the command, which must end with `status` and without a Go trace."""
-    done = subprocess.run([opdock(), "infer", *arguments], capture_output=True, text=True, check=False)
-    assert done.returncode == status and "goroutine " not in done.stderr, f"status {done.returncode}: {done.stderr}"
-    return done
+    """Runs `opdock infer`, which must end with `status`."""
+    return binary.run("infer", *arguments, status=status)
 
 
 def infer(source: Path, output: Path, *flags: str) -> Inferred:

@@ -1,0 +1,116 @@
+"""Models that shape inference is known to get wrong."""
+
+import pytest
+
+TRAPS = {
+    "shape_start_end": (
+        """(float[B,S,8] x) => (float[] y) <int64[2] tail = {2, 4}> {
+            s = Shape <start=0, end=2> (x)  t = Concat <axis=0> (s, tail)  y = Reshape(x, t) }""",
+        ["B", "S", 2, 4],
+    ),
+    "range_of_a_dim": (
+        """(float[B,S] x) => (int64[] y) <int64 zero = {0}, int64 one = {1}> {
+            s = Shape <start=1, end=2> (x)  n = Squeeze(s)  y = Range(zero, n, one) }""",
+        ["S"],
+    ),
+    "axes_as_input": (
+        "(float[B,S,5] x) => (float[] y) <int64[1] axes = {1}> { y = ReduceL2 <keepdims=0> (x, axes) }",
+        ["B", 5],
+    ),
+    "negative_axes": (
+        """(float[B,6,H,W] x) => (float[] y) <int64[2] axes = {-1, -2}, int64[2] to = {0, -1}> {
+            m = ReduceMean(x, axes)  y = Reshape(m, to) }""",
+        ["B", 6],
+    ),
+    "qlinear_add": (
+        """(uint8[B,4] a, uint8[4] b) => (uint8[] y) <float s = {0.5}, uint8 z = {3}> {
+            t = com.microsoft.QLinearAdd(a, s, z, b, s, z, s, z)  y = Identity(t) }""",
+        ["B", 4],
+    ),
+    "computed_slice": (
+        """(float[B,8,H,W] x) => (float[] y) <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}> {
+            s = Shape(x)  c = Gather(s, one)  d = Add(c, one)  e = Div(d, two)  y = Slice(x, zero, e, one) }""",
+        ["B", 4, "H", "W"],
+    ),
+    "computed_resize": (
+        """(float[B,2,H,W] x) => (float[] y) <int64[4] by = {1, 1, 2, 2}> {
+            s = Shape(x)  t = Mul(s, by)  y = Resize(x, , , t) }""",
+        ["B", 2, "2*H", "2*W"],
+    ),
+    "ceil_mode": (
+        "(float[B,2,10] x) => (float[] y) { y = MaxPool <kernel_shape=[1], strides=[2], ceil_mode=1> (x) }",
+        ["B", 2, 5],
+    ),
+    "untyped_loop_body": (
+        """(float[B,3] x, int64 n) => (float[] y) {
+            y = Loop(n, , x) <body = b (int64 i, bool c, v) => (d, w) { d = Identity(c)  w = Relu(v) }> }""",
+        ["B", 3],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_known_trap(name, inferred):
+    text, want = TRAPS[name]
+    result = inferred("g " + text, "--strict", opset=17 if name == "ceil_mode" else 18)
+    assert result.dims("y") == want
+    assert result.stderr == ""
+    result.assert_holds(dict(B=2, S=3, H=4, W=5), dict(B=1, S=7, H=3, W=2))
+
+
+def test_a_rolled_axis_keeps_its_length(inferred):
+    result = inferred("""g (float[S] x) => (float[] y) <int64[1] start = {0}, int64[1] cut = {-3}> {
+        end = Shape(x)  a = Slice(x, cut, end)  b = Slice(x, start, cut)  y = Concat <axis=0> (a, b) }""")
+    assert result.dims("y") == ["S"]
+    result.assert_holds(dict(S=2), dict(S=7))
+
+
+def test_reshape_to_the_limit_of_a_range(inferred):
+    result = inferred("""g (float[S] x) => (int64[] y) <int64 zero = {0}, int64 one = {1}, int64[1] lead = {1}> {
+        s = Shape(x)  n = Sub(s, lead)  limit = Squeeze(n)  r = Range(zero, limit, one)
+        square = Einsum <equation="i,j->ij"> (r, r)  to = Concat <axis=0> (lead, n, n)  y = Reshape(square, to) }""")
+    assert result.dims("y") == [1, "max(0,S-1)", "max(0,S-1)"]
+    result.assert_holds(dict(S=2), dict(S=7))
+
+
+def test_a_dim_that_broadcasts_stays_open(inferred):
+    result = inferred("g (float[B,3] x, float[4,3] z) => (float[] y, float[] r) { y = Add(x, z)  r = Relu(x) }")
+    assert [result.dims(name) for name in "xyr"] == [["B", 3], [4, 3], ["B", 3]]
+    result.assert_holds(dict(B=1), dict(B=4))
+
+
+def test_a_computed_size_may_be_minus_one(inferred):
+    result = inferred(
+        """g (float[S] x) => (float[] y)
+            <int64[1] one = {1}, int64[1] two = {2}, int64[1] minus = {-1}, float v = {1}> {
+            s = Shape(x)  d = Sub(s, two)  e = Equal(d, minus)  t = Where(e, one, d)  y = Expand(v, t) }"""
+    )
+    result.assert_holds({"S": 1}, {"S": 3}, {"S": 7})
+
+
+def test_an_empty_cache(inferred):
+    result = inferred(
+        """g (float[B,2,S,4] x, float[B,2,P,4] past) => (float[] y) <int64[1] two = {2}, int64[2] rest = {-1, 4}> {
+            batch = Shape <end=1> (x)  heads = Mul(batch, two)  t = Concat <axis=0> (heads, rest)
+            old = Reshape(past, t)  new = Reshape(x, t)  y = Concat <axis=1> (old, new) }"""
+    )
+    assert result.dims("y") == ["2*B", "P+S", 4]
+    result.assert_holds({"B": 2, "S": 3, "P": 0}, {"B": 2, "S": 1, "P": 3})
+
+
+def test_an_initializer_that_is_an_input_can_be_overridden(inferred):
+    text = "g (float[B,6] x, int64[2] to) => (float[] y) <int64[2] to = {-1, 3}> { y = Reshape(x, to) }"
+    assert inferred(text, ir=3, opset=8).dims("y") == ["2*B", 3]
+    assert all(isinstance(d, str) and "unk__" in d for d in inferred(text, ir=4, opset=9).dims("y"))
+
+
+@pytest.mark.parametrize(
+    ("node", "opset", "want"),
+    [
+        ("Add <broadcast=1, axis=1> (x, b)", 6, ["N", 3, "W"]),
+        ("PRelu(x, b)", 6, ["N", 3, "W"]),
+        ("Reshape <shape=[0,-1]> (x)", 4, ["N", "3*W"]),
+    ],
+)
+def test_forms_from_before_opset_7(node, opset, want, inferred):
+    assert inferred(f"g (float[N,3,W] x, float[3] b) => (y) {{ y = {node} }}", opset=opset, ir=3).dims("y") == want
