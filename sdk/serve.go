@@ -6,12 +6,12 @@ import (
 	"os"
 	"runtime"
 	"strconv"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/shape"
@@ -35,9 +35,13 @@ func Serve(p Plugin) {
 	// Little is live between calls, so the collector would run every few of them. Untouched memory puts it off at no cost.
 	defer runtime.KeepAlive(make([]byte, 8<<20))
 	go exitWithHost()
+	s := &service{Plugin: p, line: inherited(wire.LineEnv)}
+	if s.line != nil {
+		go s.serveLine()
+	}
 	plugin.Serve(&plugin.ServeConfig{
 		HandshakeConfig: wire.Handshake(),
-		Plugins:         wire.Plugins(service{p}),
+		Plugins:         wire.Plugins(s),
 		Logger:          hclog.NewNullLogger(),
 		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
 			// Standing workers keep their grown stacks, which a goroutine per call would grow again each time.
@@ -47,28 +51,66 @@ func Serve(p Plugin) {
 	})
 }
 
-// exitWithHost ends the process when the host's end of the lifeline closes, as it does even on SIGKILL.
-func exitWithHost() {
-	fd, err := strconv.Atoi(os.Getenv(wire.LifelineEnv))
+// inherited returns the file whose descriptor an environment variable gives, or nil. No child of the plugin gets it.
+func inherited(variable string) *os.File {
+	fd, err := strconv.Atoi(os.Getenv(variable))
 	if err != nil {
-		return
+		return nil
 	}
-	_, _ = io.Copy(io.Discard, os.NewFile(uintptr(fd), "lifeline"))
-	os.Exit(0)
+	syscall.CloseOnExec(fd)
+	return os.NewFile(uintptr(fd), variable)
 }
 
-type service struct{ Plugin }
+// exitWithHost ends the process when the host's end of the lifeline closes, as it does even on SIGKILL.
+func exitWithHost() {
+	if lifeline := inherited(wire.LifelineEnv); lifeline != nil {
+		_, _ = io.Copy(io.Discard, lifeline)
+		os.Exit(0)
+	}
+}
 
-func (s service) Describe(context.Context, *wire.DescribeRequest) (*wire.Description, error) {
-	d := &wire.Description{Name: s.Name, Version: s.Version, Rules: make([]*wire.Rule, len(s.Rules))}
+type service struct {
+	Plugin
+	line   *os.File
+	latest atomic.Pointer[request]
+}
+
+// request is what the calls of one export or inference share.
+type request struct {
+	id      uint64
+	decoder wire.Decoder
+}
+
+// serveLine closes the line on any error. The host then starts the plugin again.
+func (s *service) serveLine() {
+	defer s.line.Close()
+	line := wire.Line{Stream: s.line}
+	for batch := new(wire.Questions); line.Receive(batch) == nil; batch.Reset() {
+		if answers, err := s.Ask(context.Background(), batch); err != nil || line.Queue(answers) != nil {
+			return
+		}
+	}
+}
+
+func (s *service) Describe(context.Context, *wire.DescribeRequest) (*wire.Description, error) {
+	d := &wire.Description{Name: s.Name, Version: s.Version, Rules: make([]*wire.Rule, len(s.Rules)), Line: s.line != nil}
 	for i, r := range s.Rules {
 		d.Rules[i] = r.describe()
 	}
 	return d, nil
 }
 
-func (s service) Ask(ctx context.Context, batch *wire.Questions) (*wire.Answers, error) {
-	var decoder wire.Decoder
+func (s *service) decoder(id uint64) *wire.Decoder {
+	r := s.latest.Load()
+	if r == nil || r.id != id {
+		r = &request{id: id}
+		s.latest.Store(r)
+	}
+	return &r.decoder
+}
+
+func (s *service) Ask(ctx context.Context, batch *wire.Questions) (*wire.Answers, error) {
+	decoder := s.decoder(batch.GetRequest())
 	answers := make([]*wire.Answer, len(batch.GetQuestions()))
 	for i, question := range batch.GetQuestions() {
 		if err := ctx.Err(); err != nil {
@@ -76,21 +118,22 @@ func (s service) Ask(ctx context.Context, batch *wire.Questions) (*wire.Answers,
 		}
 		switch q := question.GetKind().(type) {
 		case *wire.Question_Lower:
-			answers[i] = lower.Answer(s.rule(q.Lower.GetRule()).lowering, q.Lower, batch.GetSettings(), &decoder)
+			answers[i] = lower.Answer(s.rule(q.Lower.GetRule()).lowering, q.Lower, batch.GetSettings(), decoder)
 		case *wire.Question_Alias:
-			answers[i] = lower.AnswerAlias(s.rule(q.Alias.GetRule()).lowering, q.Alias, batch.GetSettings(), &decoder)
+			answers[i] = lower.AnswerAlias(s.rule(q.Alias.GetRule()).lowering, q.Alias, batch.GetSettings(), decoder)
 		case *wire.Question_Infer:
 			rule := func(index int32) shape.Func { return s.rule(index).shape }
-			answers[i] = &wire.Answer{Kind: &wire.Answer_Infer{Infer: shape.Answer(q.Infer, rule, batch.GetSettings(), &decoder)}}
+			answers[i] = &wire.Answer{Kind: &wire.Answer_Infer{Infer: shape.Answer(q.Infer, rule, batch.GetSettings(), decoder)}}
 		default:
-			return nil, status.Error(codes.Unimplemented, "a question of a kind that this plugin's SDK does not know")
+			unknown := &wire.Failure{Kind: wire.FailureKind_FAILURE_KIND_BUG, Message: "its SDK does not know this kind of question"}
+			answers[i] = &wire.Answer{Kind: &wire.Answer_Failure{Failure: unknown}}
 		}
 	}
 	return &wire.Answers{Answers: answers}, nil
 }
 
 // rule returns a rule without functions for a bad index, which the callers report.
-func (s service) rule(index int32) *Rule {
+func (s *service) rule(index int32) *Rule {
 	if index < 0 || int(index) >= len(s.Rules) {
 		return &Rule{}
 	}

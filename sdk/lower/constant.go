@@ -62,7 +62,7 @@ func (b *Builder) sizes(f *fact.Fact) Value {
 		b.Decline("a size overflows, divides by zero or is too complex to express")
 	}
 	step := func() *wire.Step {
-		return &wire.Step{Kind: &wire.Step_Sizes{Sizes: &wire.Sizes{}}, Declared: []*wire.Fact{wire.EncodeFact(f)}}
+		return &wire.Step{Kind: &wire.Step_Sizes{Sizes: &wire.Sizes{}}, Declared: [][]byte{wire.EncodeFact(f)}}
 	}
 	return Value{&value{b: b, deferred: step, own: f}}
 }

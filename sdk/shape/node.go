@@ -40,6 +40,7 @@ func LikeInput(n *Node) { n.Out(0).Like(n.In(0)) }
 type Node struct {
 	walk    *walk
 	wire    *wire.InferNode
+	proto   *onnx.NodeProto
 	schema  *schema.Op   // nil for an operator that has none
 	inputs  []*fact.Fact // nil where absent
 	outputs []fact.Fact
@@ -50,7 +51,7 @@ type Node struct {
 }
 
 // Op is the name of the operator, without its domain.
-func (n *Node) Op() string { return n.wire.GetNode().GetOpType() }
+func (n *Node) Op() string { return n.proto.GetOpType() }
 
 // Opset is the version of the node's domain that the model imports.
 func (n *Node) Opset() int { return int(n.wire.GetOpset()) }

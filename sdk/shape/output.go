@@ -68,29 +68,31 @@ func (o Output) SetNoZeros(known bool) { o.f.NoZeros = known }
 // SetFact replaces all that is known of the output. It is how a rule gives a sequence, an optional or a map.
 func (o Output) SetFact(f *fact.Fact) { *o.f = *f }
 
-// finish turns what a rule set into a well-formed fact without unknown integers.
-func (n *Node) finish(f fact.Fact) *fact.Fact {
+// finish turns what a rule set into a well-formed fact without unknown integers, and returns it.
+func (n *Node) finish(f *fact.Fact) *fact.Fact {
 	if f.Kind != fact.KindTensor {
 		if f.Kind != fact.KindUnknown && f.Kind != fact.KindMap && f.Length.IsUnknown() {
 			f.Length = n.freshLength(f.Kind)
 		}
 		f.Items = slices.Clone(f.Items)
 		for i, item := range f.Items {
-			f.Items[i] = n.finish(*item)
+			f.Items[i] = n.finish(new(*item))
 		}
-		return &f
+		return f
 	}
 	n.checkRank(len(f.Dims))
 	for _, d := range f.Dims {
 		if size, ok := d.Const(); ok && size < 0 {
-			n.Invalid("the output would be %s, with a negative dim", &f)
+			n.Invalid("the output would be %s, with a negative dim", f)
 		}
 	}
-	f.Dims = n.named(f.Dims)
+	if slices.ContainsFunc(f.Dims, sym.Expr.IsUnknown) {
+		f.Dims = n.named(f.Dims)
+	}
 	ints, reals := f.Ints, f.Reals
 	f.Ints, f.Reals = nil, nil
 	if len(ints)+len(reals) == 0 {
-		return &f
+		return f
 	}
 	switch count, ok := f.Count(); {
 	case !ok || !fact.Holds(f.Type, count):
@@ -99,7 +101,7 @@ func (n *Node) finish(f fact.Fact) *fact.Fact {
 	case !f.Type.IsFloat() && count == int64(len(ints)):
 		f.Ints = n.wrapped(f.Type, ints)
 	}
-	return &f
+	return f
 }
 
 func (n *Node) freshLength(kind fact.Kind) sym.Expr {

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
@@ -14,7 +16,8 @@ import (
 
 // question asks about one node with one output. A nil input is absent.
 func question(op string, inputs []*fact.Fact, attrs ...*onnx.AttributeProto) *wire.InferQuestion {
-	node := &wire.InferNode{Opset: 18, Node: &onnx.NodeProto{OpType: &op, Attribute: attrs}, Outputs: 1, Fresh: "?7"}
+	encoded, _ := proto.Marshal(&onnx.NodeProto{OpType: &op, Attribute: attrs})
+	node := &wire.InferNode{Opset: 18, Node: encoded, Outputs: 1, Fresh: "?7"}
 	for i, f := range inputs {
 		if f == nil {
 			i = -1

@@ -1,6 +1,8 @@
 package shape
 
 import (
+	"slices"
+
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/internal/outcome"
@@ -14,18 +16,24 @@ type walk struct {
 	decoder   *wire.Decoder
 	settings  string
 	mergeDims bool
+	// encoded holds the facts that were answered, one after another.
+	encoded []byte
 }
 
 // Answer runs the rules of a region's nodes in order, up to the first that fails or asks about a subgraph.
 // The function rule returns nil for an index that names no shape rule. Plugins leave this call to sdk.Serve.
 func Answer(q *wire.InferQuestion, rule func(index int32) Func, settings string, d *wire.Decoder) *wire.InferAnswer {
-	w := &walk{decoder: d, settings: settings, mergeDims: q.GetMergeDims()}
-	answer := &wire.InferAnswer{Nodes: make([]*wire.Facts, 0, len(q.GetNodes()))}
+	const usualFact = 48
+	count := len(q.GetNodes())
+	w := &walk{decoder: d, settings: settings, mergeDims: q.GetMergeDims(), encoded: make([]byte, 0, usualFact*count)}
+	answer := &wire.InferAnswer{Nodes: make([]*wire.Facts, 0, count)}
 	answer.Failure = outcome.Run(func() {
-		w.values = w.decode(q.GetFacts())
-		for _, node := range q.GetNodes() {
-			n, infer := w.bind(node), rule(node.GetRule())
-			if infer == nil {
+		w.values = slices.Grow(w.decode(q.GetFacts()), count)
+		lists, facts := make([]wire.Facts, count), make([][]byte, 0, count)
+		n := &Node{}
+		for i, node := range q.GetNodes() {
+			infer := rule(node.GetRule())
+			if w.bind(n, node); infer == nil {
 				outcome.Bug("the question names rule %d, which is no shape rule", node.GetRule())
 			}
 			if failure := outcome.Run(func() { n.applySchema(); infer(n) }); failure != nil {
@@ -34,17 +42,24 @@ func Answer(q *wire.InferQuestion, rule func(index int32) Func, settings string,
 			if answer.Asks = n.asks; n.asks != nil {
 				return
 			}
-			first := len(w.values)
-			for _, f := range n.outputs {
-				w.values = append(w.values, n.finish(f))
+			for k := range n.outputs {
+				facts = append(facts, w.give(n.finish(&n.outputs[k])))
 			}
-			answer.Nodes = append(answer.Nodes, &wire.Facts{Facts: wire.EncodeFacts(w.values[first:])})
+			lists[i].Facts = facts[len(facts)-len(n.outputs):]
+			answer.Nodes = append(answer.Nodes, &lists[i])
 		}
 	})
 	return answer
 }
 
-func (w *walk) decode(encoded []*wire.Fact) []*fact.Fact {
+// give makes f the next value, and returns its encoding.
+func (w *walk) give(f *fact.Fact) []byte {
+	start := len(w.encoded)
+	w.values, w.encoded = append(w.values, f), wire.AppendFact(w.encoded, f)
+	return w.encoded[start:]
+}
+
+func (w *walk) decode(encoded [][]byte) []*fact.Fact {
 	facts, err := w.decoder.Facts(encoded)
 	if err != nil {
 		outcome.Invalid("%v", err)
@@ -52,23 +67,30 @@ func (w *walk) decode(encoded []*wire.Fact) []*fact.Fact {
 	return facts
 }
 
-func (w *walk) bind(node *wire.InferNode) *Node {
-	n := &Node{
+// bind makes n stand for the next node.
+func (w *walk) bind(n *Node, node *wire.InferNode) {
+	proto, err := w.decoder.Node(node.GetNode())
+	if err != nil {
+		outcome.Invalid("%v", err)
+	}
+	*n = Node{
 		walk:    w,
 		wire:    node,
-		schema:  schema.ONNX(node.GetNode().GetDomain(), node.GetNode().GetOpType(), int(node.GetOpset())),
-		inputs:  make([]*fact.Fact, len(node.GetInputs())),
+		proto:   proto,
+		schema:  schema.ONNX(proto.GetDomain(), proto.GetOpType(), int(node.GetOpset())),
+		inputs:  n.inputs[:0],
 		outputs: make([]fact.Fact, node.GetOutputs()),
 	}
-	for i, value := range node.GetInputs() {
-		if int(value) >= len(w.values) {
+	for _, value := range node.GetInputs() {
+		switch {
+		case int(value) >= len(w.values):
 			outcome.Bug("the question names value %d, but has %d", value, len(w.values))
-		}
-		if value >= 0 {
-			n.inputs[i] = w.values[value]
+		case value < 0:
+			n.inputs = append(n.inputs, nil)
+		default:
+			n.inputs = append(n.inputs, w.values[value])
 		}
 	}
-	return n
 }
 
 // applySchema checks the inputs of a standard operator, and gives each output the type that its schema implies.

@@ -1,5 +1,5 @@
 // Package wire is the protocol between the host and a plugin: the messages of plugin.proto, the gRPC
-// service and the go-plugin handshake. Authors of Go plugins never need it.
+// service, the line and the go-plugin handshake. Authors of Go plugins never need it.
 package wire
 
 //go:generate go run ../internal/protogen .. wire/plugin.proto
@@ -19,6 +19,8 @@ const (
 	// LifelineEnv names the environment variable that gives the file descriptor of a pipe from the host.
 	// A plugin exits when the pipe closes, so that it never outlives the host.
 	LifelineEnv = "OPDOCK_LIFELINE_FD"
+	// LineEnv names the one that gives the file descriptor of the plugin's line.
+	LineEnv = "OPDOCK_LINE_FD"
 	// PluginName is the name under which go-plugin dispenses the service.
 	PluginName = "rules"
 

@@ -11,7 +11,6 @@ import (
 
 	"github.com/opdock/opdock/host/internal/graph"
 	"github.com/opdock/opdock/host/internal/registry"
-	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -31,15 +30,9 @@ type Engine struct {
 	session *registry.Session
 	options Options
 
-	mu   sync.RWMutex
-	memo map[string]answer
-}
-
-// answer is what a rule or a function says of a node's outputs, before declared facts complete it.
-type answer struct {
-	facts []*fact.Fact
-	// unruled lists the operators without a rule that were needed.
-	unruled []string
+	// mu is held throughout a walk, except while a plugin is asked.
+	mu sync.Mutex
+	memo
 }
 
 // Report lists what kept a model from being inferred in full.
@@ -52,7 +45,7 @@ type Report struct {
 
 // New returns an engine that asks the rules of s.
 func New(s *registry.Session, o Options) *Engine {
-	return &Engine{session: s, options: o, memo: map[string]answer{}}
+	return &Engine{session: s, options: o, memo: newMemo()}
 }
 
 // Lowered sets Fact on every output of nodes. Each input has its fact, or is an output of an earlier node,
@@ -63,6 +56,8 @@ func (e *Engine) Lowered(ctx context.Context, nodes []*graph.Node, version func(
 	for i := range prefixes {
 		prefixes[i] = fresh()
 	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
 	s := scope{pass: &pass{Engine: e, settled: true}, version: version}
 	return s.walk(ctx, nodes, func(i int) string { return prefixes[i] + "." })
 }
@@ -70,7 +65,9 @@ func (e *Engine) Lowered(ctx context.Context, nodes []*graph.Node, version func(
 // Model sets Fact on every value of m and of its subgraphs. The inputs of m and all constants have theirs.
 // A node's failure is a *ConflictError or a *RuleError.
 func (e *Engine) Model(ctx context.Context, m *graph.Model) (*Report, error) {
-	p := &pass{Engine: e, walks: map[*graph.Graph]int{}, attrKeys: map[*onnx.AttributeProto][]byte{}}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	p := &pass{Engine: e, walks: map[*graph.Graph]int{}, attrs: map[*onnx.AttributeProto][]byte{}}
 	s := scope{pass: p, version: versions(m), report: newReport()}
 	return s.report, s.walk(ctx, m.Graph.Nodes, numbered(sym.FreshMark))
 }
@@ -87,24 +84,4 @@ func versions(m *graph.Model) func(string) int {
 // and all that are made in a node or inside it start with its prefix.
 func numbered(prefix string) func(int) string {
 	return func(i int) string { return prefix + strconv.Itoa(i) + "." }
-}
-
-func (e *Engine) recall(key []byte) (answer, bool) {
-	e.mu.RLock()
-	defer e.mu.RUnlock()
-	a, ok := e.memo[string(key)]
-	return a, ok
-}
-
-// remember keeps an answer unless it made symbols, which stand for the values of one node only.
-func (e *Engine) remember(key []byte, a answer, prefix string) {
-	made := holds(prefix)
-	for _, f := range a.facts {
-		if f.Any(made) {
-			return
-		}
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.memo[string(key)] = a
 }

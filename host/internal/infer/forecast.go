@@ -5,87 +5,73 @@ import (
 	"context"
 	"slices"
 
-	"github.com/opdock/opdock/host/internal/graph"
-	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/sym"
+	"github.com/opdock/opdock/sdk/wire"
 )
 
-// A forecast lets a region run on past another plugin's node, such as a normalization, by guessing that
-// its output has the fact of its input. What follows from a guess goes only into the memo, under the
-// guessed facts. So a right guess saves round trips, and a wrong one changes nothing.
-type forecast struct {
-	// bridged lists the other plugins' nodes, and standsFor gives the value that each one's output is guessed to equal.
-	bridged   []int
-	standsFor map[*graph.Value]*graph.Value
-	// guessed holds the values whose facts rest on a guess.
-	guessed map[*graph.Value]bool
-}
+// A region runs on past another plugin's node, such as a normalization, by guessing that its output has the fact
+// of its input. What follows from a guess goes only into the memo, under the guessed facts. So a right guess
+// saves round trips, and a wrong one changes nothing.
 
-// notePassing records whether a rule passed on the type and dims of its first input, as it then probably will again.
-func (w *walker) notePassing(s *step, a answer) {
-	if len(a.facts) > 0 && len(s.Inputs) > 0 {
-		in, out := factOf(s.Inputs[0]), a.facts[0]
-		w.passing[s.rule] = out.Ranked && out.Type == in.Type && len(out.Ints)+len(out.Reals) == 0 && sym.EqualAll(out.Dims, in.Dims)
+// learn decodes and remembers a rule's answer. It notes whether the rule passed on the type and dims of its
+// first input, as it then probably will again.
+func (w *walker) learn(s *step, encoded *wire.Facts, prefix string) (answer, error) {
+	a, err := w.decode(s, encoded)
+	if err != nil {
+		return a, err
 	}
+	w.remember(s, a, prefix)
+	if len(a.facts) > 0 && len(s.in) > 0 && s.in[0] != nil {
+		in, out := s.in[0].fact, a.facts[0]
+		s.passing = out.Ranked && out.Type == in.Type && len(out.Ints)+len(out.Reals) == 0 && (out == in || sym.EqualAll(out.Dims, in.Dims))
+	}
+	return a, nil
 }
 
-func (f *forecast) bridge(i int, n *graph.Node) bool {
-	if len(n.Inputs) == 0 || len(n.Outputs) == 0 || n.Inputs[0] == nil || n.Outputs[0] == nil ||
-		slices.ContainsFunc(n.Outputs[1:], func(out *graph.Value) bool { return out != nil }) {
+// bridge makes the output of s stand for its input, and reports whether that is a fair guess.
+func (s *step) bridge() bool {
+	if !s.passing || len(s.in) == 0 || s.in[0] == nil || len(s.out)-len(s.omitted) != 1 || s.out[0].value == nil {
 		return false
 	}
-	if f.standsFor == nil {
-		f.standsFor, f.guessed = map[*graph.Value]*graph.Value{}, map[*graph.Value]bool{}
-	}
-	f.bridged, f.standsFor[n.Outputs[0]] = append(f.bridged, i), cmp.Or(f.standsFor[n.Inputs[0]], n.Inputs[0])
+	s.out[0].standsFor = s.in[0].source()
 	return true
 }
 
-// supply gives the bridged inputs of n their guessed facts, and reports whether all its inputs
+func (v *slot) source() *slot { return cmp.Or(v.standsFor, v) }
+
+func (v *slot) guess(f *known) { v.fact, v.guessed = f, true }
+
+// supply gives the bridged inputs of s their guessed facts, and reports whether all its inputs
 // now have the facts that the plugin went on from.
-func (f *forecast) supply(n *graph.Node, void map[*graph.Value]bool) bool {
-	for _, in := range n.Inputs {
-		source := cmp.Or(f.standsFor[in], in)
-		if source != nil && (source.Fact == nil || void[source]) {
+func (s *step) supply() bool {
+	for _, in := range s.in {
+		if in == nil {
+			continue
+		}
+		source := in.source()
+		if source.fact == nil || source.void {
 			return false
 		}
 		if source != in {
-			f.guess([]*graph.Value{in}, []*fact.Fact{source.Fact})
+			in.guess(source.fact)
 		}
 	}
 	return true
 }
 
-func (f *forecast) guess(values []*graph.Value, facts []*fact.Fact) {
-	for k, v := range values {
-		if v != nil {
-			v.Fact, f.guessed[v] = facts[k], true
-		}
-	}
-}
-
-func (f *forecast) withdraw() {
-	for v := range f.guessed {
-		v.Fact = nil
-	}
-}
-
 // askBridged fills the memo for the bridged nodes, in one question to each plugin. It leaves failures for the walk to meet.
-func (w *walker) askBridged(ctx context.Context, f *forecast, void map[*graph.Value]bool) {
+func (w *walker) askBridged(ctx context.Context) {
 	var groups [][]int
 	asked := map[string]bool{}
-	for _, i := range f.bridged {
+	for _, i := range w.region.bridged {
 		s := &w.steps[i]
-		// In a question, one bridged node would get another's answer and not the guess.
-		chained := slices.ContainsFunc(s.Inputs, func(in *graph.Value) bool { return f.standsFor[in] != nil })
-		if chained || !f.supply(s.Node, void) {
+		if !s.supply() {
 			continue
 		}
-		key := w.keyOf(i)
-		if _, known := w.recall(key); known || asked[string(key)] {
+		if _, known := w.recall(s); known || asked[string(w.keyOf(s))] {
 			continue
 		}
-		asked[string(key)] = true
+		asked[string(w.keyOf(s))] = true
 		at := slices.IndexFunc(groups, func(group []int) bool { return w.steps[group[0]].rule.Plugin == s.rule.Plugin })
 		if at < 0 {
 			at, groups = len(groups), append(groups, nil)
@@ -93,14 +79,10 @@ func (w *walker) askBridged(ctx context.Context, f *forecast, void map[*graph.Va
 		groups[at] = append(groups[at], i)
 	}
 	for _, group := range groups {
-		q := w.question(group, nil)
+		q := w.question(group)
 		reply, _ := w.ask(ctx, &w.steps[group[0]], q)
 		for k, encoded := range reply.GetNodes() {
-			s := &w.steps[group[k]]
-			if a, err := w.decode(s, encoded); err == nil {
-				w.remember(w.keyOf(group[k]), a, q.Nodes[k].Fresh)
-				w.notePassing(s, a)
-			}
+			_, _ = w.learn(&w.steps[group[k]], encoded, q.Nodes[k].Fresh)
 		}
 	}
 }

@@ -38,7 +38,7 @@ func (w *walker) call(ctx context.Context, i int, body *graph.Model) error {
 	}
 	var a answer
 	for _, out := range body.Graph.Outputs {
-		a.facts = append(a.facts, factOf(out))
+		a.facts = append(a.facts, w.intern(factOf(out)))
 	}
 	for _, ops := range inner.report.Unruled {
 		a.unruled = append(a.unruled, ops...)
@@ -46,7 +46,7 @@ func (w *walker) call(ctx context.Context, i int, body *graph.Model) error {
 	slices.Sort(a.unruled)
 	a.unruled = slices.Compact(a.unruled)
 	if len(s.Subgraphs) == 0 {
-		w.remember(w.keyOf(i), a, prefix)
+		w.remember(s, a, prefix)
 	}
 	w.settle(i, a)
 	return nil

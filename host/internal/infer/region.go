@@ -3,8 +3,7 @@ package infer
 import (
 	"context"
 	"errors"
-
-	"github.com/opdock/opdock/host/internal/graph"
+	"slices"
 )
 
 const (
@@ -14,16 +13,37 @@ const (
 	patience = 64
 )
 
+// A region is the nodes of one question, by index.
+type region struct {
+	asked []int
+	// bridged lists the other plugins' nodes among them, whose outputs are guessed.
+	bridged []int
+}
+
+// regional is what is noted of a value while a region that computes it is asked about.
+type regional struct {
+	inside bool
+	// number is the value's in the question.
+	number int32
+	// void means that the plugin went on from a fact that the value turned out not to have.
+	void bool
+	// standsFor is the value that a bridged one is guessed to equal.
+	standsFor *slot
+	// guessed means that the value's fact rests on such a guess.
+	guessed bool
+}
+
 // askRegion asks about node first, and about the nodes after it that the same plugin can answer.
 // Only the first node's failure counts. Any other is met again when the walk gets there,
 // so the error does not depend on how regions fall.
 func (w *walker) askRegion(ctx context.Context, first int) error {
-	region, ahead := w.gather(first)
-	defer ahead.withdraw()
-	q := w.question(region, ahead.standsFor)
+	w.gather(first)
+	defer w.disband()
+	asked := w.region.asked
+	q := w.question(asked)
 	reply, err := w.ask(ctx, &w.steps[first], q)
-	if _, ok := errors.AsType[*RuleError](err); ok && len(region) > 1 {
-		w.singly = region[len(region)-1] + 1
+	if _, ok := errors.AsType[*RuleError](err); ok && len(asked) > 1 {
+		w.singly = asked[len(asked)-1] + 1
 		return nil
 	}
 	switch {
@@ -36,54 +56,53 @@ func (w *walker) askRegion(ctx context.Context, first int) error {
 	}
 
 	// The plugin went on from its own answers. Where the host has changed one, what follows from it is void.
-	void := map[*graph.Value]bool{}
 	kept := 0
 	for k, encoded := range reply.Nodes {
-		i := region[k]
-		s := &w.steps[i]
-		if !ahead.supply(s.Node, void) {
-			mark(void, s.Outputs)
+		s := &w.steps[asked[k]]
+		if !s.supply() {
 			continue
 		}
-		a, err := w.decode(s, encoded)
+		a, err := w.learn(s, encoded, q.Nodes[k].Fresh)
 		if err != nil {
 			return err
 		}
-		w.remember(w.keyOf(i), a, q.Nodes[k].Fresh)
-		w.notePassing(s, a)
-		if readsAny(s.Node, ahead.guessed) {
-			ahead.guess(s.Outputs, a.facts)
-		} else if w.settle(i, a) {
-			mark(void, s.Outputs)
+		if slices.ContainsFunc(s.in, func(in *slot) bool { return in != nil && in.guessed }) {
+			for j := range s.out {
+				s.out[j].guess(a.facts[j])
+			}
+		} else if w.settle(asked[k], a) {
+			for j := range s.out {
+				s.out[j].void = true
+			}
 		}
 		kept++
 	}
-	if kept < len(region) {
+	if kept < len(asked) {
 		w.limit = 2 * kept
 	} else {
 		w.limit *= 2
 	}
 	w.limit = min(w.limit, maxRegion)
-	w.askBridged(ctx, ahead, void)
+	w.askBridged(ctx)
 	return nil
 }
 
-// gather returns the indices of a region. On the way it settles what the memo knows, whichever plugin's it is.
-func (w *walker) gather(first int) ([]int, *forecast) {
-	region, ahead := []int{first}, &forecast{}
+// gather forms the region that starts at a node. On the way it settles what the memo knows, whichever plugin's it is.
+func (w *walker) gather(first int) {
+	r := &w.region
+	r.asked, r.bridged = append(r.asked[:0], first), r.bridged[:0]
 	if first < w.singly {
-		return region, ahead
+		return
 	}
 	plugin := w.steps[first].rule.Plugin
-	inside := map[*graph.Value]bool{}
-	mark(inside, w.steps[first].Outputs)
+	w.steps[first].enter()
 	left := 0
-	for i := first + 1; i < len(w.steps) && len(region) < w.limit && left < patience; i++ {
+	for i := first + 1; i < len(w.steps) && len(r.asked) < w.limit && left < patience; i++ {
 		s := &w.steps[i]
 		known, reachable := true, !s.done && s.rule != nil && len(s.Subgraphs) == 0
-		for _, in := range s.Inputs {
-			if reachable && in != nil && in.Fact == nil {
-				known, reachable = false, inside[in]
+		for _, in := range s.in {
+			if reachable && in != nil && in.fact == nil {
+				known, reachable = false, in.inside
 			}
 		}
 		switch {
@@ -91,29 +110,34 @@ func (w *walker) gather(first int) ([]int, *forecast) {
 			left++
 			continue
 		case s.rule.Plugin == plugin:
-			region = append(region, i)
-		case !w.passing[s.rule] || len(ahead.bridged) >= w.limit || !ahead.bridge(i, s.Node):
+			r.asked = append(r.asked, i)
+		case len(r.bridged) < w.limit && s.bridge():
+			r.bridged = append(r.bridged, i)
+		default:
 			left++
 			continue
 		}
-		mark(inside, s.Outputs)
-	}
-	return region, ahead
-}
-
-func mark(set map[*graph.Value]bool, values []*graph.Value) {
-	for _, v := range values {
-		if v != nil {
-			set[v] = true
-		}
+		s.enter()
 	}
 }
 
-func readsAny(n *graph.Node, set map[*graph.Value]bool) bool {
-	for _, in := range n.Inputs {
-		if set[in] {
-			return true
+func (s *step) enter() {
+	for j := range s.out {
+		s.out[j].inside = true
+	}
+}
+
+// disband withdraws the region's guesses and notes.
+func (w *walker) disband() {
+	for _, nodes := range [...][]int{w.region.asked, w.region.bridged} {
+		for _, i := range nodes {
+			for j := range w.steps[i].out {
+				out := &w.steps[i].out[j]
+				if out.guessed {
+					out.fact = nil
+				}
+				out.regional = regional{}
+			}
 		}
 	}
-	return false
 }

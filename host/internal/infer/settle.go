@@ -1,7 +1,6 @@
 package infer
 
 import (
-	"bytes"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,33 +23,28 @@ func (w *walker) settle(i int, a answer) (changed bool) {
 		if out == nil {
 			continue
 		}
-		var given *fact.Fact
+		var given *known
 		if k < len(a.facts) {
 			given = a.facts[k]
 		} else {
-			given = &fact.Fact{}
+			given = w.intern(&fact.Fact{})
 		}
-		out.Fact = given
-		if isExact(given) && (out.Declared == nil || len(out.Declared.Ints) == 0) {
-			continue
+		final := given
+		if !given.exact || out.Declared != nil && len(out.Declared.Ints) > 0 {
+			if names.prefix == "" {
+				names.prefix = w.prefix(i)
+			}
+			f := given.Fill(out.Declared, startsWith(names.prefix))
+			if w.options.GuessRank && len(s.Inputs) > 0 {
+				f = f.Fill(rankOf(factOf(s.Inputs[0])), never)
+			}
+			if f = names.complete(f); f != given.Fact {
+				final = w.intern(f)
+			}
 		}
-		if names.prefix == "" {
-			names.prefix = w.prefix(i)
-		}
-		f := given.Fill(out.Declared, startsWith(names.prefix))
-		if w.options.GuessRank && len(s.Inputs) > 0 {
-			f = f.Fill(rankOf(factOf(s.Inputs[0])), never)
-		}
-		if f = names.complete(f); f != given && !bytes.Equal(f.AppendKey(nil), given.AppendKey(nil)) {
-			out.Fact, changed = f, true
-		}
+		s.out[k].fact, out.Fact, changed = final, final.Fact, changed || final != given
 	}
 	return changed
-}
-
-func isExact(f *fact.Fact) bool {
-	return f.Kind == fact.KindTensor && f.Type != dtype.Unknown && f.Ranked &&
-		!f.Any(func(e sym.Expr) bool { return e.IsUnknown() || e.HasFresh() })
 }
 
 // rankOf keeps the type and rank of a tensor, and nothing of another value.

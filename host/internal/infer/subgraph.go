@@ -63,7 +63,7 @@ func (w *walker) inner(i, round int) string {
 
 func (w *walker) converse(ctx context.Context, i int, last []*inquiry) error {
 	s := &w.steps[i]
-	q := w.question([]int{i}, nil)
+	q := w.question([]int{i})
 	for round := range maxRounds {
 		reply, err := w.ask(ctx, s, q)
 		switch {
@@ -74,7 +74,7 @@ func (w *walker) converse(ctx context.Context, i int, last []*inquiry) error {
 		case reply.Asks == nil:
 			a, err := w.decode(s, reply.Nodes[0])
 			if err == nil {
-				w.settle(i, answer{facts: leave(a.facts, w.prefix(i))})
+				w.settle(i, w.leave(a, w.prefix(i)))
 			}
 			return err
 		}
@@ -163,7 +163,7 @@ func (s scope) deeper() (scope, error) {
 
 // leave makes a node's results independent of the symbols made inside its subgraphs, which have a value in each
 // iteration. In a tensor's dims they get new names. Elsewhere they could pass for equal across iterations, and go.
-func leave(facts []*fact.Fact, prefix string) []*fact.Fact {
+func (w *walker) leave(a answer, prefix string) answer {
 	isInner, holdsInner := startsWith(prefix+innerMark), holds(prefix+innerMark)
 	forget := func(e sym.Expr) sym.Expr {
 		if holdsInner(e) {
@@ -177,13 +177,14 @@ func leave(facts []*fact.Fact, prefix string) []*fact.Fact {
 		}
 		return sym.VarIn(prefix+"^"+s.Name[len(prefix):], s.Min, s.Max), true
 	}
-	for k, f := range facts {
+	for k, f := range a.facts {
 		if f.Any(holdsInner) {
-			facts[k] = f.Map(forget)
+			outer := f.Map(forget)
 			for axis, d := range f.Dims {
-				facts[k].Dims[axis] = d.Subst(rename)
+				outer.Dims[axis] = d.Subst(rename)
 			}
+			a.facts[k] = w.intern(outer)
 		}
 	}
-	return facts
+	return a
 }

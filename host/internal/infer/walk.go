@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/opdock/opdock/host/internal/graph"
-	"github.com/opdock/opdock/host/internal/registry"
+	"github.com/opdock/opdock/host/internal/slab"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/wire"
@@ -19,8 +19,8 @@ type pass struct {
 	settled bool
 	// walks counts how often each subgraph was inferred.
 	walks map[*graph.Graph]int
-	// attrKeys holds the encodings of attributes, which the nodes of a file share. It is nil for short lists.
-	attrKeys map[*onnx.AttributeProto][]byte
+	// attrs holds the encodings of attributes, which the nodes of a file share. It is nil for short lists.
+	attrs map[*onnx.AttributeProto][]byte
 	// expanded counts the nodes of the function bodies inferred so far.
 	expanded int
 }
@@ -54,46 +54,84 @@ type walker struct {
 	limit int
 	// singly is the index before which nodes are asked about one at a time, to find the one that crashes a plugin.
 	singly int
-	key    []byte
-	// passing holds the rules whose last answer had the type and dims of the first input.
-	passing map[*registry.Rule]bool
+	// region is the one being asked about. Its lists are used again.
+	region region
 }
 
 // step is a node's place in a walk.
 type step struct {
 	*graph.Node
-	rule *registry.Rule
-	// attrs is the attributes as a plugin sees them.
-	attrs []*onnx.AttributeProto
-	done  bool
+	*form
+	// in has nil for an absent input.
+	in   []*slot
+	out  []slot
+	done bool
+}
+
+// slot is a value's place in a walk.
+type slot struct {
+	value *graph.Value
+	// fact is nil until the value's node is done, or while a region is asked about, a guess.
+	fact *known
+	regional
 }
 
 func (s scope) walk(ctx context.Context, nodes []*graph.Node, prefix func(int) string) error {
-	w := &walker{scope: s, steps: make([]step, len(nodes)), prefix: prefix, limit: maxRegion, passing: map[*registry.Rule]bool{}}
-	for i, n := range nodes {
-		rule, err := s.session.Shape(n.QualifiedOp())
-		if err != nil {
-			return err
-		}
-		w.steps[i] = step{Node: n, rule: rule, attrs: lightAttrs(n)}
-		for _, out := range n.Outputs {
-			if out != nil {
-				out.Fact = nil
-			}
-		}
-		if s.report != nil {
-			delete(s.report.Unruled, n)
-			delete(s.report.Conflicts, n)
-		}
+	w := &walker{scope: s, prefix: prefix, limit: maxRegion}
+	if err := w.place(nodes); err != nil {
+		return err
 	}
 	for i := range w.steps {
 		for !w.steps[i].done {
-			if err := w.tolerate(i, w.advance(ctx, i)); err != nil {
-				return err
+			if err := w.advance(ctx, i); err != nil {
+				if err = w.tolerate(i, err); err != nil {
+					return err
+				}
 			}
 		}
 	}
 	return ctx.Err()
+}
+
+// place makes the steps, and forgets what an earlier walk found.
+func (w *walker) place(nodes []*graph.Node) error {
+	var inputs, outputs int
+	for _, n := range nodes {
+		inputs, outputs = inputs+len(n.Inputs), outputs+len(n.Outputs)
+	}
+	w.steps = make([]step, len(nodes))
+	in, out := make([]*slot, 0, inputs), make([]slot, 0, outputs)
+	var outer slab.Of[slot]
+	for i, n := range nodes {
+		f, err := w.formOf(n)
+		if err != nil {
+			return err
+		}
+		for _, v := range n.Inputs {
+			var at *slot
+			switch {
+			case v == nil:
+			case v.Mark < len(out) && out[v.Mark].value == v:
+				at = &out[v.Mark]
+			default:
+				at = outer.One()
+				at.value, at.fact = v, w.intern(factOf(v))
+			}
+			in = append(in, at)
+		}
+		for _, v := range n.Outputs {
+			if v != nil {
+				v.Fact, v.Mark = nil, len(out)
+			}
+			out = append(out, slot{value: v})
+		}
+		w.steps[i] = step{Node: n, form: f, in: in[len(in)-len(n.Inputs):], out: out[len(out)-len(n.Outputs):]}
+		if w.report != nil {
+			delete(w.report.Unruled, n)
+			delete(w.report.Conflicts, n)
+		}
+	}
+	return nil
 }
 
 // advance works on node i, all before which are done.
@@ -137,7 +175,7 @@ func (w *walker) tolerate(i int, err error) error {
 
 // recalled settles node i from the memo if it can.
 func (w *walker) recalled(i int) bool {
-	a, ok := w.recall(w.keyOf(i))
+	a, ok := w.recall(&w.steps[i])
 	if ok {
 		w.settle(i, a)
 	}

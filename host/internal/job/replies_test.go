@@ -9,8 +9,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/bufbuild/protocompile"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/opdock/opdock/host/internal/annotate"
 	"github.com/opdock/opdock/host/internal/config"
@@ -66,10 +69,18 @@ func encode(tb testing.TB, text string, m proto.Message) []byte {
 	return data
 }
 
+// answersType is wire.Answers as plugin.proto has it, with facts as messages and not as bytes.
+func answersType(tb testing.TB) protoreflect.MessageType {
+	compiler := protocompile.Compiler{Resolver: &protocompile.SourceResolver{ImportPaths: []string{filepath.Join(plugintest.Root(tb), "sdk")}}}
+	files, err := compiler.Compile(tb.Context(), "wire/plugin.proto")
+	plugintest.Check(tb, err)
+	return dynamicpb.NewMessageType(files[0].Messages().ByName("Answers"))
+}
+
 // run returns the errors of the jobs that the answers are for. It fails the test on a panic or a corrupt model.
-func (r replayer) run(t *testing.T, answers *wire.Answers) (failures error) {
-	data, err := proto.Marshal(answers)
-	if err != nil {
+func (r replayer) run(t *testing.T, data []byte) (failures error) {
+	answers := new(wire.Answers)
+	if err := proto.Unmarshal(data, answers); err != nil {
 		return err
 	}
 	s := r.registry.Session(registry.Settings{"replay": {"Answers": data}})
@@ -118,36 +129,37 @@ func readSeed(tb testing.TB, name string) string {
 	return string(text)
 }
 
-func seeds(tb testing.TB) (encoded [][]byte) {
+func seeds(tb testing.TB, answers protoreflect.MessageType) (encoded [][]byte) {
 	files, err := os.ReadDir(filepath.Join("testdata", "replies"))
 	plugintest.Check(tb, err)
 	for _, file := range files {
-		encoded = append(encoded, encode(tb, readSeed(tb, file.Name()), &wire.Answers{}))
+		encoded = append(encoded, encode(tb, readSeed(tb, file.Name()), answers.New().Interface()))
 	}
 	return encoded
 }
 
 // FuzzReplies changes answers field by field too, since most changes to their bytes do not decode.
 func FuzzReplies(f *testing.F) {
-	for _, seed := range seeds(f) {
+	answers := answersType(f)
+	for _, seed := range seeds(f, answers) {
 		for edits := range uint64(24) {
 			f.Add(seed, edits)
 		}
 	}
 	r := newReplayer(f)
 	f.Fuzz(func(t *testing.T, data []byte, edits uint64) {
-		if answers := new(wire.Answers); proto.Unmarshal(data, answers) == nil {
-			damage(answers, edits)
-			_ = r.run(t, answers)
+		if m := answers.New().Interface(); proto.Unmarshal(data, m) == nil {
+			damage(m, edits)
+			data, _ = proto.MarshalOptions{Deterministic: true}.Marshal(m) // what cannot be encoded is not tried
 		}
+		_ = r.run(t, data)
 	})
 }
 
 func TestSoundRepliesPassAndMalformedOnesAreErrors(t *testing.T) {
-	r := newReplayer(t)
-	for i, seed := range seeds(t) {
-		var answers wire.Answers
-		if err := errors.Join(proto.Unmarshal(seed, &answers), r.run(t, &answers)); err != nil {
+	r, answers := newReplayer(t), answersType(t)
+	for i, seed := range seeds(t, answers) {
+		if err := r.run(t, seed); err != nil {
 			t.Errorf("seed %d: %v", i, err)
 		}
 	}
@@ -164,9 +176,8 @@ func TestSoundRepliesPassAndMalformedOnesAreErrors(t *testing.T) {
 		{"containers", "elem {kind: FACT_KIND_TENSOR type: 1", "elem {kind: FACT_KIND_TENSOR type: 60", "type 60"},
 		{"loop", `steps {inputs: 3 outputs: 1 node {op_type: "If"`, `steps {inputs: [3, 4] close {}} steps {inputs: 0 outputs: 1 node {op_type: "If"`, "lies in one that has ended"},
 	} {
-		var answers wire.Answers
-		encode(t, strings.Replace(readSeed(t, row.seed+".txtpb"), row.old, row.with, 1), &answers)
-		if got := fmt.Sprint(r.run(t, &answers)); !strings.Contains(got, row.want) || !strings.Contains(got, "replay") {
+		data := encode(t, strings.Replace(readSeed(t, row.seed+".txtpb"), row.old, row.with, 1), answers.New().Interface())
+		if got := fmt.Sprint(r.run(t, data)); !strings.Contains(got, row.want) || !strings.Contains(got, "replay") {
 			t.Errorf("with %s: got %s, want the plugin's name and %q", row.with, got, row.want)
 		}
 	}

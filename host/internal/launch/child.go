@@ -26,6 +26,7 @@ type child struct {
 	env       []string
 	socketDir string
 	output    *output
+	line      *line
 
 	handshake *io.PipeReader
 	greeting  *io.PipeWriter
@@ -53,10 +54,15 @@ func (c *child) Start(context.Context) error {
 		return err
 	}
 	defer lifeline.Close()
+	var far *os.File
+	if c.line, far, err = newLine(); err != nil {
+		return errors.Join(err, held.Close())
+	}
+	defer far.Close()
 	stdout, stderr := &lines{each: c.stdoutLine}, c.output.stream()
 	cmd := &exec.Cmd{
 		Path: c.spec.Program, Args: []string{c.spec.Path}, Env: c.env, Dir: "/",
-		Stdout: stdout, Stderr: stderr, ExtraFiles: []*os.File{lifeline},
+		Stdout: stdout, Stderr: stderr, ExtraFiles: []*os.File{lifeline, far},
 		SysProcAttr: processAttributes(), WaitDelay: pipeWait,
 	}
 	started := make(chan error)
@@ -65,6 +71,7 @@ func (c *child) Start(context.Context) error {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		defer held.Close()
+		defer c.line.close()
 		err := cmd.Start()
 		if err == nil {
 			c.pid = cmd.Process.Pid

@@ -43,12 +43,12 @@ type Spec struct {
 
 // Process is a running plugin that has described itself.
 type Process struct {
-	wire.Service
 	Description *wire.Description
 
-	child  *child
-	client *plugin.Client
-	stop   sync.Once
+	service wire.Service
+	child   *child
+	client  *plugin.Client
+	stop    sync.Once
 }
 
 // Start runs a plugin and asks for its description. The context bounds only the start.
@@ -96,8 +96,8 @@ func (p *Process) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.Service = service.(wire.Service)
-	p.Description, err = p.Describe(ctx, &wire.DescribeRequest{})
+	p.service = service.(wire.Service)
+	p.Description, err = p.service.Describe(ctx, &wire.DescribeRequest{})
 	return err
 }
 
@@ -113,7 +113,7 @@ func (p *Process) startError(ctx context.Context, err error) error {
 		if line != "" {
 			return fmt.Errorf("it is not an opdock plugin: it printed %.200q in place of the handshake", line)
 		}
-	} else if p.child.greeted.Load() && p.Service == nil {
+	} else if p.child.greeted.Load() && p.service == nil {
 		return fmt.Errorf("the handshake failed: %s", text)
 	}
 	return p.Explain(errors.New(text))
@@ -121,7 +121,7 @@ func (p *Process) startError(ctx context.Context, err error) error {
 
 // environment is all that a plugin sees of the host's, which may hold secrets.
 func environment(spec Spec) []string {
-	env := []string{wire.LifelineEnv + "=3", "OPDOCK_PLUGIN_FILE=" + spec.Path}
+	env := []string{wire.LifelineEnv + "=3", wire.LineEnv + "=4", "OPDOCK_PLUGIN_FILE=" + spec.Path}
 	for _, name := range []string{"HOME", "TMPDIR", "LANG", "LC_ALL", "TZ"} {
 		if value, ok := os.LookupEnv(name); ok {
 			env = append(env, name+"="+value)

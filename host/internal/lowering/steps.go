@@ -70,7 +70,7 @@ func (a *assembly) blame(ctx context.Context, err error) error {
 func (a *assembly) converse(ctx context.Context) ([]*graph.Value, error) {
 	r := a.request
 	inputs, steps := wire.EncodeFacts(r.inputs), 0
-	var built []*wire.Fact
+	var built [][]byte
 	for range maxRounds {
 		reply, err := a.session.Ask(ctx, a.rule, &wire.Question{Kind: &wire.Question_Lower{Lower: &wire.LowerQuestion{
 			Rule: a.rule.Index, Opset: int32(r.opset), Call: r.call, Inputs: inputs, View: int32(r.view), Layouts: r.layouts,

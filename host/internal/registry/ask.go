@@ -60,7 +60,9 @@ func (s *Session) Ask(ctx context.Context, rule *Rule, q *wire.Question) (*wire.
 	if p.size > wire.MaxMessage-maxBatch {
 		return nil, fmt.Errorf("a question for the plugin %s takes %d MiB, above the limit of %d", rule.Plugin, p.size>>20, (wire.MaxMessage-maxBatch)>>20)
 	}
-	s.lane(rule).add(p)
+	if l := s.lane(rule); l.add(p) {
+		l.lead(p)
+	}
 	select {
 	case <-p.done:
 		return p.answer, p.err
@@ -71,19 +73,19 @@ func (s *Session) Ask(ctx context.Context, rule *Rule, q *wire.Question) (*wire.
 	}
 }
 
-// A lane carries one session's questions to one plugin, one call at a time.
-// Those that arrive during a call make up the next one.
+// A lane carries one session's questions to one plugin, one call at a time. A question that finds it idle is
+// sent by its own goroutine. Those that arrive during a call make up the next one.
 type lane struct {
-	wake  chan struct{}
-	mu    sync.Mutex
-	queue []*pending
-
-	// Only the lane's goroutine uses the rest.
-	ctx      context.Context
+	session  *Session
 	member   member
 	settings string
-	timeout  time.Duration
-	blamed   map[*Rule]*blame
+
+	mu    sync.Mutex
+	busy  bool
+	queue []*pending
+
+	// blamed belongs to whoever made the lane busy.
+	blamed map[*Rule]*blame
 }
 
 type blame struct {
@@ -95,47 +97,51 @@ func (s *Session) lane(rule *Rule) *lane {
 	if l, ok := s.lanes.Load(rule.member); ok {
 		return l.(*lane)
 	}
-	l := &lane{
-		wake: make(chan struct{}, 1), ctx: s.ctx, member: s.snapshot.members[rule.member],
-		timeout: s.Config().Limits.CallTimeout.Duration, blamed: map[*Rule]*blame{},
-	}
+	l := &lane{session: s, member: s.snapshot.members[rule.member], blamed: map[*Rule]*blame{}}
 	if settings := s.settings(rule.Plugin); len(settings) > 0 {
 		text, _ := json.Marshal(settings) // checked when the configuration was read
 		l.settings = string(text)
 	}
-	if other, lost := s.lanes.LoadOrStore(rule.member, l); lost {
-		return other.(*lane)
-	}
-	if s.ctx.Err() == nil {
-		s.running.Go(l.run)
-	}
-	return l
+	first, _ := s.lanes.LoadOrStore(rule.member, l)
+	return first.(*lane)
 }
 
-func (l *lane) add(p *pending) {
+// add queues a question, unless the lane is idle. It then reports that the caller must lead.
+func (l *lane) add(p *pending) (leads bool) {
 	l.mu.Lock()
-	l.queue = append(l.queue, p)
-	l.mu.Unlock()
-	select {
-	case l.wake <- struct{}{}:
-	default:
+	defer l.mu.Unlock()
+	if leads, l.busy = !l.busy, true; !leads {
+		l.queue = append(l.queue, p)
+	}
+	return leads
+}
+
+// lead sends one question, and leaves a failure, and all that queued meanwhile, to a goroutine.
+func (l *lane) lead(p *pending) {
+	var failed []*pending
+	if batch := []*pending{p}; !l.settled(p) && !l.send(p.ctx, batch, p.size) {
+		failed = batch
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.busy = len(failed)+len(l.queue) > 0; l.busy && l.session.ctx.Err() == nil {
+		l.session.running.Go(func() { l.drain(failed) })
 	}
 }
 
-func (l *lane) run() {
-	for l.ctx.Err() == nil {
-		if batch, size := l.take(); len(batch) > 0 {
-			l.send(batch, size)
-			continue
+func (l *lane) drain(failed []*pending) {
+	for l.isolate(failed); l.session.ctx.Err() == nil; {
+		batch, size := l.take()
+		if len(batch) == 0 {
+			return
 		}
-		select {
-		case <-l.wake:
-		case <-l.ctx.Done():
+		if !l.send(l.session.ctx, batch, size) {
+			l.isolate(batch)
 		}
 	}
 }
 
-// take removes the next batch from the queue.
+// take removes the next batch from the queue. If there is none, the lane is idle.
 func (l *lane) take() (batch []*pending, size int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -146,6 +152,7 @@ func (l *lane) take() (batch []*pending, size int) {
 			batch, size = append(batch, p), size+p.size
 		}
 	}
+	l.busy = len(batch) > 0
 	return batch, size
 }
 
@@ -162,21 +169,28 @@ func (l *lane) settled(p *pending) bool {
 	return false
 }
 
-func (l *lane) deadline(size int) time.Duration { return l.timeout * time.Duration(1+size/maxBatch) }
+func (l *lane) deadline(size int) time.Duration {
+	return l.session.Config().Limits.CallTimeout.Duration * time.Duration(1+size/maxBatch)
+}
 
-func (l *lane) send(batch []*pending, size int) {
-	questions := make([]*wire.Question, len(batch))
+func (l *lane) questions(batch ...*pending) *wire.Questions {
+	all := &wire.Questions{Settings: l.settings, Request: l.session.id, Questions: make([]*wire.Question, len(batch))}
 	for i, p := range batch {
-		questions[i] = p.question
+		all.Questions[i] = p.question
 	}
-	answers, err := l.member.Ask(l.ctx, &wire.Questions{Settings: l.settings, Questions: questions}, l.deadline(size))
+	return all
+}
+
+// send makes one call, and reports whether it finished the questions.
+func (l *lane) send(ctx context.Context, batch []*pending, size int) bool {
+	answers, err := l.member.Ask(ctx, l.questions(batch...), l.deadline(size))
 	if err != nil {
-		l.isolate(batch)
-		return
+		return false
 	}
 	for i, p := range batch {
 		p.finish(answers[i], nil)
 	}
+	return true
 }
 
 // isolate repeats a failed batch question by question, away from other requests, so that only the guilty fail.
@@ -191,8 +205,8 @@ func (l *lane) isolate(batch []*pending) {
 			p.finish(nil, fmt.Errorf("cannot encode a question for the plugin %s: %w", p.rule.Plugin, err))
 			continue
 		}
-		answer, err := isolation.Ask(l.ctx, l.settings, p.question, l.deadline(p.size))
-		if err != nil && l.ctx.Err() == nil {
+		answer, err := isolation.Ask(l.session.ctx, l.questions(p), l.deadline(p.size))
+		if err != nil && l.session.ctx.Err() == nil {
 			err = l.blame(p, err)
 		}
 		p.finish(answer, err)

@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 
@@ -15,6 +16,7 @@ type Settings map[string]map[string]any
 
 // Session is one request's view of the registry: one snapshot from start to end. It is safe for concurrent use.
 type Session struct {
+	id        uint64
 	running   *sync.WaitGroup // the registry's
 	snapshot  *snapshot
 	overrides Settings
@@ -33,7 +35,7 @@ func (r *Registry) Session(overrides Settings) *Session {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.current.users.Add(1)
-	s := &Session{running: &r.running, snapshot: r.current, overrides: overrides}
+	s := &Session{id: rand.Uint64(), running: &r.running, snapshot: r.current, overrides: overrides}
 	s.ctx, s.cancel = context.WithCancel(r.ctx)
 	return s
 }

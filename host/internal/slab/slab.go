@@ -23,3 +23,6 @@ func (s *Of[T]) Take(n int) []T {
 
 // One returns one value.
 func (s *Of[T]) One() *T { return &s.Take(1)[0] }
+
+// Copy returns a copy of values.
+func (s *Of[T]) Copy(values ...T) []T { return append(s.Take(len(values))[:0], values...) }

@@ -6,9 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/opdock/opdock/host/internal/launch"
 	"github.com/opdock/opdock/sdk/wire"
 )
@@ -20,20 +17,35 @@ var ErrHung = errors.New("it hung")
 const crashTries = 2
 
 // Ask puts a batch to the shared process. An error says nothing of who is to blame: another request may
-// have crashed the process. The context bounds only the wait for a process. A call that was sent runs on,
-// so that a hang is noticed even when its request has left.
+// have crashed the process. A call that was sent runs on when the context ends, so that a hang is noticed
+// even when its request has left.
 func (p *Plugin) Ask(ctx context.Context, batch *wire.Questions, timeout time.Duration) ([]*wire.Answer, error) {
 	r, err := p.current(ctx)
 	if err != nil {
 		return nil, err
 	}
-	answers, broken, err := call(p.ctx, r.Process, batch, timeout)
-	if broken {
-		p.lose(r, err)
-	} else {
-		r.answered.Store(true)
+	c := begin(r.Process, batch, timeout)
+	finish := func() outcome {
+		o := c.finish(p.ctx)
+		if o.broken {
+			p.lose(r, o.err)
+		} else {
+			r.answered.Store(true)
+		}
+		return o
 	}
-	return answers, err
+	if c.Ended() { // the usual case, which is spared the wakening of a goroutine
+		o := finish()
+		return o.answers, o.err
+	}
+	finished := make(chan outcome, 1)
+	go func() { finished <- finish() }()
+	select {
+	case o := <-finished:
+		return o.answers, o.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 // Isolation asks questions one at a time of a process that nobody else uses, so that a failure is the
@@ -46,22 +58,22 @@ type Isolation struct {
 // Isolate returns an Isolation, which starts its process when it is first asked.
 func (p *Plugin) Isolate() *Isolation { return &Isolation{plugin: p} }
 
-// Ask puts one question.
-func (i *Isolation) Ask(ctx context.Context, settings string, q *wire.Question, timeout time.Duration) (answer *wire.Answer, err error) {
+// Ask puts a batch of one question.
+func (i *Isolation) Ask(ctx context.Context, batch *wire.Questions, timeout time.Duration) (answer *wire.Answer, err error) {
 	for try := 0; try < crashTries && ctx.Err() == nil; try++ {
 		if i.process == nil {
 			if i.process, err = i.plugin.relaunch(ctx); err != nil {
 				continue
 			}
 		}
-		answers, broken, failure := call(ctx, i.process, &wire.Questions{Settings: settings, Questions: []*wire.Question{q}}, timeout)
-		if err = failure; err == nil {
-			return answers[0], nil
+		o := begin(i.process, batch, timeout).finish(ctx)
+		if err = o.err; err == nil {
+			return o.answers[0], nil
 		}
-		if broken || ctx.Err() != nil {
+		if o.broken || ctx.Err() != nil {
 			i.Close()
 		}
-		if !broken || errors.Is(err, ErrHung) {
+		if !o.broken || errors.Is(err, ErrHung) {
 			break
 		}
 	}
@@ -79,23 +91,46 @@ func (i *Isolation) Close() {
 	}
 }
 
-// call makes one call and checks the outline of the reply. Broken means that the process is of no more use.
-func call(ctx context.Context, process *launch.Process, batch *wire.Questions, timeout time.Duration) (answers []*wire.Answer, broken bool, err error) {
-	timed, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	began := time.Now()
-	reply, err := process.Ask(timed, batch)
-	switch code := status.Code(err); {
-	case err == nil:
-		return reply.GetAnswers(), false, checkReply(batch.GetQuestions(), reply.GetAnswers())
-	case ctx.Err() != nil:
-		return nil, false, ctx.Err()
-	case time.Since(began) >= timeout || code == codes.DeadlineExceeded:
-		return nil, true, fmt.Errorf("%w: no answer within %v (limits.call_timeout)", ErrHung, timeout.Round(time.Millisecond))
-	case code == codes.Unavailable || code == codes.Canceled:
-		return nil, true, process.Explain(errors.New("it dropped the connection"))
+// A call is a batch on its way to a process.
+type call struct {
+	*launch.Call
+	process *launch.Process
+	batch   *wire.Questions
+	timeout time.Duration
+}
+
+// An outcome is how a call ended. Broken means that the process is of no more use.
+type outcome struct {
+	answers []*wire.Answer
+	broken  bool
+	err     error
+}
+
+func begin(process *launch.Process, batch *wire.Questions, timeout time.Duration) call {
+	return call{process.Begin(batch), process, batch, timeout}
+}
+
+// finish waits for the reply and checks its outline.
+func (c call) finish(ctx context.Context) outcome {
+	timed := ctx
+	if !c.Ended() {
+		var cancel context.CancelFunc
+		timed, cancel = context.WithTimeout(ctx, c.timeout)
+		defer cancel()
 	}
-	return nil, false, fmt.Errorf("the call failed: %s", status.Convert(err).Message())
+	began := time.Now()
+	switch reply, err := c.Wait(timed); {
+	case err == nil:
+		return outcome{answers: reply.GetAnswers(), err: checkReply(c.batch.GetQuestions(), reply.GetAnswers())}
+	case ctx.Err() != nil:
+		return outcome{err: ctx.Err()}
+	case time.Since(began) >= c.timeout || errors.Is(err, context.DeadlineExceeded):
+		return outcome{broken: true, err: fmt.Errorf("%w: no answer within %v (limits.call_timeout)", ErrHung, c.timeout.Round(time.Millisecond))}
+	case errors.Is(err, launch.ErrDropped):
+		return outcome{broken: true, err: c.process.Explain(err)}
+	default:
+		return outcome{broken: launch.Broken(err), err: err}
+	}
 }
 
 func checkReply(questions []*wire.Question, answers []*wire.Answer) error {

@@ -19,6 +19,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/pluginpb"
 )
 
@@ -78,10 +79,22 @@ func compile(root string, names []string) ([]byte, error) {
 		for i := range file.Imports().Len() {
 			add(file.Imports().Get(i).FileDescriptor) // a file must follow its imports
 		}
-		request.ProtoFile = append(request.ProtoFile, protodesc.ToFileDescriptorProto(file))
+		request.ProtoFile = append(request.ProtoFile, lazyAsBytes(protodesc.ToFileDescriptorProto(file)))
 	}
 	for _, file := range files {
 		add(file)
 	}
 	return proto.Marshal(request)
+}
+
+// lazyAsBytes makes each lazy field hold its message's encoding, which is the same on the wire.
+func lazyAsBytes(file *descriptorpb.FileDescriptorProto) *descriptorpb.FileDescriptorProto {
+	for _, message := range file.MessageType {
+		for _, field := range message.Field {
+			if field.GetOptions().GetLazy() {
+				field.Type, field.TypeName, field.Options = descriptorpb.FieldDescriptorProto_TYPE_BYTES.Enum(), nil, nil
+			}
+		}
+	}
+	return file
 }

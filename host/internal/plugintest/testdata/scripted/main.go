@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -94,6 +95,9 @@ func read() (s script.Script) {
 // act misbehaves as told, and reports whether it waited.
 func act(what string) bool {
 	switch what {
+	case "garble":
+		_, err := syscall.Write(4, []byte("\x01\x00\x00\x00\xff"))
+		check(err)
 	case "crash":
 		go func() { panic("told to crash") }()
 		fallthrough
