@@ -53,6 +53,11 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	var out *output
+	if o.Output != "" {
+		out = begin(ctx, file, o)
+		defer out.close()
+	}
 	var found inference
 	for round := 0; ; round++ {
 		if found, err = inferModel(ctx, s, file, dims, o); err != nil {
@@ -66,7 +71,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	}
 
 	r := newRecorder(found.model, dims, found.refuted == nil)
-	r.record()
+	r.record(file)
 	result := summarize(found.model, found.report, r, o.AllValues)
 	if found.refuted != nil {
 		result.Diagnostics = append(result.Diagnostics, diag.Warningf("the declared shapes were not used, since some are stale").
@@ -75,8 +80,8 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if o.Strict && len(result.MissingRules) > 0 {
 		return nil, missingRules(result.MissingRules, diag.Errorf)
 	}
-	if o.Output != "" {
-		err = save(ctx, file, o, result)
+	if out != nil {
+		err = out.save(ctx, result)
 	}
 	return result, err
 }

@@ -3,14 +3,13 @@ package annotate
 import (
 	"fmt"
 	"iter"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/opdock/opdock/host/internal/graph"
+	"github.com/opdock/opdock/host/internal/onnxfile"
 	"github.com/opdock/opdock/host/internal/onnxread"
 	"github.com/opdock/opdock/host/internal/onnxwrite"
-	"github.com/opdock/opdock/host/internal/slab"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
@@ -59,7 +58,7 @@ func newRecorder(m *onnxread.Model, inputs *inputDims, trusting bool) *recorder 
 }
 
 // record visits values in the graph's order, whatever the file declares, since that order numbers the fresh names.
-func (r *recorder) record() {
+func (r *recorder) record(file *onnxfile.File) {
 	for i, s := range r.model.Scopes {
 		r.numberFresh(s.Graph)
 		seen := make(map[*graph.Value]bool, len(s.Proto.ValueInfo)+len(s.Proto.Output))
@@ -82,16 +81,16 @@ func (r *recorder) record() {
 			update(s.Proto.Output, inSubgraph)
 			update(s.Proto.ValueInfo, inSubgraph)
 		}
-		s.Proto.ValueInfo = slices.Grow(s.Proto.ValueInfo, len(s.Graph.Nodes))
-		var infos slab.Of[onnx.ValueInfoProto]
 		for v := range computed(s.Graph) {
 			if seen[v] {
 				continue
 			}
-			if t := r.judge(claim{inferred: v.Fact}).written; t != nil {
-				info := infos.One()
-				info.Name, info.Type = &v.Name, t
-				s.Proto.ValueInfo = append(s.Proto.ValueInfo, info)
+			switch t := r.judge(claim{inferred: v.Fact}).written; {
+			case t == nil:
+			case i == 0:
+				file.Declare(v.Name, t)
+			default:
+				s.Proto.ValueInfo = append(s.Proto.ValueInfo, &onnx.ValueInfoProto{Name: &v.Name, Type: t})
 			}
 		}
 	}

@@ -21,6 +21,8 @@ const (
 	// DefaultThreshold is the size in bytes from which an initializer is saved as external data.
 	DefaultThreshold = 1024
 	bufferSize       = 1 << 20
+	// minLead is the size from which storing a part of the model early saves time.
+	minLead = 64 << 10
 	// A tensor of at least a page starts on one, so that a runtime can map it. Others start on a cache line.
 	pageSize, lineSize = 4096, 64
 )
@@ -31,40 +33,93 @@ type placement struct {
 	offset, length int64
 }
 
-// save writes the model. External data stays where it is if the output finds it there, and is copied if not.
-func save(ctx context.Context, file *onnxfile.File, o Options, result *Result) error {
-	location, err := checkTargets(file, o)
-	if err != nil {
-		return err
-	}
-	out, err := publish.Begin(o.Output)
-	if err != nil {
-		return err
-	}
-	defer out.Close()
+// output is the model being written. Storing a small one takes as long as inferring it, so all that does
+// not depend on the shapes is done meanwhile.
+type output struct {
+	file    *onnxfile.File
+	options Options
+	cancel  context.CancelFunc
 
+	// The rest is set when prepared is closed.
+	prepared chan struct{}
+	err      error
+	pending  *publish.Output
+	// location is the name that was asked for the data file, and moved lists the tensors that go in it.
+	location string
+	moved    []*onnx.TensorProto
+	// lead is the part that has been written, if any.
+	lead *onnxfile.Encoding
+}
+
+// begin starts to prepare the output. The caller must close it.
+func begin(ctx context.Context, file *onnxfile.File, o Options) *output {
+	out := &output{file: file, options: o, prepared: make(chan struct{})}
+	ctx, out.cancel = context.WithCancel(ctx)
+	go func() {
+		defer close(out.prepared)
+		defer diag.Recover(&out.err)
+		out.err = out.prepare(ctx)
+	}()
+	return out
+}
+
+func (out *output) prepare(ctx context.Context) (err error) {
+	if out.location, err = checkTargets(out.file, out.options); err != nil {
+		return err
+	}
+	if out.pending, err = publish.Begin(out.options.Output); err != nil {
+		return err
+	}
+	if out.moved = movedTensors(out.file, out.options); len(out.moved) > 0 {
+		return nil
+	}
+	lead := out.file.Lead()
+	if lead == nil || lead.Size() < minLead || lead.Size() > math.MaxInt32 {
+		return nil
+	}
+	out.lead = lead
+	return out.pending.Draft(func(w io.WriterAt) error { return lead.Write(ctx, w, nil) })
+}
+
+// close removes whatever was not saved.
+func (out *output) close() {
+	out.cancel()
+	if <-out.prepared; out.pending != nil {
+		out.pending.Close()
+	}
+}
+
+// save writes the model. External data stays where it is if the output finds it there, and is copied if not.
+func (out *output) save(ctx context.Context, result *Result) (err error) {
+	progress.Start(ctx, "writing the model", 0)
+	if <-out.prepared; out.err != nil {
+		return out.err
+	}
+	location := out.location
 	var placements []placement
-	if moved := movedTensors(file, o); len(moved) > 0 {
+	if len(out.moved) > 0 {
 		progress.Start(ctx, "writing weights", 0)
-		result.DataFile, err = out.WriteData(buffered(bufferSize, func(w io.Writer) (err error) {
-			placements, err = writeTensors(ctx, w, file, moved)
-			return err
-		}))
+		result.DataFile, err = out.pending.WriteData(func(at io.WriterAt) (err error) {
+			w := bufio.NewWriterSize(io.NewOffsetWriter(at, 0), bufferSize)
+			if placements, err = writeTensors(ctx, w, out.file, out.moved); err != nil {
+				return err
+			}
+			return w.Flush()
+		})
 		if err != nil {
 			return err
 		}
 	}
-	progress.Start(ctx, "writing the model", 0)
-	write, err := modelWriter(ctx, file, placements, result.DataFile)
+	write, err := out.writer(ctx, placements, result.DataFile)
 	if err != nil {
 		return err
 	}
-	if err := out.Commit(ctx, write); err != nil || location == "" || placements == nil {
+	if err := out.pending.Commit(ctx, write); err != nil || location == "" || placements == nil {
 		return err
 	}
 
-	if write, err = modelWriter(ctx, file, placements, location); err == nil {
-		err = out.RenameData(ctx, location, write)
+	if write, err = out.writer(ctx, placements, location); err == nil {
+		err = out.pending.RenameData(ctx, location, write)
 	}
 	if err != nil {
 		result.Diagnostics = append(result.Diagnostics,
@@ -148,12 +203,12 @@ func writeTensors(ctx context.Context, w io.Writer, file *onnxfile.File, tensors
 	return placements, nil
 }
 
-// modelWriter encodes the model with the placed tensors in the data file of this name.
-func modelWriter(ctx context.Context, file *onnxfile.File, placements []placement, name string) (func(io.WriterAt) error, error) {
+// writer encodes the model with the placed tensors in the data file of this name.
+func (out *output) writer(ctx context.Context, placements []placement, name string) (func(io.WriterAt) error, error) {
 	for _, p := range placements {
-		file.Relocate(p.tensor, name, p.offset, p.length)
+		out.file.Relocate(p.tensor, name, p.offset, p.length)
 	}
-	encoding, err := file.Encode()
+	encoding, err := out.file.Encode()
 	if err != nil {
 		return nil, err
 	}
@@ -161,15 +216,5 @@ func modelWriter(ctx context.Context, file *onnxfile.File, placements []placemen
 		return nil, diag.Errorf("the output would take %d bytes, and ONNX readers stop at 2 GiB", encoding.Size()).
 			Tryf("--save_as_external_data")
 	}
-	return buffered(int(min(encoding.Size(), bufferSize)), func(w io.Writer) error { return encoding.Write(ctx, w) }), nil
-}
-
-func buffered(size int, write func(io.Writer) error) func(io.WriterAt) error {
-	return func(at io.WriterAt) error {
-		w := bufio.NewWriterSize(io.NewOffsetWriter(at, 0), size)
-		if err := write(w); err != nil {
-			return err
-		}
-		return w.Flush()
-	}
+	return func(w io.WriterAt) error { return encoding.Write(ctx, w, out.lead) }, nil
 }

@@ -70,6 +70,7 @@ func (f *File) FoundFrom(model string) bool {
 }
 
 func (f *File) findExternal() error {
+	f.external = make(map[*onnx.TensorProto]Span, len(f.Model.Graph.Initializer))
 	for t := range f.Tensors() {
 		if t.GetDataLocation() != onnx.TensorProto_EXTERNAL {
 			continue
@@ -85,24 +86,27 @@ func (f *File) findExternal() error {
 
 func (f *File) locate(t *onnx.TensorProto) (Span, error) {
 	needed, sized := RawSize(t)
-	location, numbers := "", map[string]int64{}
+	var location string
+	var span Span
 	for _, entry := range t.ExternalData {
-		switch key := entry.GetKey(); key {
+		var err error
+		switch entry.GetKey() {
 		case locationKey:
 			location = entry.GetValue()
-		case offsetKey, lengthKey:
-			n, err := strconv.ParseInt(entry.GetValue(), 10, 64)
-			if numbers[key] = n; err != nil || n < 0 {
-				return Span{}, diag.Errorf("the external data of tensor %q has the %s %q", t.GetName(), key, entry.GetValue())
-			}
+		case offsetKey:
+			span.Offset, err = strconv.ParseInt(entry.GetValue(), 10, 64)
+		case lengthKey:
+			span.Length, err = strconv.ParseInt(entry.GetValue(), 10, 64)
+		}
+		if err != nil || span.Offset < 0 || span.Length < 0 {
+			return Span{}, diag.Errorf("the external data of tensor %q has the %s %q", t.GetName(), entry.GetKey(), entry.GetValue())
 		}
 	}
 	d, refusal := f.dataFile(location)
 	if refusal != nil {
 		return Span{}, refusal.Detailf("tensor %q is stored there", t.GetName())
 	}
-	span := Span{Offset: numbers[offsetKey], Length: numbers[lengthKey], file: d}
-	switch {
+	switch span.file = d; {
 	case !sized:
 		return span, diag.Errorf("tensor %q is external, but its type and dims %v give it no size", t.GetName(), t.Dims)
 	case span.Length != 0 && span.Length < needed:

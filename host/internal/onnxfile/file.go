@@ -20,15 +20,21 @@ import (
 
 // File is an open model. It is not safe for concurrent use.
 type File struct {
-	// Model may be changed before Encode is called, except for the nodes of its main graph: of those, only
-	// subgraphs and stored tensors may, and metadata may be missing. Its value_info shares types, so replace
-	// those and never change them. Use Load or Stored for a tensor's data.
+	// Model may be changed before Encode is called, except for the nodes and initializers of its main graph.
+	// Of those only subgraphs may, and tensors by Relocate, and a node's metadata may be missing.
+	// Its value_info shares types, so replace those and never change them. Use Load or Stored for a tensor's data.
 	Model *onnx.ModelProto
 
-	path     string
-	source   dataFile
-	skipped  skipped
-	nodes    nodeList
+	path    string
+	source  dataFile
+	skipped skipped
+	nodes   nodeList
+	// initializers is the encoding of the main graph's, which holds until a tensor is relocated.
+	initializers []byte
+	relocated    bool
+	// declared holds what Declare added, and types the encoding of each type as a field of a declaration.
+	declared []byte
+	types    map[*onnx.TypeProto][]byte
 	external map[*onnx.TensorProto]Span
 	// data holds the external files by location.
 	data map[string]*dataFile
@@ -40,7 +46,7 @@ func Open(path string) (*File, error) {
 	if err != nil {
 		return nil, diag.Errorf("cannot read %s: %v", path, cause(err))
 	}
-	f := &File{path: path, source: dataFile{path: path, held: source}, external: map[*onnx.TensorProto]Span{}, data: map[string]*dataFile{}}
+	f := &File{path: path, source: dataFile{path: path, held: source}, types: map[*onnx.TypeProto][]byte{}, data: map[string]*dataFile{}}
 	if err = f.decode(source, size); err != nil {
 		if wrong := filekind.Mismatch(path, source, size, filekind.ONNX); wrong != nil {
 			err = wrong
@@ -104,15 +110,26 @@ func (f *File) decode(r io.ReaderAt, size int64) error {
 	case len(f.Model.OpsetImport) == 0 && f.Model.GetIrVersion() >= int64(onnx.Version_IR_VERSION_2017_11_3):
 		err = errors.New("it imports no opset")
 	default:
-		if f.Model.Graph.Node, err = f.nodes.decode(f.skipped.mark); err == nil {
-			f.Model.Graph.ValueInfo, err = decodeInfos(s.mainInfos)
-		}
+		err = f.decodeLists(s)
 	}
 	if _, ok := errors.AsType[*diag.Diagnostic](err); ok || err == nil {
 		return err
 	}
 	return diag.Errorf("%s is cut short, damaged or not an ONNX model", f.path).Detailf("%v", cause(err)).
 		Tryf("download or export it again")
+}
+
+func (f *File) decodeLists(s *scanner) (err error) {
+	g := f.Model.Graph
+	f.initializers = s.mainInitializers.encoded
+	if g.Node, err = f.nodes.decode(f.skipped.mark); err != nil {
+		return err
+	}
+	if g.Initializer, err = decodeInitializers(s.mainInitializers, &f.skipped); err != nil {
+		return err
+	}
+	g.ValueInfo, err = decodeInfos(s.mainInfos)
+	return err
 }
 
 // Tensors yields every tensor in the model, and whether it is a dense initializer.

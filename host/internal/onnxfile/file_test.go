@@ -24,15 +24,24 @@ func sample(t testing.TB, count int) []byte {
 	for i := range count {
 		floats.FloatData[i], ints.Int64Data[i] = float32(i), int64(-i)
 	}
+	usual := &onnx.TensorProto{
+		Name: new("u"), DataType: raw.DataType, Dims: []int64{1, int64(count)}, RawData: raw.RawData,
+		ExternalData: []*onnx.StringStringEntryProto{{Key: new("k"), Value: new("v")}}, DataLocation: onnx.TensorProto_DEFAULT.Enum(),
+	}
 	inner := &onnx.GraphProto{Initializer: []*onnx.TensorProto{floats}}
 	plain := &onnx.NodeProto{Input: []string{"x", ""}, OpType: new("Op"), Attribute: []*onnx.AttributeProto{onnx.Attr("i", 1)}, DocString: new("d")}
 	nodes := []*onnx.NodeProto{plain, {Attribute: []*onnx.AttributeProto{onnx.Attr("g", inner)}}, plain}
 	typ := &onnx.TypeProto{Denotation: new("t")}
 	infos := []*onnx.ValueInfoProto{{Name: new("x"), Type: typ}, {Name: new("y"), Type: typ, DocString: new("d")}, {Name: new("z")}}
-	data, err := proto.Marshal(&onnx.ModelProto{
-		Graph:     &onnx.GraphProto{Node: nodes, ValueInfo: infos, SparseInitializer: []*onnx.SparseTensorProto{{Values: raw, Indices: ints}}},
-		Functions: []*onnx.FunctionProto{{AttributeProto: []*onnx.AttributeProto{onnx.Attr("t", raw)}}},
-	})
+	graph := &onnx.GraphProto{
+		Node: nodes, ValueInfo: infos, Initializer: []*onnx.TensorProto{usual, raw, ints},
+		SparseInitializer: []*onnx.SparseTensorProto{{Values: raw, Indices: ints}},
+	}
+	return marshal(t, &onnx.ModelProto{Graph: graph, Functions: []*onnx.FunctionProto{{AttributeProto: []*onnx.AttributeProto{onnx.Attr("t", raw)}}}})
+}
+
+func marshal(t testing.TB, m *onnx.ModelProto) []byte {
+	data, err := proto.Marshal(m)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,16 +60,60 @@ func open(t *testing.T, data []byte) (*File, error) {
 	return f, err
 }
 
-func encode(t *testing.T, f *File) ([]byte, error) {
+// memory is a file that counts the bytes written to it.
+type memory struct {
+	data    []byte
+	written int
+}
+
+func (m *memory) WriteAt(p []byte, offset int64) (int, error) {
+	m.data = append(m.data, make([]byte, max(0, int(offset)+len(p)-len(m.data)))...)
+	m.written += copy(m.data[offset:], p)
+	return len(p), nil
+}
+
+// encode writes the model as the infer job does: its lead first, and then the rest.
+func encode(t *testing.T, f *File) (*memory, error) {
+	out, lead := &memory{}, f.Lead()
+	if lead != nil {
+		if err := lead.Write(t.Context(), out, nil); err != nil {
+			return nil, err
+		}
+	}
 	e, err := f.Encode()
 	if err != nil {
 		t.Fatal(err)
 	}
-	var out bytes.Buffer
-	if err = e.Write(t.Context(), &out); err == nil && int64(out.Len()) != e.Size() {
-		t.Errorf("wrote %d bytes, but Size is %d", out.Len(), e.Size())
+	if err = e.Write(t.Context(), out, lead); err == nil && int64(len(out.data)) != e.Size() {
+		t.Errorf("wrote %d bytes, but Size is %d", len(out.data), e.Size())
 	}
-	return out.Bytes(), err
+	return out, err
+}
+
+// The graph's length comes before the lead. It takes a byte more from 16 KiB on, which a declaration may bring about.
+func TestTheLeadIsWrittenOnceUnlessItMoves(t *testing.T) {
+	moved := 0
+	for size := 16<<10 - 100; size < 16<<10; size++ {
+		w := &onnx.TensorProto{Name: new("w"), DataType: new(int32(dtype.Uint8)), Dims: []int64{int64(size)}, RawData: bytes.Repeat([]byte{7}, size)}
+		model := &onnx.ModelProto{DocString: new("d"), Graph: &onnx.GraphProto{Name: new("g"), Node: []*onnx.NodeProto{{}}, Initializer: []*onnx.TensorProto{w}}}
+		f, err := open(t, marshal(t, model))
+		if err != nil {
+			t.Fatal(err)
+		}
+		info := &onnx.ValueInfoProto{Name: new("a value"), Type: &onnx.TypeProto{Denotation: new("t")}}
+		f.Declare(info.GetName(), info.Type)
+		model.Graph.ValueInfo = append(model.Graph.ValueInfo, info)
+		got, err := encode(t, f)
+		if err != nil || !bytes.Equal(got.data, marshal(t, model)) {
+			t.Fatalf("%d bytes: the model is wrong (error %v)", size, err)
+		}
+		if got.written > len(got.data) {
+			moved++
+		}
+	}
+	if moved == 0 || moved > 20 {
+		t.Errorf("the lead was written twice for %d sizes, and the declaration has 16 bytes", moved)
+	}
 }
 
 func TestRoundTripKeepsEveryByte(t *testing.T) {
@@ -70,7 +123,7 @@ func TestRoundTripKeepsEveryByte(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := encode(t, f); err != nil || !bytes.Equal(got, data) {
+		if got, err := encode(t, f); err != nil || !bytes.Equal(got.data, data) {
 			t.Errorf("%d elements: the model changed (error %v)", count, err)
 		}
 		for tensor := range f.Tensors() {
@@ -132,8 +185,16 @@ func FuzzScan(f *testing.F) {
 		}
 		// The library also refuses damaged elements, which the scanner passes on unread.
 		var want, got onnx.ModelProto
-		if proto.Unmarshal(data, &want) == nil && (proto.Unmarshal(written, &got) != nil || !proto.Equal(&want, &got)) {
+		if proto.Unmarshal(data, &want) != nil {
+			return
+		}
+		if proto.Unmarshal(written.data, &got) != nil || !proto.Equal(&want, &got) {
 			t.Error("the model changed")
+		}
+		for i, tensor := range file.Model.Graph.Initializer {
+			if _, skipped := file.skipped.of(tensor); !skipped && !proto.Equal(tensor, want.Graph.Initializer[i]) {
+				t.Errorf("initializer %d was read as %v", i, tensor)
+			}
 		}
 	})
 }

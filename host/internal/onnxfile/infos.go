@@ -1,22 +1,14 @@
 package onnxfile
 
 import (
-	"unsafe"
-
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/opdock/opdock/host/internal/onnxfield"
 	"github.com/opdock/opdock/sdk/onnx"
 )
 
 // The main graph may declare each of its values, and thousands of them have a few types between them.
 // So its value_info shares one message for each type, which is decoded once and encoded once.
-
-const (
-	graphInfo protowire.Number = 13
-	infoName  protowire.Number = 1
-	infoType  protowire.Number = 2
-)
 
 func decodeInfos(l fieldList) ([]*onnx.ValueInfoProto, error) {
 	messages, infos := make([]onnx.ValueInfoProto, len(l.ends)), make([]*onnx.ValueInfoProto, len(l.ends))
@@ -24,9 +16,9 @@ func decodeInfos(l fieldList) ([]*onnx.ValueInfoProto, error) {
 	types := map[string]*onnx.TypeProto{}
 	for i := range infos {
 		infos[i] = &messages[i]
-		name, rest, named := cutField(l.body(i), infoName)
-		encoded, rest, typed := cutField(rest, infoType)
-		if !named || !typed || len(rest) > 0 {
+		first, name, rest := cutBytes(l.body(i))
+		second, encoded, rest := cutBytes(rest)
+		if first != onnxfield.ValueName || second != onnxfield.ValueType || len(rest) > 0 {
 			if proto.Unmarshal(l.body(i), infos[i]) != nil {
 				return nil, errNotProtobuf
 			}
@@ -46,40 +38,32 @@ func decodeInfos(l fieldList) ([]*onnx.ValueInfoProto, error) {
 	return infos, nil
 }
 
-// cutField splits off a message's first field, if that has this number and a length.
-func cutField(message []byte, number protowire.Number) (body, rest []byte, ok bool) {
-	f, ok := parseField(message, 0, int64(len(message)))
-	if !ok || f.number != number || f.wireType != protowire.BytesType {
-		return nil, message, false
+// Declare adds a value's type to the main graph's value_info. It is faster than adding it to Model.
+func (f *File) Declare(name string, t *onnx.TypeProto) {
+	const usualSize = 96
+	if f.declared == nil {
+		f.declared = make([]byte, 0, usualSize*len(f.nodes.ends))
 	}
-	return message[f.body:f.end], message[f.end:], true
+	f.declared = f.appendInfo(f.declared, name, t)
 }
 
-// view reads bytes that never change as a string.
-func view(data []byte) string { return unsafe.String(unsafe.SliceData(data), len(data)) }
+func (f *File) appendInfo(out []byte, name string, t *onnx.TypeProto) []byte {
+	typed, ok := f.types[t]
+	if !ok {
+		typed, _ = proto.Marshal(&onnx.ValueInfoProto{Type: t}) // no field is required, so this cannot fail
+		f.types[t] = typed
+	}
+	return onnxfield.AppendValue(out, onnxfield.GraphValueInfo, name, typed)
+}
 
 // encodeInfos returns infos as fields of a graph.
-func encodeInfos(infos []*onnx.ValueInfoProto) (out []byte, err error) {
-	const usualSize = 96
-	out = make([]byte, 0, usualSize*len(infos))
-	types := map[*onnx.TypeProto][]byte{}
-	var message []byte
-	for _, info := range infos {
-		if info.Name == nil || info.DocString != nil || len(info.MetadataProps) > 0 || len(info.ProtoReflect().GetUnknown()) > 0 {
-			message, err = proto.MarshalOptions{}.MarshalAppend(message[:0], info)
-		} else {
-			encoded, ok := types[info.Type]
-			if !ok {
-				encoded, err = proto.Marshal(&onnx.ValueInfoProto{Type: info.Type})
-				types[info.Type] = encoded
-			}
-			message = protowire.AppendString(protowire.AppendTag(message[:0], infoName, protowire.BytesType), *info.Name)
-			message = append(message, encoded...)
-		}
-		if err != nil {
+func (f *File) encodeInfos(infos []*onnx.ValueInfoProto) (out []byte, err error) {
+	for i, info := range infos {
+		if info.Name != nil && info.DocString == nil && len(info.MetadataProps) == 0 && len(info.ProtoReflect().GetUnknown()) == 0 {
+			out = f.appendInfo(out, *info.Name, info.Type)
+		} else if out, err = (proto.MarshalOptions{}).MarshalAppend(out, &onnx.GraphProto{ValueInfo: infos[i : i+1]}); err != nil {
 			return nil, err
 		}
-		out = protowire.AppendBytes(protowire.AppendTag(out, graphInfo, protowire.BytesType), message)
 	}
 	return out, nil
 }

@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/opdock/opdock/host/internal/onnxfield"
 	"github.com/opdock/opdock/sdk/onnx"
 )
 
@@ -25,15 +26,18 @@ const (
 )
 
 // fieldKinds gives, by field number, the messages inside each kind that can lead to a tensor.
-var fieldKinds = [...][26]kind{
-	modelKind:     {modelGraph: graphKind, 20: trainingKind, 25: functionKind},
-	trainingKind:  {1: graphKind, 2: graphKind},
-	functionKind:  {7: nodeKind, 11: attributeKind},
-	graphKind:     {1: nodeKind, 5: tensorKind, 15: sparseKind},
-	nodeKind:      {5: attributeKind},
-	attributeKind: {5: tensorKind, 6: graphKind, 10: tensorKind, 11: graphKind, 22: sparseKind, 23: sparseKind},
-	sparseKind:    {1: tensorKind, 2: tensorKind},
-	tensorKind:    {},
+var fieldKinds = [...][onnxfield.ModelFunctions + 1]kind{
+	modelKind:    {onnxfield.ModelGraph: graphKind, onnxfield.ModelTraining: trainingKind, onnxfield.ModelFunctions: functionKind},
+	trainingKind: {onnxfield.TrainingInitialization: graphKind, onnxfield.TrainingAlgorithm: graphKind},
+	functionKind: {onnxfield.FunctionNode: nodeKind, onnxfield.FunctionAttribute: attributeKind},
+	graphKind:    {onnxfield.GraphNode: nodeKind, onnxfield.GraphInitializer: tensorKind, onnxfield.GraphSparseInitializer: sparseKind},
+	nodeKind:     {onnxfield.NodeAttribute: attributeKind},
+	attributeKind: {
+		onnxfield.AttributeTensor: tensorKind, onnxfield.AttributeGraph: graphKind, onnxfield.AttributeSparseTensor: sparseKind,
+		onnxfield.AttributeTensors: tensorKind, onnxfield.AttributeGraphs: graphKind, onnxfield.AttributeSparseTensors: sparseKind,
+	},
+	sparseKind: {onnxfield.SparseValues: tensorKind, onnxfield.SparseIndices: tensorKind},
+	tensorKind: {},
 }
 
 func (k kind) inside(number protowire.Number, wireType protowire.Type) kind {
@@ -43,49 +47,12 @@ func (k kind) inside(number protowire.Number, wireType protowire.Type) kind {
 	return fieldKinds[k][number]
 }
 
-const modelGraph protowire.Number = 7
-
-// The fields of TensorProto that hold elements.
-const (
-	floatData  protowire.Number = 4
-	int32Data  protowire.Number = 5
-	stringData protowire.Number = 6
-	int64Data  protowire.Number = 7
-	rawData    protowire.Number = 9
-	doubleData protowire.Number = 10
-	uint64Data protowire.Number = 11
-)
-
 func holdsElements(number protowire.Number) bool {
 	switch number {
-	case floatData, int32Data, stringData, int64Data, rawData, doubleData, uint64Data:
+	case onnxfield.TensorFloatData, onnxfield.TensorInt32Data, onnxfield.TensorStringData, onnxfield.TensorInt64Data, onnxfield.TensorRawData, onnxfield.TensorDoubleData, onnxfield.TensorUint64Data:
 		return true
 	}
 	return false
-}
-
-// field is the place of a protobuf field: its tag at start, and its content from body to end.
-type field struct {
-	number           protowire.Number
-	wireType         protowire.Type
-	start, body, end int64
-}
-
-// fieldList holds fields that are decoded apart from their message.
-type fieldList struct {
-	// encoded never changes once it is read, and decoded strings point into it.
-	encoded []byte
-	// ends gives the end of each field in encoded.
-	ends []int
-}
-
-func (l fieldList) body(i int) []byte {
-	start := 0
-	if i > 0 {
-		start = l.ends[i-1]
-	}
-	f, _ := parseField(l.encoded[start:], int64(start), int64(l.ends[i])) // the scanner has checked it
-	return l.encoded[f.body:f.end]
 }
 
 // skipped lists the fields that were left in the file. In place of one, its tensor has an unknown field that

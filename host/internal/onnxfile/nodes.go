@@ -4,22 +4,11 @@ import (
 	"bytes"
 	"errors"
 
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/opdock/opdock/host/internal/onnxfield"
 	"github.com/opdock/opdock/host/internal/slab"
 	"github.com/opdock/opdock/sdk/onnx"
-)
-
-// The fields of NodeProto that are decoded.
-const (
-	nodeInput     protowire.Number = 1
-	nodeOutput    protowire.Number = 2
-	nodeName      protowire.Number = 3
-	nodeOp        protowire.Number = 4
-	nodeAttribute protowire.Number = 5
-	nodeDomain    protowire.Number = 7
-	nodeOverload  protowire.Number = 8
 )
 
 var errNotProtobuf = errors.New("part of it is not protobuf")
@@ -38,7 +27,9 @@ type nodeDecoder struct {
 	// attrs holds the plain attributes by encoding. Layers repeat them.
 	attrs           map[string]*onnx.AttributeProto
 	texts           slab.Of[string]
+	lists           slab.Of[*onnx.AttributeProto]
 	inputs, outputs []string
+	listed          []*onnx.AttributeProto
 }
 
 func (l *nodeList) decode(mark []byte) ([]*onnx.NodeProto, error) {
@@ -56,29 +47,26 @@ func (l *nodeList) decode(mark []byte) ([]*onnx.NodeProto, error) {
 
 // plain decodes a node into n, unless it is not plain or not well formed.
 func (d *nodeDecoder) plain(n *onnx.NodeProto, encoded []byte) bool {
-	d.inputs, d.outputs = d.inputs[:0], d.outputs[:0]
+	d.inputs, d.outputs, d.listed = d.inputs[:0], d.outputs[:0], d.listed[:0]
 	for len(encoded) > 0 {
-		f, ok := parseField(encoded, 0, int64(len(encoded)))
-		if !ok || f.wireType != protowire.BytesType {
-			return false
-		}
-		body := encoded[f.body:f.end]
+		number, body, rest := cutBytes(encoded)
 		text := view(body)
-		encoded = encoded[f.end:]
-		switch f.number {
-		case nodeInput:
+		switch encoded = rest; number {
+		case 0:
+			return false
+		case onnxfield.NodeInput:
 			d.inputs = append(d.inputs, text)
-		case nodeOutput:
+		case onnxfield.NodeOutput:
 			d.outputs = append(d.outputs, text)
-		case nodeName:
-			n.Name = &d.keep(text)[0]
-		case nodeOp:
-			n.OpType = &d.keep(text)[0]
-		case nodeDomain:
-			n.Domain = &d.keep(text)[0]
-		case nodeOverload:
-			n.Overload = &d.keep(text)[0]
-		case nodeAttribute:
+		case onnxfield.NodeName:
+			n.Name = &d.texts.Copy(text)[0]
+		case onnxfield.NodeOp:
+			n.OpType = &d.texts.Copy(text)[0]
+		case onnxfield.NodeDomain:
+			n.Domain = &d.texts.Copy(text)[0]
+		case onnxfield.NodeOverload:
+			n.Overload = &d.texts.Copy(text)[0]
+		case onnxfield.NodeAttribute:
 			a := d.attrs[text]
 			if a == nil {
 				if a = d.plainAttribute(body); a == nil {
@@ -86,28 +74,25 @@ func (d *nodeDecoder) plain(n *onnx.NodeProto, encoded []byte) bool {
 				}
 				d.attrs[text] = a
 			}
-			n.Attribute = append(n.Attribute, a)
+			d.listed = append(d.listed, a)
 		}
 	}
-	n.Input, n.Output = d.keep(d.inputs...), d.keep(d.outputs...)
+	n.Attribute = d.lists.Copy(d.listed...)
+	n.Input, n.Output = d.texts.Copy(d.inputs...), d.texts.Copy(d.outputs...)
 	return true
 }
 
 func (d *nodeDecoder) plainAttribute(encoded []byte) *onnx.AttributeProto {
 	a := &onnx.AttributeProto{}
 	if bytes.Contains(encoded, d.mark) || proto.Unmarshal(encoded, a) != nil ||
-		a.G != nil || a.SparseTensor != nil || len(a.Graphs)+len(a.Tensors)+len(a.SparseTensors) > 0 ||
+		holdsGraph(a) || a.SparseTensor != nil || len(a.Tensors)+len(a.SparseTensors) > 0 ||
 		a.T.GetDataLocation() == onnx.TensorProto_EXTERNAL {
 		return nil
 	}
 	return a
 }
 
-func (d *nodeDecoder) keep(texts ...string) []string {
-	kept := d.texts.Take(len(texts))
-	copy(kept, texts)
-	return kept
-}
+func holdsGraph(a *onnx.AttributeProto) bool { return a.G != nil || len(a.Graphs) > 0 }
 
 // encodeNodes adds the main graph's nodes.
 func (f *File) encodeNodes(e *Encoding) error {

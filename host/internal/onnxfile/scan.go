@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/opdock/opdock/host/internal/diag"
+	"github.com/opdock/opdock/host/internal/onnxfield"
 )
 
 const (
@@ -39,8 +40,8 @@ type scanner struct {
 	window  []byte
 	offset  int64
 	skipped skipped
-	// The main graph's nodes and value_info are left out too.
-	mainNodes, mainInfos fieldList
+	// The main graph's nodes, initializers and value_info are left out too.
+	mainNodes, mainInitializers, mainInfos fieldList
 
 	nodes, entries int
 	copied         int64
@@ -91,10 +92,12 @@ func (s *scanner) listFor(k kind, depth int, f field) *fieldList {
 	switch {
 	case k != graphKind || depth != 1 || f.wireType != protowire.BytesType:
 		return nil
-	case f.number == graphInfo:
-		return &s.mainInfos
-	case k.inside(f.number, f.wireType) == nodeKind:
+	case f.number == onnxfield.GraphNode:
 		return &s.mainNodes
+	case f.number == onnxfield.GraphInitializer:
+		return &s.mainInitializers
+	case f.number == onnxfield.GraphValueInfo:
+		return &s.mainInfos
 	}
 	return nil
 }
@@ -136,7 +139,7 @@ func (s *scanner) tensor(out []byte, start, end int64) ([]byte, error) {
 			return nil, err
 		}
 		if holdsElements(f.number) {
-			if data.number != 0 || f.number == stringData || f.end-f.body <= smallSize {
+			if data.number != 0 || f.number == onnxfield.TensorStringData || f.end-f.body <= smallSize {
 				return s.copy(out, start, end)
 			}
 			data = f
@@ -164,24 +167,6 @@ func (s *scanner) field(start, end int64) (field, error) {
 		return f, fmt.Errorf("the field at byte %d of %d is malformed or runs past the end", start, s.size)
 	}
 	return f, nil
-}
-
-// parseField reads a field from its first bytes.
-func parseField(head []byte, start, end int64) (field, bool) {
-	number, wireType, tagSize := protowire.ConsumeTag(head)
-	if tagSize < 0 {
-		return field{}, false
-	}
-	f := field{number: number, wireType: wireType, start: start, body: start + int64(tagSize)}
-	if wireType != protowire.BytesType {
-		size := protowire.ConsumeFieldValue(number, wireType, head[tagSize:])
-		f.end = f.body + int64(size)
-		return f, size >= 0
-	}
-	length, size := protowire.ConsumeVarint(head[tagSize:])
-	f.body += int64(size)
-	f.end = f.body + int64(length)
-	return f, size >= 0 && length <= uint64(end-f.body)
 }
 
 // peek returns bytes that last until the next call. They must fit in the window.

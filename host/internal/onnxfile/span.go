@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/opdock/opdock/host/internal/diag"
+	"github.com/opdock/opdock/host/internal/onnxfield"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/onnx"
 )
@@ -69,8 +70,8 @@ func (f *File) Stored(t *onnx.TensorProto) (Span, bool) {
 		return span, true
 	}
 	data, ok := f.skipped.of(t)
-	raw := data.number == rawData || data.number == floatData && t.Type() == dtype.Float32 ||
-		data.number == doubleData && t.Type() == dtype.Float64
+	raw := data.number == onnxfield.TensorRawData || data.number == onnxfield.TensorFloatData && t.Type() == dtype.Float32 ||
+		data.number == onnxfield.TensorDoubleData && t.Type() == dtype.Float64
 	return f.inline(data.body, data.end), ok && raw
 }
 
@@ -126,6 +127,7 @@ func (f *File) WriteRaw(ctx context.Context, w io.Writer, t *onnx.TensorProto) e
 // Relocate makes t refer to external data, in place of the elements or the reference that it had.
 // After it, Stored and Load no longer find the elements of t.
 func (f *File) Relocate(t *onnx.TensorProto, location string, offset, length int64) {
+	f.relocated = true
 	delete(f.external, t)
 	unknown, _, _ := f.skipped.cut(t.ProtoReflect().GetUnknown())
 	t.ProtoReflect().SetUnknown(unknown)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/host/internal/graph"
+	"github.com/opdock/opdock/host/internal/onnxfield"
 	"github.com/opdock/opdock/host/internal/publish"
 	"github.com/opdock/opdock/host/internal/weights"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -84,7 +85,7 @@ func Model(ctx context.Context, m *graph.Model, path string, o Options) (*Writte
 		}
 	}
 	body.add(append(after, tail...))
-	head = appendHeader(head, modelGraph, body.size-int64(len(tail)))
+	head = onnxfield.AppendHead(head, onnxfield.ModelGraph, body.size-int64(len(tail)))
 	if size := int64(len(head)) + body.size; size >= 2<<30 {
 		return nil, diag.Errorf("cannot write %s: the graph takes %d bytes without its weights, and ONNX allows 2 GiB", path, size).
 			Tryf("export the model in parts")
@@ -151,11 +152,11 @@ func (e *encoder) addInitializer(l *layout, v *graph.Value, data dataFile) error
 			entry("offset", strconv.FormatInt(offset, 10)),
 			entry("length", strconv.FormatInt(t.Size(), 10)),
 		}
-		l.add(appendField(nil, graphInitializer, e.marshal(p)))
+		l.add(onnxfield.Append(nil, onnxfield.GraphInitializer, e.marshal(p)))
 		return e.err
 	}
-	fields := appendHeader(e.marshal(p), tensorRawData, t.Size())
-	l.add(append(appendHeader(nil, graphInitializer, int64(len(fields))+t.Size()), fields...))
+	fields := onnxfield.AppendHead(e.marshal(p), onnxfield.TensorRawData, t.Size())
+	l.add(append(onnxfield.AppendHead(nil, onnxfield.GraphInitializer, int64(len(fields))+t.Size()), fields...))
 	if err := l.addTensor(t); err != nil {
 		return err
 	}

@@ -110,15 +110,21 @@ func (o *Output) WriteData(write func(io.WriterAt) error) (name string, err erro
 	return o.dataName, nil
 }
 
+// Draft stores a part of the model ahead of Commit, which must write the rest and may write over it.
+func (o *Output) Draft(write func(io.WriterAt) error) error {
+	err := write(eager{o.model.File})
+	if err == nil {
+		err = o.model.Sync()
+	}
+	return o.explain(err)
+}
+
 // Commit writes the model and puts it and its data in place. It then removes a data file that
 // WriteData made for the replaced model, unless a model in the folder still names it.
 func (o *Output) Commit(ctx context.Context, write func(io.WriterAt) error) error {
-	if err := write(eager{o.model.File}); err != nil {
-		return o.explain(err)
-	}
 	// The slow part of the replacement comes before the lock, and while it can still be cancelled.
-	if err := o.model.Sync(); err != nil {
-		return o.explain(err)
+	if err := o.Draft(write); err != nil {
+		return err
 	}
 	dir, locked := lockFolder(ctx, o.Dir())
 	defer dir.Close() // nil if the folder cannot be listed, which Close allows
@@ -136,7 +142,11 @@ func (o *Output) Commit(ctx context.Context, write func(io.WriterAt) error) erro
 		}
 		_ = dir.Sync() // orders the two renames on a power cut, where the file system can
 	}
-	if err := o.model.CloseAtomicallyReplace(); err != nil {
+	// Freeing the old file's blocks takes longer than the rename. While it is open, that can wait.
+	if old, err := os.OpenFile(o.path, os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
+		defer func() { go old.Close() }()
+	}
+	if err := os.Rename(o.model.Name(), o.path); err != nil {
 		return o.explain(err)
 	}
 	o.sweep(dir, names, replaced)

@@ -33,6 +33,7 @@ func (o *Output) RenameData(ctx context.Context, name string, write func(io.Writ
 		}
 		_ = dir.Sync() // as in Commit
 	}
+	_ = o.model.Cleanup() // it has been renamed, so this only closes it
 	if o.model, err = o.pending(); err != nil {
 		return err
 	}
