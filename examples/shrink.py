@@ -27,7 +27,6 @@ MESSAGES = {
     "Answer": "LowerAnswer lower=1, InferAnswer infer=3, Failure failure=4",
     "Failure": "int32 kind=1, string message=2",
     "Fact": "int32 kind=1, int32 type=2, bool ranked=3, *string dims=4",
-    "Facts": "*Fact facts=1",
     "Call": "*Argument arguments=2",
     "Argument": "string name=1, int32 kind=2, int64 int=3, double float=4",
     "LowerQuestion": "Call call=3, *Fact inputs=4",
@@ -35,9 +34,9 @@ MESSAGES = {
     "Step": "*int32 inputs=1, int32 outputs=2, Node node=4",
     "Node": "string op_type=4, *Attribute attribute=5",
     "Attribute": "string name=1, float f=2, int32 type=20",
-    "InferQuestion": "*Fact facts=1, *InferNode nodes=2",
-    "InferNode": "*int32 inputs=4, int32 outputs=5",
-    "InferAnswer": "*Facts nodes=1, Failure failure=2",
+    "InferQuestion": "*Fact facts=1, *Form forms=2, *int32 nodes=3, *int32 inputs=4",
+    "Form": "int32 inputs=3, int32 outputs=4",
+    "InferAnswer": "int32 nodes=1, *int32 outputs=2, *Fact facts=3, Failure failure=4",
 }
 RULE_LOWER, RULE_SHAPE = 1, 2
 DECLINED, INVALID = 1, 2
@@ -77,15 +76,19 @@ def lower(question: Any) -> dict[str, Any]:
 
 def infer(question: Any) -> dict[str, Any]:
     """Walks a region of nodes, all of the one shape rule. A node may read the outputs of those before it."""
-    facts, nodes = list(question.facts), list[dict[str, Any]]()
-    for node in question.nodes:
-        if len(node.inputs) != 1 or node.inputs[0] < 0 or node.outputs != 1:
-            return {"infer": {"nodes": nodes, "failure": {"kind": INVALID, "message": "it has one input and output"}}}
-        like = facts[node.inputs[0]]
-        facts.append(like)
+    values = list(question.facts)
+    answer: dict[str, Any] = {"nodes": 0, "outputs": [], "facts": []}
+    for i, index in enumerate(question.nodes):
+        form = question.forms[index]
+        if (form.inputs, form.outputs) != (1, 1) or question.inputs[i] < 0:
+            return {"infer": {**answer, "failure": {"kind": INVALID, "message": "it has one input and output"}}}
+        like = values[question.inputs[i]]
+        answer["nodes"] += 1
+        answer["outputs"].append(len(values))  # Each output gets a fact of its own, after those of the question.
         # A copy without the elements, which the operator may change.
-        nodes.append({"facts": [{"kind": like.kind, "type": like.type, "ranked": like.ranked, "dims": like.dims}]})
-    return {"infer": {"nodes": nodes}}
+        answer["facts"].append({"kind": like.kind, "type": like.type, "ranked": like.ranked, "dims": like.dims})
+        values.append(like)
+    return {"infer": answer}
 
 
 def describe(_request: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@
 package sdk
 
 import (
+	"reflect"
 	"slices"
 
 	"github.com/opdock/opdock/sdk/lower"
@@ -27,6 +28,7 @@ type Rule struct {
 	writes         []string
 	returnsWritten bool
 	strided        bool
+	passes         bool
 	examples       []string
 
 	lowering lower.Rule
@@ -48,7 +50,7 @@ func Lower[R lower.Value | []lower.Value](op string, build func(*lower.Builder, 
 
 // Shape makes a rule that infers the outputs of an ONNX operator ("Concat", "com.microsoft::MoE") at all its versions.
 func Shape(op string, infer shape.Func) Rule {
-	return Rule{kind: wire.RuleKind_RULE_KIND_SHAPE, op: op, shape: infer}
+	return Rule{kind: wire.RuleKind_RULE_KIND_SHAPE, op: op, shape: infer, passes: reflect.ValueOf(infer).Pointer() == reflect.ValueOf(shape.LikeInput).Pointer()}
 }
 
 // View declares that a PyTorch operator's results share memory with its first tensor (or, if it takes
@@ -105,6 +107,13 @@ func (r Rule) Strided() Rule {
 	return r
 }
 
+// Passes hints that a shape rule's first output usually has the type and dims of its first input, as is known
+// of shape.LikeInput. That saves calls between host and plugins, and changes no result.
+func (r Rule) Passes() Rule {
+	r.passes = true
+	return r
+}
+
 // Example adds a call for "opdock plugin check" to try, such as "aten::flip(x: f32[B,3], dims=[1])".
 func (r Rule) Example(call string) Rule {
 	r.examples = append(slices.Clip(r.examples), call)
@@ -115,6 +124,6 @@ func (r Rule) describe() *wire.Rule {
 	return &wire.Rule{
 		Kind: r.kind, Op: r.op, Since: int32(r.since), Setting: r.setting, Examples: r.examples,
 		Writes: r.writes, ReturnsWritten: r.returnsWritten, MayCopy: r.lowering.Aliases != nil, Strided: r.strided,
-		Schema: r.lowering.Schema,
+		Schema: r.lowering.Schema, Passes: r.passes,
 	}
 }

@@ -14,7 +14,7 @@ var tensorShapes = append(infer.Each(shape.LikeInput, "Celu", "HardSwish", "Tril
 	sdk.Shape("GreaterOrEqual", fold.Comparison(negated(fold.Less), func(a, b float64) bool { return a >= b }).Shape),
 	sdk.Shape("LessOrEqual", fold.Comparison(negated(fold.Greater), func(a, b float64) bool { return a <= b }).Shape),
 	sdk.Shape("GridSample", infer.GridSample),
-	sdk.Shape("LayerNormalization", infer.LayerNorm),
+	sdk.Shape("LayerNormalization", infer.LayerNorm).Passes(),
 	sdk.Shape("NegativeLogLikelihoodLoss", infer.Loss),
 	sdk.Shape("SoftmaxCrossEntropyLoss", infer.Loss),
 )

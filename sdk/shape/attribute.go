@@ -8,18 +8,18 @@ import (
 )
 
 // HasAttr reports whether the node itself gives the attribute.
-func (n *Node) HasAttr(name string) bool { return n.proto.Attr(name) != nil }
+func (n *Node) HasAttr(name string) bool { return n.form.GetNode().Attr(name) != nil }
 
 // Attr returns the node's attribute, or else the schema's default, or else nil. It must be of that kind.
 func (n *Node) Attr(name string, kind onnx.AttributeProto_AttributeType) *onnx.AttributeProto {
-	if a := n.proto.Attr(name); a != nil {
+	if a := n.form.GetNode().Attr(name); a != nil {
 		if a.GetType() != kind && a.GetType() != onnx.AttributeProto_UNDEFINED {
 			n.Invalid("attribute %q is of type %s, but must be %s", name, a.GetType(), kind)
 		}
 		return a
 	}
-	if n.schema != nil {
-		if formal := n.schema.Attr(name); formal != nil {
+	if n.form.schema != nil {
+		if formal := n.form.schema.Attr(name); formal != nil {
 			return formal.Default
 		}
 	}

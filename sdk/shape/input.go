@@ -42,7 +42,7 @@ func (n *Node) Inputs() []Input {
 // String names the input for a message, as in "input 1 (shape)".
 func (in Input) String() string {
 	name := "input " + strconv.Itoa(in.index)
-	if s := in.node.schema; s != nil && s.Input(in.index) != nil {
+	if s := in.node.form.schema; s != nil && s.Input(in.index) != nil {
 		name += " (" + s.Input(in.index).Name + ")"
 	}
 	return name

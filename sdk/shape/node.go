@@ -24,7 +24,6 @@ import (
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/internal/outcome"
 	"github.com/opdock/opdock/sdk/onnx"
-	"github.com/opdock/opdock/sdk/schema"
 	"github.com/opdock/opdock/sdk/sym"
 	"github.com/opdock/opdock/sdk/wire"
 )
@@ -36,12 +35,11 @@ type Func func(n *Node)
 // type too unless a schema gives another.
 func LikeInput(n *Node) { n.Out(0).Like(n.In(0)) }
 
-// Node is an ONNX node and what is known of its inputs.
+// Node is an ONNX node and what is known of its inputs. It lasts until the rule returns.
 type Node struct {
 	walk    *walk
-	wire    *wire.InferNode
-	proto   *onnx.NodeProto
-	schema  *schema.Op   // nil for an operator that has none
+	form    *form
+	place   int32
 	inputs  []*fact.Fact // nil where absent
 	outputs []fact.Fact
 
@@ -51,10 +49,10 @@ type Node struct {
 }
 
 // Op is the name of the operator, without its domain.
-func (n *Node) Op() string { return n.proto.GetOpType() }
+func (n *Node) Op() string { return n.form.GetNode().GetOpType() }
 
 // Opset is the version of the node's domain that the model imports.
-func (n *Node) Opset() int { return int(n.wire.GetOpset()) }
+func (n *Node) Opset() int { return int(n.form.GetOpset()) }
 
 // Invalid ends the rule because the model cannot run. The host adds the node and its inputs to the message.
 func (n *Node) Invalid(format string, args ...any) { outcome.Invalid(format, args...) }
@@ -88,11 +86,13 @@ func (n *Node) Fresh() sym.Expr { return n.FreshIn(0, sym.PosInf) }
 // FreshIn returns a new symbol from lo to hi, both included.
 func (n *Node) FreshIn(lo, hi int64) sym.Expr {
 	n.symbols++
-	return sym.VarIn(n.wire.GetFresh()+"."+strconv.Itoa(n.symbols-1), lo, hi)
+	return sym.VarIn(n.prefix()+"."+strconv.Itoa(n.symbols-1), lo, hi)
 }
 
+func (n *Node) prefix() string { return n.walk.GetFresh() + strconv.Itoa(int(n.place)) + "." }
+
 // Made reports whether a symbol was made by this node or inside its subgraphs.
-func (n *Node) Made(s sym.Symbol) bool { return strings.HasPrefix(s.Name, n.wire.GetFresh()) }
+func (n *Node) Made(s sym.Symbol) bool { return strings.HasPrefix(s.Name, n.prefix()) }
 
 // FreshDims returns the dims of a tensor of which only the rank is known.
 func (n *Node) FreshDims(rank int) []sym.Expr {
@@ -114,7 +114,7 @@ func (n *Node) checkRank(rank int) {
 // Each call costs a round trip to the host. The last one for a graph decides the facts written into it.
 func (n *Node) Subgraph(attribute string, inputs ...*fact.Fact) []*fact.Fact {
 	n.required(attribute, onnx.AttributeProto_GRAPH)
-	answered := n.wire.GetSubgraphs()
+	answered := n.walk.GetSubgraphs()
 	if n.subgraphs == len(answered) {
 		n.asks = &wire.SubgraphQuestion{Attribute: attribute, Inputs: wire.EncodeFacts(inputs)}
 		n.Stop()

@@ -17,7 +17,7 @@ func (n *Node) NumOutputs() int { return len(n.outputs) }
 
 // HasOut reports whether the node has output i.
 func (n *Node) HasOut(i int) bool {
-	return i >= 0 && i < len(n.outputs) && !slices.Contains(n.wire.GetOmitted(), int32(i))
+	return i >= 0 && i < len(n.outputs) && !slices.Contains(n.form.GetOmitted(), int32(i))
 }
 
 // Out returns output i.

@@ -1,6 +1,8 @@
 package shape_test
 
 import (
+	"bytes"
+	"slices"
 	"strings"
 	"testing"
 
@@ -14,17 +16,27 @@ import (
 	"github.com/opdock/opdock/sdk/wire"
 )
 
-// question asks about one node with one output. A nil input is absent.
+// node adds one with one output.
+func node(q *wire.InferQuestion, op string, inputs []int32, attrs ...*onnx.AttributeProto) *wire.InferQuestion {
+	form, _ := proto.Marshal(&wire.Form{Opset: 18, Inputs: int32(len(inputs)), Outputs: 1, Node: &onnx.NodeProto{OpType: &op, Attribute: attrs}})
+	at := slices.IndexFunc(q.Forms, func(other []byte) bool { return bytes.Equal(other, form) })
+	if at < 0 {
+		at, q.Forms = len(q.Forms), append(q.Forms, form)
+	}
+	q.Nodes, q.Places, q.Inputs = append(q.Nodes, int32(at)), append(q.Places, int32(len(q.Nodes))), append(q.Inputs, inputs...)
+	return q
+}
+
+// question asks about one node. A nil input is absent.
 func question(op string, inputs []*fact.Fact, attrs ...*onnx.AttributeProto) *wire.InferQuestion {
-	encoded, _ := proto.Marshal(&onnx.NodeProto{OpType: &op, Attribute: attrs})
-	node := &wire.InferNode{Opset: 18, Node: encoded, Outputs: 1, Fresh: "?7"}
+	var numbers []int32
 	for i, f := range inputs {
 		if f == nil {
 			i = -1
 		}
-		node.Inputs = append(node.Inputs, int32(i))
+		numbers = append(numbers, int32(i))
 	}
-	return &wire.InferQuestion{Facts: wire.EncodeFacts(inputs), Nodes: []*wire.InferNode{node}}
+	return node(&wire.InferQuestion{Facts: wire.EncodeFacts(inputs), Fresh: "?"}, op, numbers, attrs...)
 }
 
 func answer(q *wire.InferQuestion, rule shape.Func) *wire.InferAnswer {
@@ -32,12 +44,13 @@ func answer(q *wire.InferQuestion, rule shape.Func) *wire.InferAnswer {
 }
 
 // outcome spells the last node's first output with its elements, or the failure.
-func outcome(t *testing.T, a *wire.InferAnswer) string {
+func outcome(t *testing.T, q *wire.InferQuestion, rule shape.Func) string {
 	t.Helper()
+	a := answer(q, rule)
 	if f := a.GetFailure(); f != nil {
 		return strings.TrimPrefix(f.GetKind().String(), "FAILURE_KIND_") + ": " + f.GetMessage()
 	}
-	f, err := new(wire.Decoder).Fact(a.GetNodes()[len(a.GetNodes())-1].GetFacts()[0])
+	f, err := new(wire.Decoder).Fact(slices.Concat(q.Facts, a.Facts)[a.Outputs[len(q.Nodes)-1]])
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -95,7 +108,7 @@ func TestRules(t *testing.T) {
 			n.Out(0).Set(sym.Int(settings.Width))
 		}, "f32[5]"},
 	} {
-		if got := outcome(t, answer(c.q, c.rule)); !strings.HasPrefix(got, c.want) {
+		if got := outcome(t, c.q, c.rule); !strings.HasPrefix(got, c.want) {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
 	}
@@ -103,7 +116,7 @@ func TestRules(t *testing.T) {
 
 func TestWalkStopsToAskAndGoesOn(t *testing.T) {
 	q := question("Mine", []*fact.Fact{fact.Scalar(sym.Int(2))}, onnx.Attr("body", new(onnx.GraphProto)))
-	q.Nodes = append(q.Nodes, &wire.InferNode{Inputs: []int32{1}, Outputs: 1})
+	node(q, "Next", []int32{1})
 	rule := func(n *shape.Node) {
 		if n.HasAttr("body") {
 			n.Try(func() { n.Out(0).SetFact(n.Subgraph("body", n.In(0).Fact())[0]) })
@@ -111,11 +124,46 @@ func TestWalkStopsToAskAndGoesOn(t *testing.T) {
 			shape.LikeInput(n)
 		}
 	}
-	if a := answer(q, rule); a.GetAsks().GetAttribute() != "body" || len(a.GetAsks().GetInputs()) != 1 || len(a.GetNodes()) != 0 {
+	if a := answer(q, rule); a.GetAsks().GetAttribute() != "body" || len(a.GetAsks().GetInputs()) != 1 || a.GetNodes() != 0 {
 		t.Fatalf("the first answer is %v", a)
 	}
-	q.Nodes[0].Subgraphs = []*wire.Facts{{Facts: wire.EncodeFacts([]*fact.Fact{fact.Tensor(dtype.Bool, sym.Var("a"))})}}
-	if a := answer(q, rule); len(a.GetNodes()) != 2 || outcome(t, a) != "bool[a]" {
-		t.Errorf("the second answer is %v", a)
+	q.Subgraphs = []*wire.Facts{{Facts: wire.EncodeFacts([]*fact.Fact{fact.Tensor(dtype.Bool, sym.Var("a"))})}}
+	if got := outcome(t, q, rule); got != "bool[a]" {
+		t.Errorf("the second answer is %s", got)
+	}
+}
+
+func TestARepeatedNodeIsAnsweredOnceUnlessItMakesSymbols(t *testing.T) {
+	q := &wire.InferQuestion{Facts: wire.EncodeFacts([]*fact.Fact{fact.Scalar(sym.Int(1)), fact.Scalar(sym.Int(2))}), Fresh: "?"}
+	for range 2 {
+		for _, inputs := range [][]int32{{0}, {1}, {0, -1}, {0, 0}, {0, 0, 0, 0, 0, 0}, {0, 0, 0, 0, 0, 1}} {
+			node(q, "Mine", inputs)
+		}
+		node(q, "Vary", nil)
+	}
+	runs := 0
+	a := answer(q, func(n *shape.Node) {
+		runs++
+		sum := sym.Int(0)
+		for i := range n.NumInputs() {
+			if n.Has(i) {
+				sum = sum.Add(n.In(i).Scalar())
+			}
+		}
+		if n.Op() == "Vary" {
+			sum = n.Fresh()
+		}
+		n.Out(0).SetFact(fact.Scalar(sum))
+	})
+	facts, err := new(wire.Decoder).Facts(slices.Concat(q.Facts, a.Facts))
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got []string
+	for _, at := range a.Outputs {
+		got = append(got, facts[at].Ints[0].String())
+	}
+	if want := "1 2 1 2 6 7 ?6..0 1 2 1 2 6 7 ?13..0"; strings.Join(got, " ") != want || runs != 10 {
+		t.Errorf("got %v in %d runs, want %s in 10", got, runs, want)
 	}
 }

@@ -92,7 +92,7 @@ func (n *Node) broadcast(a, b sym.Expr) (sym.Expr, bool) {
 		return a, true
 	case bFull:
 		return b, true
-	case n.walk.mergeDims:
+	case n.walk.GetMergeDims():
 		return better(a, b), true
 	case decides(a, b):
 		return a, true

@@ -1,8 +1,6 @@
 package shape
 
 import (
-	"slices"
-
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/internal/outcome"
@@ -12,51 +10,61 @@ import (
 
 // walk is the state of one question.
 type walk struct {
-	values    []*fact.Fact
-	decoder   *wire.Decoder
-	settings  string
-	mergeDims bool
-	// encoded holds the facts that were answered, one after another.
-	encoded []byte
+	*wire.InferQuestion
+	answer   *wire.InferAnswer
+	decoder  *wire.Decoder
+	settings string
+
+	// facts holds the distinct ones, as table numbers them, and values gives that number for each value.
+	table  *wire.Table
+	facts  []*fact.Fact
+	values []int32
+	// repeats gives the first output of a node whose answer holds for all that are like it.
+	repeats map[likeness]int
+	node    Node
+}
+
+// form is a wire.Form with what follows from it.
+type form struct {
+	*wire.Form
+	infer  Func
+	schema *schema.Op // nil for an operator that has none
+}
+
+// likeness is a node's form and the facts of its inputs, if they are few.
+type likeness struct {
+	form   int32
+	inputs [5]int32
 }
 
 // Answer runs the rules of a region's nodes in order, up to the first that fails or asks about a subgraph.
 // The function rule returns nil for an index that names no shape rule. Plugins leave this call to sdk.Serve.
 func Answer(q *wire.InferQuestion, rule func(index int32) Func, settings string, d *wire.Decoder) *wire.InferAnswer {
-	const usualFact = 48
 	count := len(q.GetNodes())
-	w := &walk{decoder: d, settings: settings, mergeDims: q.GetMergeDims(), encoded: make([]byte, 0, usualFact*count)}
-	answer := &wire.InferAnswer{Nodes: make([]*wire.Facts, 0, count)}
-	answer.Failure = outcome.Run(func() {
-		w.values = slices.Grow(w.decode(q.GetFacts()), count)
-		lists, facts := make([]wire.Facts, count), make([][]byte, 0, count)
-		n := &Node{}
-		for i, node := range q.GetNodes() {
-			infer := rule(node.GetRule())
-			if w.bind(n, node); infer == nil {
-				outcome.Bug("the question names rule %d, which is no shape rule", node.GetRule())
+	w := &walk{
+		InferQuestion: q, answer: &wire.InferAnswer{Outputs: make([]int32, 0, count)}, decoder: d, settings: settings,
+		table: wire.NewTable(q.GetFacts(), count/2), repeats: make(map[likeness]int, count/2),
+	}
+	w.answer.Failure = outcome.Run(func() {
+		w.facts, w.values = w.decode(q.GetFacts()), make([]int32, len(q.GetFacts()), len(q.GetFacts())+count)
+		for i := range w.values {
+			w.values[i] = int32(i)
+		}
+		forms, inputs := make([]form, len(q.GetForms())), q.GetInputs()
+		for i, at := range q.GetNodes() {
+			f := &forms[at]
+			if f.Form == nil {
+				*f = w.form(q.GetForms()[at], rule)
 			}
-			if failure := outcome.Run(func() { n.applySchema(); infer(n) }); failure != nil {
-				outcome.Fail(failure)
-			}
-			if answer.Asks = n.asks; n.asks != nil {
+			if !w.step(f, at, q.GetPlaces()[i], inputs[:f.GetInputs()]) {
 				return
 			}
-			for k := range n.outputs {
-				facts = append(facts, w.give(n.finish(&n.outputs[k])))
-			}
-			lists[i].Facts = facts[len(facts)-len(n.outputs):]
-			answer.Nodes = append(answer.Nodes, &lists[i])
+			inputs = inputs[f.GetInputs():]
+			w.answer.Nodes++
 		}
 	})
-	return answer
-}
-
-// give makes f the next value, and returns its encoding.
-func (w *walk) give(f *fact.Fact) []byte {
-	start := len(w.encoded)
-	w.values, w.encoded = append(w.values, f), wire.AppendFact(w.encoded, f)
-	return w.encoded[start:]
+	w.answer.Facts = w.table.Encoded[len(q.GetFacts()):]
+	return w.answer
 }
 
 func (w *walk) decode(encoded [][]byte) []*fact.Fact {
@@ -67,42 +75,71 @@ func (w *walk) decode(encoded [][]byte) []*fact.Fact {
 	return facts
 }
 
-// bind makes n stand for the next node.
-func (w *walk) bind(n *Node, node *wire.InferNode) {
-	proto, err := w.decoder.Node(node.GetNode())
+func (w *walk) form(encoded []byte, rule func(int32) Func) form {
+	f, err := w.decoder.Form(encoded)
 	if err != nil {
 		outcome.Invalid("%v", err)
 	}
-	*n = Node{
-		walk:    w,
-		wire:    node,
-		proto:   proto,
-		schema:  schema.ONNX(proto.GetDomain(), proto.GetOpType(), int(node.GetOpset())),
-		inputs:  n.inputs[:0],
-		outputs: make([]fact.Fact, node.GetOutputs()),
+	infer := rule(f.GetRule())
+	if infer == nil {
+		outcome.Bug("the question names rule %d, which is no shape rule", f.GetRule())
 	}
-	for _, value := range node.GetInputs() {
-		switch {
-		case int(value) >= len(w.values):
-			outcome.Bug("the question names value %d, but has %d", value, len(w.values))
-		case value < 0:
-			n.inputs = append(n.inputs, nil)
-		default:
-			n.inputs = append(n.inputs, w.values[value])
+	return form{f, infer, schema.ONNX(f.GetNode().GetDomain(), f.GetNode().GetOpType(), int(f.GetOpset()))}
+}
+
+// step answers for one node, unless its rule asks about a subgraph.
+func (w *walk) step(f *form, at, place int32, inputs []int32) bool {
+	n, like := &w.node, likeness{form: at}
+	*n = Node{walk: w, form: f, place: place, inputs: n.inputs[:0], outputs: append(n.outputs[:0], make([]fact.Fact, f.GetOutputs())...)}
+	for i, value := range inputs {
+		var in *fact.Fact
+		if value >= 0 {
+			value = w.values[value]
+			in = w.facts[value]
+		}
+		if n.inputs = append(n.inputs, in); i < len(like.inputs) {
+			like.inputs[i] = value
 		}
 	}
+	first := len(w.values)
+	if earlier, ok := w.repeats[like]; ok {
+		w.values = append(w.values, w.values[earlier:][:len(n.outputs)]...)
+	} else if !w.run(n) {
+		return false
+	} else if len(inputs) <= len(like.inputs) && n.symbols == 0 && n.subgraphs == 0 {
+		w.repeats[like] = first
+	}
+	w.answer.Outputs = append(w.answer.Outputs, w.values[first:]...)
+	return true
+}
+
+// run adds the values that a node's rule gives, unless it asks about a subgraph.
+func (w *walk) run(n *Node) bool {
+	if failure := outcome.Run(func() { n.applySchema(); n.form.infer(n) }); failure != nil {
+		outcome.Fail(failure)
+	}
+	if w.answer.Asks = n.asks; n.asks != nil {
+		return false
+	}
+	for i := range n.outputs {
+		number, added := w.table.Add(n.finish(&n.outputs[i]))
+		if w.values = append(w.values, number); added {
+			w.facts = append(w.facts, new(n.outputs[i]))
+		}
+	}
+	return true
 }
 
 // applySchema checks the inputs of a standard operator, and gives each output the type that its schema implies.
 func (n *Node) applySchema() {
-	if n.schema == nil {
+	if n.form.schema == nil {
 		return
 	}
-	if !n.schema.RuntimeOnly {
+	if !n.form.schema.RuntimeOnly {
 		n.checkInputs()
 	}
 	for i := range n.outputs {
-		p := n.schema.Output(i)
+		p := n.form.schema.Output(i)
 		if p == nil || p.Tensors == 0 || p.Sequences != 0 || p.Other {
 			continue
 		}
@@ -117,8 +154,8 @@ func (n *Node) applySchema() {
 }
 
 func (n *Node) checkInputs() {
-	for i := range max(len(n.inputs), n.schema.MinInputs) {
-		p := n.schema.Input(i)
+	for i := range max(len(n.inputs), n.form.schema.MinInputs) {
+		p := n.form.schema.Input(i)
 		if p == nil || p.Optional && !n.Has(i) {
 			continue
 		}
@@ -135,7 +172,7 @@ func (n *Node) binding(p *schema.Param) (Input, bool) {
 		return Input{}, false
 	}
 	for i := range n.inputs {
-		formal := n.schema.Input(i)
+		formal := n.form.schema.Input(i)
 		if formal == nil || formal.TypeVar != p.TypeVar || formal.Variadic && formal.Heterogeneous {
 			continue
 		}

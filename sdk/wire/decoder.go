@@ -12,7 +12,6 @@ import (
 
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
-	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
@@ -25,13 +24,12 @@ const (
 
 var errNotProtobuf = errors.New("a fact is not protobuf")
 
-// A Decoder reads lazy fields, and checks that facts are well formed. What repeats is read once and shared,
-// so keep one for a request, and change nothing that it returns. The zero Decoder is ready, and safe for concurrent use.
+// A Decoder reads lazy fields, and checks that facts are well formed. It reads each distinct form and expression once,
+// so keep one for a request, and change no form. The zero Decoder is ready, and safe for concurrent use.
 type Decoder struct {
 	mu    sync.Mutex
-	facts cache[*fact.Fact]
 	exprs cache[sym.Expr]
-	nodes cache[*onnx.NodeProto]
+	forms cache[*Form]
 }
 
 type cache[T any] map[string]T
@@ -46,7 +44,7 @@ func (c *cache[T]) get(encoded []byte, decode func([]byte) (T, error)) (T, error
 		return value, err
 	}
 	if *c == nil {
-		*c = make(cache[T], 56)
+		*c = cache[T]{}
 	} else if len(*c) == maxCached {
 		clear(*c)
 	}
@@ -54,13 +52,13 @@ func (c *cache[T]) get(encoded []byte, decode func([]byte) (T, error)) (T, error
 	return value, nil
 }
 
-// Node decodes a NodeProto.
-func (d *Decoder) Node(encoded []byte) (*onnx.NodeProto, error) {
+// Form decodes a form.
+func (d *Decoder) Form(encoded []byte) (*Form, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.nodes.get(encoded, func(encoded []byte) (*onnx.NodeProto, error) {
-		node := new(onnx.NodeProto)
-		return node, proto.Unmarshal(encoded, node)
+	return d.forms.get(encoded, func(encoded []byte) (*Form, error) {
+		form := new(Form)
+		return form, proto.Unmarshal(encoded, form)
 	})
 }
 
@@ -80,7 +78,7 @@ func (d *Decoder) Facts(encoded [][]byte) ([]*fact.Fact, error) {
 func (d *Decoder) Fact(encoded []byte) (*fact.Fact, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.facts.get(encoded, func(encoded []byte) (*fact.Fact, error) { return d.fact(encoded, 0) })
+	return d.fact(encoded, 0)
 }
 
 // field is one field of a message, with its content in number or in bytes.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/sym"
@@ -111,4 +112,11 @@ func end(b []byte, body int) []byte {
 	}
 	b[body-1] = byte(len(b) - body)
 	return b
+}
+
+// EncodeForm returns the encoding of a form whose node is encoded already.
+func EncodeForm(f *Form, node []byte) []byte {
+	const formNode, usualSize = 6, 16
+	encoded, _ := proto.MarshalOptions{}.MarshalAppend(make([]byte, 0, usualSize+len(node)), f) // numbers cannot fail
+	return protowire.AppendBytes(protowire.AppendTag(encoded, formNode, protowire.BytesType), node)
 }

@@ -403,7 +403,10 @@ type Rule struct {
 	Strided bool `protobuf:"varint,9,opt,name=strided,proto3" json:"strided,omitempty"`
 	// For an operator that PyTorch does not ship: "(Tensor x, float eps=1e-06) -> Tensor". The host reads it
 	// only to try and check the rule. Filling in the defaults is the plugin's work.
-	Schema        string `protobuf:"bytes,10,opt,name=schema,proto3" json:"schema,omitempty"`
+	Schema string `protobuf:"bytes,10,opt,name=schema,proto3" json:"schema,omitempty"`
+	// A shape rule whose first output usually has the type and dims of its first input. The host then asks
+	// about later nodes before it has the answer. A wrong hint costs time, and changes no result.
+	Passes        bool `protobuf:"varint,11,opt,name=passes,proto3" json:"passes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -506,6 +509,13 @@ func (x *Rule) GetSchema() string {
 		return x.Schema
 	}
 	return ""
+}
+
+func (x *Rule) GetPasses() bool {
+	if x != nil {
+		return x.Passes
+	}
+	return false
 }
 
 type Questions struct {
@@ -1787,9 +1797,18 @@ func (*Close) Descriptor() ([]byte, []int) {
 type InferQuestion struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Facts [][]byte               `protobuf:"bytes,1,rep,name=facts,proto3" json:"facts,omitempty"`
-	Nodes []*InferNode           `protobuf:"bytes,2,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	Forms [][]byte               `protobuf:"bytes,2,rep,name=forms,proto3" json:"forms,omitempty"`
+	// For each node, the index of its form.
+	Nodes []int32 `protobuf:"varint,3,rep,packed,name=nodes,proto3" json:"nodes,omitempty"`
+	// The inputs of all the nodes, in order. -1 is an absent one.
+	Inputs []int32 `protobuf:"varint,4,rep,packed,name=inputs,proto3" json:"inputs,omitempty"`
+	// The names of symbols that a node's rule makes up start with fresh, the node's place in decimal, and a dot.
+	Fresh  string  `protobuf:"bytes,5,opt,name=fresh,proto3" json:"fresh,omitempty"`
+	Places []int32 `protobuf:"varint,6,rep,packed,name=places,proto3" json:"places,omitempty"`
+	// A node with subgraphs comes alone. When it comes again after its rule asked: the output facts for each question so far.
+	Subgraphs []*Facts `protobuf:"bytes,7,rep,name=subgraphs,proto3" json:"subgraphs,omitempty"`
 	// Assume that two symbolic dims that broadcast together are equal. A guess, made only when the user asks.
-	MergeDims     bool `protobuf:"varint,3,opt,name=merge_dims,json=mergeDims,proto3" json:"merge_dims,omitempty"`
+	MergeDims     bool `protobuf:"varint,8,opt,name=merge_dims,json=mergeDims,proto3" json:"merge_dims,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1831,9 +1850,44 @@ func (x *InferQuestion) GetFacts() [][]byte {
 	return nil
 }
 
-func (x *InferQuestion) GetNodes() []*InferNode {
+func (x *InferQuestion) GetForms() [][]byte {
+	if x != nil {
+		return x.Forms
+	}
+	return nil
+}
+
+func (x *InferQuestion) GetNodes() []int32 {
 	if x != nil {
 		return x.Nodes
+	}
+	return nil
+}
+
+func (x *InferQuestion) GetInputs() []int32 {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+func (x *InferQuestion) GetFresh() string {
+	if x != nil {
+		return x.Fresh
+	}
+	return ""
+}
+
+func (x *InferQuestion) GetPlaces() []int32 {
+	if x != nil {
+		return x.Places
+	}
+	return nil
+}
+
+func (x *InferQuestion) GetSubgraphs() []*Facts {
+	if x != nil {
+		return x.Subgraphs
 	}
 	return nil
 }
@@ -1845,40 +1899,37 @@ func (x *InferQuestion) GetMergeDims() bool {
 	return false
 }
 
-type InferNode struct {
+// All that is told of a node apart from its inputs' facts. Equal nodes share one.
+type Form struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Rule  int32                  `protobuf:"varint,1,opt,name=rule,proto3" json:"rule,omitempty"`
 	// The version of the node's domain.
 	Opset int32 `protobuf:"varint,2,opt,name=opset,proto3" json:"opset,omitempty"`
-	// Without names. A subgraph is left out of its attribute, and so is the data of a large tensor.
-	Node []byte `protobuf:"bytes,3,opt,name=node,proto3" json:"node,omitempty"`
-	// -1 is an absent input.
-	Inputs  []int32 `protobuf:"varint,4,rep,packed,name=inputs,proto3" json:"inputs,omitempty"`
-	Outputs int32   `protobuf:"varint,5,opt,name=outputs,proto3" json:"outputs,omitempty"`
+	// How many inputs and outputs the node has, absent ones included.
+	Inputs  int32 `protobuf:"varint,3,opt,name=inputs,proto3" json:"inputs,omitempty"`
+	Outputs int32 `protobuf:"varint,4,opt,name=outputs,proto3" json:"outputs,omitempty"`
 	// Indices of outputs that the node leaves out.
-	Omitted []int32 `protobuf:"varint,6,rep,packed,name=omitted,proto3" json:"omitted,omitempty"`
-	// The names of symbols that the rule makes up start with this.
-	Fresh string `protobuf:"bytes,7,opt,name=fresh,proto3" json:"fresh,omitempty"`
-	// When the rule is run again after it asked: the output facts for each subgraph question so far.
-	Subgraphs     []*Facts `protobuf:"bytes,8,rep,name=subgraphs,proto3" json:"subgraphs,omitempty"`
+	Omitted []int32 `protobuf:"varint,5,rep,packed,name=omitted,proto3" json:"omitted,omitempty"`
+	// Without names. A subgraph is left out of its attribute, and so is the data of a large tensor.
+	Node          *onnx.NodeProto `protobuf:"bytes,6,opt,name=node,proto3" json:"node,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *InferNode) Reset() {
-	*x = InferNode{}
+func (x *Form) Reset() {
+	*x = Form{}
 	mi := &file_wire_plugin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *InferNode) String() string {
+func (x *Form) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*InferNode) ProtoMessage() {}
+func (*Form) ProtoMessage() {}
 
-func (x *InferNode) ProtoReflect() protoreflect.Message {
+func (x *Form) ProtoReflect() protoreflect.Message {
 	mi := &file_wire_plugin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -1890,63 +1941,49 @@ func (x *InferNode) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use InferNode.ProtoReflect.Descriptor instead.
-func (*InferNode) Descriptor() ([]byte, []int) {
+// Deprecated: Use Form.ProtoReflect.Descriptor instead.
+func (*Form) Descriptor() ([]byte, []int) {
 	return file_wire_plugin_proto_rawDescGZIP(), []int{20}
 }
 
-func (x *InferNode) GetRule() int32 {
+func (x *Form) GetRule() int32 {
 	if x != nil {
 		return x.Rule
 	}
 	return 0
 }
 
-func (x *InferNode) GetOpset() int32 {
+func (x *Form) GetOpset() int32 {
 	if x != nil {
 		return x.Opset
 	}
 	return 0
 }
 
-func (x *InferNode) GetNode() []byte {
-	if x != nil {
-		return x.Node
-	}
-	return nil
-}
-
-func (x *InferNode) GetInputs() []int32 {
+func (x *Form) GetInputs() int32 {
 	if x != nil {
 		return x.Inputs
 	}
-	return nil
+	return 0
 }
 
-func (x *InferNode) GetOutputs() int32 {
+func (x *Form) GetOutputs() int32 {
 	if x != nil {
 		return x.Outputs
 	}
 	return 0
 }
 
-func (x *InferNode) GetOmitted() []int32 {
+func (x *Form) GetOmitted() []int32 {
 	if x != nil {
 		return x.Omitted
 	}
 	return nil
 }
 
-func (x *InferNode) GetFresh() string {
+func (x *Form) GetNode() *onnx.NodeProto {
 	if x != nil {
-		return x.Fresh
-	}
-	return ""
-}
-
-func (x *InferNode) GetSubgraphs() []*Facts {
-	if x != nil {
-		return x.Subgraphs
+		return x.Node
 	}
 	return nil
 }
@@ -1998,10 +2035,13 @@ func (x *Facts) GetFacts() [][]byte {
 // The walk stops at the first node that fails or asks.
 type InferAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// For each node before that one, the facts of its outputs.
-	Nodes         []*Facts          `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
-	Failure       *Failure          `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
-	Asks          *SubgraphQuestion `protobuf:"bytes,3,opt,name=asks,proto3" json:"asks,omitempty"`
+	// How many nodes come before that one.
+	Nodes int32 `protobuf:"varint,1,opt,name=nodes,proto3" json:"nodes,omitempty"`
+	// For each of their outputs, the index of its fact: in the question's facts, followed by those here.
+	Outputs       []int32           `protobuf:"varint,2,rep,packed,name=outputs,proto3" json:"outputs,omitempty"`
+	Facts         [][]byte          `protobuf:"bytes,3,rep,name=facts,proto3" json:"facts,omitempty"`
+	Failure       *Failure          `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
+	Asks          *SubgraphQuestion `protobuf:"bytes,5,opt,name=asks,proto3" json:"asks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2036,9 +2076,23 @@ func (*InferAnswer) Descriptor() ([]byte, []int) {
 	return file_wire_plugin_proto_rawDescGZIP(), []int{22}
 }
 
-func (x *InferAnswer) GetNodes() []*Facts {
+func (x *InferAnswer) GetNodes() int32 {
 	if x != nil {
 		return x.Nodes
+	}
+	return 0
+}
+
+func (x *InferAnswer) GetOutputs() []int32 {
+	if x != nil {
+		return x.Outputs
+	}
+	return nil
+}
+
+func (x *InferAnswer) GetFacts() [][]byte {
+	if x != nil {
+		return x.Facts
 	}
 	return nil
 }
@@ -2121,7 +2175,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12%\n" +
 	"\x05rules\x18\x03 \x03(\v2\x0f.opdock.v1.RuleR\x05rules\x12\x12\n" +
-	"\x04line\x18\x04 \x01(\bR\x04line\"\x99\x02\n" +
+	"\x04line\x18\x04 \x01(\bR\x04line\"\xb1\x02\n" +
 	"\x04Rule\x12'\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x13.opdock.v1.RuleKindR\x04kind\x12\x0e\n" +
 	"\x02op\x18\x02 \x01(\tR\x02op\x12\x14\n" +
@@ -2133,7 +2187,8 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\bexamples\x18\b \x03(\tR\bexamples\x12\x18\n" +
 	"\astrided\x18\t \x01(\bR\astrided\x12\x16\n" +
 	"\x06schema\x18\n" +
-	" \x01(\tR\x06schema\"t\n" +
+	" \x01(\tR\x06schema\x12\x16\n" +
+	"\x06passes\x18\v \x01(\bR\x06passes\"t\n" +
 	"\tQuestions\x12\x1a\n" +
 	"\bsettings\x18\x01 \x01(\tR\bsettings\x121\n" +
 	"\tquestions\x18\x02 \x03(\v2\x13.opdock.v1.QuestionR\tquestions\x12\x18\n" +
@@ -2219,27 +2274,32 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x04kind\"\a\n" +
 	"\x05Sizes\"\x06\n" +
 	"\x04Open\"\a\n" +
-	"\x05Close\"p\n" +
+	"\x05Close\"\xe6\x01\n" +
 	"\rInferQuestion\x12\x14\n" +
-	"\x05facts\x18\x01 \x03(\fR\x05facts\x12*\n" +
-	"\x05nodes\x18\x02 \x03(\v2\x14.opdock.v1.InferNodeR\x05nodes\x12\x1d\n" +
+	"\x05facts\x18\x01 \x03(\fR\x05facts\x12\x14\n" +
+	"\x05forms\x18\x02 \x03(\fR\x05forms\x12\x14\n" +
+	"\x05nodes\x18\x03 \x03(\x05R\x05nodes\x12\x16\n" +
+	"\x06inputs\x18\x04 \x03(\x05R\x06inputs\x12\x14\n" +
+	"\x05fresh\x18\x05 \x01(\tR\x05fresh\x12\x16\n" +
+	"\x06places\x18\x06 \x03(\x05R\x06places\x12.\n" +
+	"\tsubgraphs\x18\a \x03(\v2\x10.opdock.v1.FactsR\tsubgraphs\x12\x1d\n" +
 	"\n" +
-	"merge_dims\x18\x03 \x01(\bR\tmergeDims\"\xdb\x01\n" +
-	"\tInferNode\x12\x12\n" +
+	"merge_dims\x18\b \x01(\bR\tmergeDims\"\xa1\x01\n" +
+	"\x04Form\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\x05R\x04rule\x12\x14\n" +
-	"\x05opset\x18\x02 \x01(\x05R\x05opset\x12\x12\n" +
-	"\x04node\x18\x03 \x01(\fR\x04node\x12\x16\n" +
-	"\x06inputs\x18\x04 \x03(\x05R\x06inputs\x12\x18\n" +
-	"\aoutputs\x18\x05 \x01(\x05R\aoutputs\x12\x18\n" +
-	"\aomitted\x18\x06 \x03(\x05R\aomitted\x12\x14\n" +
-	"\x05fresh\x18\a \x01(\tR\x05fresh\x12.\n" +
-	"\tsubgraphs\x18\b \x03(\v2\x10.opdock.v1.FactsR\tsubgraphs\"\x1d\n" +
+	"\x05opset\x18\x02 \x01(\x05R\x05opset\x12\x16\n" +
+	"\x06inputs\x18\x03 \x01(\x05R\x06inputs\x12\x18\n" +
+	"\aoutputs\x18\x04 \x01(\x05R\aoutputs\x12\x18\n" +
+	"\aomitted\x18\x05 \x03(\x05R\aomitted\x12#\n" +
+	"\x04node\x18\x06 \x01(\v2\x0f.onnx.NodeProtoR\x04node\"\x1d\n" +
 	"\x05Facts\x12\x14\n" +
-	"\x05facts\x18\x01 \x03(\fR\x05facts\"\x94\x01\n" +
-	"\vInferAnswer\x12&\n" +
-	"\x05nodes\x18\x01 \x03(\v2\x10.opdock.v1.FactsR\x05nodes\x12,\n" +
-	"\afailure\x18\x02 \x01(\v2\x12.opdock.v1.FailureR\afailure\x12/\n" +
-	"\x04asks\x18\x03 \x01(\v2\x1b.opdock.v1.SubgraphQuestionR\x04asks\"H\n" +
+	"\x05facts\x18\x01 \x03(\fR\x05facts\"\xb2\x01\n" +
+	"\vInferAnswer\x12\x14\n" +
+	"\x05nodes\x18\x01 \x01(\x05R\x05nodes\x12\x18\n" +
+	"\aoutputs\x18\x02 \x03(\x05R\aoutputs\x12\x14\n" +
+	"\x05facts\x18\x03 \x03(\fR\x05facts\x12,\n" +
+	"\afailure\x18\x04 \x01(\v2\x12.opdock.v1.FailureR\afailure\x12/\n" +
+	"\x04asks\x18\x05 \x01(\v2\x1b.opdock.v1.SubgraphQuestionR\x04asks\"H\n" +
 	"\x10SubgraphQuestion\x12\x1c\n" +
 	"\tattribute\x18\x01 \x01(\tR\tattribute\x12\x16\n" +
 	"\x06inputs\x18\x02 \x03(\fR\x06inputs*c\n" +
@@ -2313,7 +2373,7 @@ var file_wire_plugin_proto_goTypes = []any{
 	(*Open)(nil),             // 21: opdock.v1.Open
 	(*Close)(nil),            // 22: opdock.v1.Close
 	(*InferQuestion)(nil),    // 23: opdock.v1.InferQuestion
-	(*InferNode)(nil),        // 24: opdock.v1.InferNode
+	(*Form)(nil),             // 24: opdock.v1.Form
 	(*Facts)(nil),            // 25: opdock.v1.Facts
 	(*InferAnswer)(nil),      // 26: opdock.v1.InferAnswer
 	(*SubgraphQuestion)(nil), // 27: opdock.v1.SubgraphQuestion
@@ -2348,20 +2408,19 @@ var file_wire_plugin_proto_depIdxs = []int32{
 	20, // 24: opdock.v1.Step.sizes:type_name -> opdock.v1.Sizes
 	21, // 25: opdock.v1.Step.open:type_name -> opdock.v1.Open
 	22, // 26: opdock.v1.Step.close:type_name -> opdock.v1.Close
-	24, // 27: opdock.v1.InferQuestion.nodes:type_name -> opdock.v1.InferNode
-	25, // 28: opdock.v1.InferNode.subgraphs:type_name -> opdock.v1.Facts
-	25, // 29: opdock.v1.InferAnswer.nodes:type_name -> opdock.v1.Facts
-	11, // 30: opdock.v1.InferAnswer.failure:type_name -> opdock.v1.Failure
-	27, // 31: opdock.v1.InferAnswer.asks:type_name -> opdock.v1.SubgraphQuestion
-	4,  // 32: opdock.v1.Plugin.Describe:input_type -> opdock.v1.DescribeRequest
-	7,  // 33: opdock.v1.Plugin.Ask:input_type -> opdock.v1.Questions
-	5,  // 34: opdock.v1.Plugin.Describe:output_type -> opdock.v1.Description
-	8,  // 35: opdock.v1.Plugin.Ask:output_type -> opdock.v1.Answers
-	34, // [34:36] is the sub-list for method output_type
-	32, // [32:34] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	25, // 27: opdock.v1.InferQuestion.subgraphs:type_name -> opdock.v1.Facts
+	28, // 28: opdock.v1.Form.node:type_name -> onnx.NodeProto
+	11, // 29: opdock.v1.InferAnswer.failure:type_name -> opdock.v1.Failure
+	27, // 30: opdock.v1.InferAnswer.asks:type_name -> opdock.v1.SubgraphQuestion
+	4,  // 31: opdock.v1.Plugin.Describe:input_type -> opdock.v1.DescribeRequest
+	7,  // 32: opdock.v1.Plugin.Ask:input_type -> opdock.v1.Questions
+	5,  // 33: opdock.v1.Plugin.Describe:output_type -> opdock.v1.Description
+	8,  // 34: opdock.v1.Plugin.Ask:output_type -> opdock.v1.Answers
+	33, // [33:35] is the sub-list for method output_type
+	31, // [31:33] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_wire_plugin_proto_init() }

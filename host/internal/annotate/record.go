@@ -81,16 +81,24 @@ func (r *recorder) record(file *onnxfile.File) {
 			update(s.Proto.Output, inSubgraph)
 			update(s.Proto.ValueInfo, inSubgraph)
 		}
+		types := make(map[*fact.Fact][]byte, min(len(s.Graph.Nodes), 56))
 		for v := range computed(s.Graph) {
 			if seen[v] {
 				continue
 			}
-			switch t := r.judge(claim{inferred: v.Fact}).written; {
-			case t == nil:
-			case i == 0:
+			if i > 0 {
+				if t := r.judge(claim{inferred: v.Fact}).written; t != nil {
+					s.Proto.ValueInfo = append(s.Proto.ValueInfo, &onnx.ValueInfoProto{Name: &v.Name, Type: t})
+				}
+				continue
+			}
+			t, ok := types[v.Fact]
+			if !ok {
+				t = onnxwrite.EncodeType(r.spelled(v.Fact))
+				types[v.Fact] = t
+			}
+			if t != nil {
 				file.Declare(v.Name, t)
-			default:
-				s.Proto.ValueInfo = append(s.Proto.ValueInfo, &onnx.ValueInfoProto{Name: &v.Name, Type: t})
 			}
 		}
 	}

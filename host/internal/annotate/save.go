@@ -5,9 +5,7 @@ import (
 	"context"
 	"io"
 	"math"
-	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/opdock/opdock/host/internal/diag"
@@ -133,10 +131,7 @@ func (out *output) save(ctx context.Context, result *Result) (err error) {
 // checkTargets refuses to write over what the input consists of, unless the model itself is replaced.
 // It returns the name that was asked for the data file, if any.
 func checkTargets(file *onnxfile.File, o Options) (location string, err error) {
-	isData := func(path string) bool {
-		return slices.ContainsFunc(file.DataFiles(), func(data string) bool { return sameFile(data, path) })
-	}
-	if isData(o.Output) {
+	if file.StoredIn(o.Output) {
 		return "", diag.Errorf("cannot write %s: it holds the input's weights", o.Output).Tryf("name another output")
 	}
 	// ONNX Runtime's script has the folder "./" as its default.
@@ -144,17 +139,11 @@ func checkTargets(file *onnxfile.File, o Options) (location string, err error) {
 		return "", nil
 	}
 	folder, name := filepath.Split(o.Output)
-	if !filepath.IsLocal(location) || strings.HasSuffix(location, "/") || filepath.Clean(location) == name || sameFile(folder+location, o.Input) {
+	if !filepath.IsLocal(location) || strings.HasSuffix(location, "/") || filepath.Clean(location) == name || publish.SameFile(folder+location, o.Input) {
 		return "", diag.Errorf("cannot save the weights as %q", location).
 			Tryf("name a file of its own, by a path relative to the output's folder and inside it")
 	}
 	return filepath.Clean(location), nil
-}
-
-func sameFile(a, b string) bool {
-	x, errX := os.Stat(a)
-	y, errY := os.Stat(b)
-	return errX == nil && errY == nil && os.SameFile(x, y)
 }
 
 // movedTensors returns the tensors that go in a new data file.

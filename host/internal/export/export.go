@@ -3,7 +3,6 @@ package export
 
 import (
 	"context"
-	"os"
 	"slices"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/opdock/opdock/host/internal/program"
 	"github.com/opdock/opdock/host/internal/progress"
 	"github.com/opdock/opdock/host/internal/pt2"
+	"github.com/opdock/opdock/host/internal/publish"
 	"github.com/opdock/opdock/host/internal/registry"
 	"github.com/opdock/opdock/host/internal/tidy"
 	"github.com/opdock/opdock/host/internal/traced"
@@ -28,7 +28,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err := o.Validate(); err != nil {
 		return nil, err
 	}
-	if sameFile(o.Input, o.Output) {
+	if publish.SameFile(o.Input, o.Output) {
 		return nil, diag.Errorf("cannot write %s: it is the input", o.Output).Tryf("name another output, such as model.onnx")
 	}
 	progress.Start(ctx, "reading", 0)
@@ -65,12 +65,6 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		Output: o.Output, DataFiles: written.DataFiles, Bytes: written.Bytes, Opset: o.Opset, Nodes: written.Nodes,
 		Inputs: describe(m.Graph.Inputs), Outputs: describe(m.Graph.Outputs), Probes: probes, Guards: p.Guards,
 	}, nil
-}
-
-func sameFile(a, b string) bool {
-	first, errFirst := os.Stat(a)
-	second, errSecond := os.Stat(b)
-	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
 }
 
 // Convert turns a functional program into the model that is written.

@@ -49,17 +49,13 @@ func New(s *registry.Session, o Options) *Engine {
 }
 
 // Lowered sets Fact on every output of nodes. Each input has its fact, or is an output of an earlier node,
-// and subgraphs have their final facts. It calls fresh once for each node, in order, for a unique prefix of
-// symbol names. A node's failure is a *ConflictError or a *RuleError.
-func (e *Engine) Lowered(ctx context.Context, nodes []*graph.Node, version func(domain string) int, fresh func() string) error {
-	prefixes := make([]string, len(nodes))
-	for i := range prefixes {
-		prefixes[i] = fresh()
-	}
+// and subgraphs have their final facts. The symbols that a node makes are named after prefix and its place,
+// counted from first. A node's failure is a *ConflictError or a *RuleError.
+func (e *Engine) Lowered(ctx context.Context, nodes []*graph.Node, version func(domain string) int, prefix string, first int) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	s := scope{pass: &pass{Engine: e, settled: true}, version: version}
-	return s.walk(ctx, nodes, func(i int) string { return prefixes[i] + "." })
+	return s.walk(ctx, nodes, naming{prefix, first})
 }
 
 // Model sets Fact on every value of m and of its subgraphs. The inputs of m and all constants have theirs.
@@ -69,7 +65,7 @@ func (e *Engine) Model(ctx context.Context, m *graph.Model) (*Report, error) {
 	defer e.mu.Unlock()
 	p := &pass{Engine: e, walks: map[*graph.Graph]int{}, attrs: map[*onnx.AttributeProto][]byte{}}
 	s := scope{pass: p, version: versions(m), report: newReport()}
-	return s.report, s.walk(ctx, m.Graph.Nodes, numbered(sym.FreshMark))
+	return s.report, s.walk(ctx, m.Graph.Nodes, naming{fresh: sym.FreshMark})
 }
 
 func newReport() *Report {
@@ -80,8 +76,11 @@ func versions(m *graph.Model) func(string) int {
 	return func(domain string) int { return m.Opsets[domain] }
 }
 
-// numbered names symbols after the place of the node that makes them. No name then depends on the memo,
+// naming names symbols after the place of the node that makes them. No name then depends on the memo,
 // and all that are made in a node or inside it start with its prefix.
-func numbered(prefix string) func(int) string {
-	return func(i int) string { return prefix + strconv.Itoa(i) + "." }
+type naming struct {
+	fresh string
+	first int
 }
+
+func (n naming) prefix(i int) string { return n.fresh + strconv.Itoa(n.first+i) + "." }

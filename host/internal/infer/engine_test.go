@@ -49,14 +49,8 @@ func (l *list) add(op string, inputs ...*graph.Value) *graph.Value {
 	return n.Outputs[0]
 }
 
-// lower infers the list, and checks that each node takes one prefix.
 func (l list) lower(t *testing.T, e *Engine) error {
-	calls := 0
-	err := e.Lowered(t.Context(), l, func(string) int { return 20 }, func() string { calls++; return fmt.Sprintf("?%d", calls) })
-	if calls != len(l) {
-		t.Errorf("fresh was called %d times for %d nodes", calls, len(l))
-	}
-	return err
+	return e.Lowered(t.Context(), l, func(string) int { return 20 }, "?", 1)
 }
 
 func input(width int64) *graph.Value {

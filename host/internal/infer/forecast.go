@@ -5,32 +5,29 @@ import (
 	"context"
 	"slices"
 
+	"github.com/opdock/opdock/host/internal/graph"
 	"github.com/opdock/opdock/sdk/sym"
-	"github.com/opdock/opdock/sdk/wire"
 )
 
 // A region runs on past another plugin's node, such as a normalization, by guessing that its output has the fact
 // of its input. What follows from a guess goes only into the memo, under the guessed facts. So a right guess
 // saves round trips, and a wrong one changes nothing.
 
-// learn decodes and remembers a rule's answer. It notes whether the rule passed on the type and dims of its
+// learn remembers the answer for node i. It notes whether the rule passed on the type and dims of its
 // first input, as it then probably will again.
-func (w *walker) learn(s *step, encoded *wire.Facts, prefix string) (answer, error) {
-	a, err := w.decode(s, encoded)
-	if err != nil {
-		return a, err
-	}
-	w.remember(s, a, prefix)
+func (w *walker) learn(i int, a answer) {
+	s := &w.steps[i]
+	w.remember(i, a)
 	if len(a.facts) > 0 && len(s.in) > 0 && s.in[0] != nil {
 		in, out := s.in[0].fact, a.facts[0]
 		s.passing = out.Ranked && out.Type == in.Type && len(out.Ints)+len(out.Reals) == 0 && (out == in || sym.EqualAll(out.Dims, in.Dims))
 	}
-	return a, nil
 }
 
 // bridge makes the output of s stand for its input, and reports whether that is a fair guess.
 func (s *step) bridge() bool {
-	if !s.passing || len(s.in) == 0 || s.in[0] == nil || len(s.out)-len(s.omitted) != 1 || s.out[0].value == nil {
+	if !s.passing || len(s.in) == 0 || s.in[0] == nil || len(s.out) == 0 ||
+		slices.ContainsFunc(s.Outputs[1:], func(out *graph.Value) bool { return out != nil }) {
 		return false
 	}
 	s.out[0].standsFor = s.in[0].source()
@@ -59,11 +56,11 @@ func (s *step) supply() bool {
 	return true
 }
 
-// askBridged fills the memo for the bridged nodes, in one question to each plugin. It leaves failures for the walk to meet.
-func (w *walker) askBridged(ctx context.Context) {
+// askOthers fills the memo for the other plugins' nodes, in one question to each plugin. It leaves failures for the walk to meet.
+func (w *walker) askOthers(ctx context.Context) {
 	var groups [][]int
 	asked := map[string]bool{}
-	for _, i := range w.region.bridged {
+	for _, i := range w.region.others {
 		s := &w.steps[i]
 		if !s.supply() {
 			continue
@@ -79,10 +76,13 @@ func (w *walker) askBridged(ctx context.Context) {
 		groups[at] = append(groups[at], i)
 	}
 	for _, group := range groups {
-		q := w.question(group)
-		reply, _ := w.ask(ctx, &w.steps[group[0]], q)
-		for k, encoded := range reply.GetNodes() {
-			_, _ = w.learn(&w.steps[group[k]], encoded, q.Nodes[k].Fresh)
+		reply, _ := w.ask(ctx, &w.steps[group[0]], w.question(group))
+		for _, i := range group[:reply.GetNodes()] {
+			a, err := reply.next(&w.steps[i])
+			if err != nil {
+				break
+			}
+			w.learn(i, a)
 		}
 	}
 }

@@ -2,7 +2,6 @@ package infer
 
 import (
 	"encoding/binary"
-	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -12,16 +11,16 @@ import (
 	"github.com/opdock/opdock/host/internal/registry"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/wire"
 )
 
 // A form is all that a rule is told of a node, apart from its inputs. Equal nodes share one.
 type form struct {
 	*operator
-	id    uint32
-	opset int32
-	// encoded is a NodeProto.
+	id int
+	// encoded is a wire.Form, if there is a rule.
 	encoded []byte
-	omitted []int32
+	listing
 }
 
 // An operator is shared by its forms.
@@ -45,7 +44,7 @@ func (s scope) formOf(n *graph.Node) (*form, error) {
 		key = s.appendAttribute(key, &onnx.AttributeProto{Name: &sub.Attr, Type: onnx.AttributeProto_GRAPH.Enum()})
 	}
 	size, opset := len(key), s.version(n.Domain)
-	key = binary.AppendVarint(append(key, 0), int64(opset)) // no field starts with 0
+	key = binary.AppendVarint(binary.AppendVarint(append(key, 0), int64(opset)), int64(len(n.Inputs))) // no field starts with 0
 	for _, out := range n.Outputs {
 		key = append(key, byte(protowire.EncodeBool(out != nil)))
 	}
@@ -60,14 +59,18 @@ func (s scope) formOf(n *graph.Node) (*form, error) {
 		if err != nil {
 			return nil, err
 		}
-		op = &operator{rule: rule}
+		op = &operator{rule: rule, passing: rule != nil && rule.GetPasses()}
 		s.operators[string(key[:named])] = op
 	}
-	f := &form{operator: op, id: s.nextID(), opset: int32(opset), encoded: slices.Clone(key[:size])}
-	for k, out := range n.Outputs {
-		if out == nil {
-			f.omitted = append(f.omitted, int32(k))
+	f := &form{operator: op, id: len(s.forms)}
+	if op.rule != nil {
+		told := &wire.Form{Rule: op.rule.Index, Opset: int32(opset), Inputs: int32(len(n.Inputs)), Outputs: int32(len(n.Outputs))}
+		for k, out := range n.Outputs {
+			if out == nil {
+				told.Omitted = append(told.Omitted, int32(k))
+			}
 		}
+		f.encoded = wire.EncodeForm(told, key[:size])
 	}
 	s.forms[string(key)] = f
 	return f, nil

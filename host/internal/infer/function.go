@@ -30,7 +30,7 @@ func (w *walker) call(ctx context.Context, i int, body *graph.Model) error {
 		}
 	}
 	prefix := w.prefix(i)
-	if err := inner.walk(ctx, body.Graph.Nodes, numbered(prefix+innerMark)); err != nil {
+	if err := inner.walk(ctx, body.Graph.Nodes, naming{fresh: prefix + innerMark}); err != nil {
 		if conflict, ok := errors.AsType[*ConflictError](err); ok {
 			conflict.Callers = append(conflict.Callers, s.Node)
 		}
@@ -46,7 +46,7 @@ func (w *walker) call(ctx context.Context, i int, body *graph.Model) error {
 	slices.Sort(a.unruled)
 	a.unruled = slices.Compact(a.unruled)
 	if len(s.Subgraphs) == 0 {
-		w.remember(s, a, prefix)
+		w.remember(i, a)
 	}
 	w.settle(i, a)
 	return nil

@@ -2,7 +2,6 @@ package infer
 
 import (
 	"encoding/binary"
-	"slices"
 
 	"github.com/opdock/opdock/host/internal/slab"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -16,11 +15,11 @@ type memo struct {
 	answers   map[string]answer
 	forms     map[string]*form
 	operators map[string]*operator
-	// facts goes by their encodings.
-	facts map[string]*known
+	// facts holds the distinct ones, as table numbers them.
+	table *wire.Table
+	facts []*known
 
-	ids       uint32
-	questions int
+	questions int32
 	key       []byte
 	room      slab.Of[known]
 	lists     slab.Of[*known]
@@ -36,37 +35,32 @@ type answer struct {
 // known is the one copy of a fact.
 type known struct {
 	*fact.Fact
-	encoded []byte
-	id      uint32
+	id int32
 	// exact means that the fact is a tensor's, and has nothing unknown or fresh in it.
 	exact bool
-	// number is the fact's place in the last question that held it, which was the one with this count.
-	number   int32
-	question int
+	listing
+}
+
+// listing is the place of a fact or a form in the last question that held it.
+type listing struct {
+	index    int32
+	question int32
 }
 
 func newMemo() memo {
 	const usual = 112
 	return memo{
-		answers: make(map[string]answer, usual), facts: make(map[string]*known, usual),
+		answers: make(map[string]answer, usual), table: wire.NewTable(nil, usual), facts: make([]*known, 0, usual),
 		forms: make(map[string]*form, usual/2), operators: make(map[string]*operator, usual/4),
 	}
 }
 
-func (m *memo) nextID() uint32 {
-	m.ids++
-	return m.ids
-}
-
 func (m *memo) intern(f *fact.Fact) *known {
-	m.key = wire.AppendFact(m.key[:0], f)
-	k := m.facts[string(m.key)]
-	if k == nil {
-		k = m.room.One()
-		*k = known{Fact: f, encoded: slices.Clone(m.key), id: m.nextID(), exact: isExact(f)}
-		m.facts[string(m.key)] = k
+	id, added := m.table.Add(f)
+	if added {
+		m.facts = append(m.facts, &m.room.Copy(known{Fact: f, id: id, exact: isExact(f)})[0])
 	}
-	return k
+	return m.facts[id]
 }
 
 func isExact(f *fact.Fact) bool {
@@ -76,13 +70,13 @@ func isExact(f *fact.Fact) bool {
 
 // keyOf returns all that the answer for s depends on. The bytes last until the memo is used again.
 func (m *memo) keyOf(s *step) []byte {
-	key := binary.LittleEndian.AppendUint32(m.key[:0], s.id)
+	key := binary.LittleEndian.AppendUint32(m.key[:0], uint32(s.id))
 	for _, in := range s.in {
-		id := uint32(0)
+		id := int32(-1)
 		if in != nil {
 			id = in.fact.id
 		}
-		key = binary.LittleEndian.AppendUint32(key, id)
+		key = binary.LittleEndian.AppendUint32(key, uint32(id))
 	}
 	m.key = key
 	return key
@@ -94,11 +88,11 @@ func (m *memo) recall(s *step) (answer, bool) {
 }
 
 // remember keeps an answer unless it made symbols, which stand for the values of one node only.
-func (m *memo) remember(s *step, a answer, prefix string) {
+func (w *walker) remember(i int, a answer) {
 	for _, f := range a.facts {
-		if !f.exact && f.Any(holds(prefix)) {
+		if !f.exact && f.Any(holds(w.prefix(i))) {
 			return
 		}
 	}
-	m.answers[string(m.keyOf(s))] = a
+	w.answers[string(w.keyOf(&w.steps[i]))] = a
 }

@@ -3,70 +3,105 @@ package infer
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/opdock/opdock/host/internal/registry"
 	"github.com/opdock/opdock/sdk/wire"
 )
 
+// A question is about some nodes of a walk.
+type question struct {
+	*wire.InferQuestion
+	// facts holds those that it gives.
+	facts []*known
+}
+
 // question describes the nodes at these indices. Each input is known, or is an output of an earlier one of them,
 // or stands for such a value.
-func (w *walker) question(indices []int) *wire.InferQuestion {
-	q := &wire.InferQuestion{MergeDims: w.options.MergeDims, Nodes: make([]*wire.InferNode, len(indices))}
+func (w *walker) question(indices []int) question {
+	q := question{InferQuestion: &wire.InferQuestion{MergeDims: w.options.MergeDims, Fresh: w.fresh}}
 	w.questions++
 	inputs := 0
 	for _, i := range indices {
 		inputs += len(w.steps[i].in)
-		for _, in := range w.steps[i].in {
-			if in == nil {
-				continue
-			}
-			// Values with one fact share a number: a rule cannot tell them apart.
-			if f := in.source().fact; f != nil && f.question != w.questions {
-				f.question, f.number, q.Facts = w.questions, int32(len(q.Facts)), append(q.Facts, f.encoded)
+	}
+	numbers := make([]int32, 2*len(indices)+inputs)
+	q.Nodes, q.Places, q.Inputs = numbers[:len(indices)], numbers[len(indices):2*len(indices)], numbers[2*len(indices):][:0]
+	q.facts, q.Forms = make([]*known, 0, inputs/2+1), make([][]byte, 0, len(indices)/2+1)
+	for k, i := range indices {
+		s := &w.steps[i]
+		if s.list(w.questions, len(q.Forms)) {
+			q.Forms = append(q.Forms, s.encoded)
+		}
+		q.Nodes[k], q.Places[k] = s.index, int32(w.first+i)
+		// Values with one fact share a number: a rule cannot tell them apart.
+		for _, in := range s.in {
+			if in != nil && in.source().fact != nil && in.source().fact.list(w.questions, len(q.facts)) {
+				q.facts = append(q.facts, in.source().fact)
 			}
 		}
 	}
-	nodes, numbers, next := make([]wire.InferNode, len(indices)), make([]int32, 0, inputs), int32(len(q.Facts))
-	for k, i := range indices {
-		s, node := &w.steps[i], &nodes[k]
+	q.Facts = make([][]byte, len(q.facts))
+	for k, f := range q.facts {
+		q.Facts[k] = w.table.Encoded[f.id]
+	}
+	next := int32(len(q.Facts))
+	for _, i := range indices {
+		s := &w.steps[i]
 		for _, in := range s.in {
-			if in == nil {
-				numbers = append(numbers, -1)
-			} else if in = in.source(); in.fact != nil {
-				numbers = append(numbers, in.fact.number)
-			} else {
-				numbers = append(numbers, in.number)
-			}
+			q.Inputs = append(q.Inputs, in.numbered())
 		}
 		for j := range s.out {
 			s.out[j].number = next
 			next++
 		}
-		node.Rule, node.Opset, node.Node, node.Fresh = s.rule.Index, s.opset, s.encoded, w.prefix(i)
-		node.Inputs, node.Outputs, node.Omitted = numbers[len(numbers)-len(s.in):], int32(len(s.out)), s.omitted
-		q.Nodes[k] = node
 	}
 	return q
 }
 
+// list gives l the next place in a question, and reports whether it had none there.
+func (l *listing) list(question int32, next int) bool {
+	if l.question == question {
+		return false
+	}
+	l.question, l.index = question, int32(next)
+	return true
+}
+
+// numbered returns the number by which the question being built knows an input.
+func (v *slot) numbered() int32 {
+	if v == nil {
+		return -1
+	}
+	if v = v.source(); v.fact != nil {
+		return v.fact.index
+	}
+	return v.number
+}
+
+// A reply is a plugin's, read node by node.
+type reply struct {
+	*wire.InferAnswer
+	walker *walker
+	// facts holds the question's and then the answer's. Those are nil until they are read.
+	facts []*known
+}
+
 // ask sends a question that starts at s, and checks that the reply answers for each node or says why not.
-func (w *walker) ask(ctx context.Context, s *step, q *wire.InferQuestion) (*wire.InferAnswer, error) {
-	reply, err := w.askUnlocked(ctx, s.rule, q)
+func (w *walker) ask(ctx context.Context, s *step, q question) (reply, error) {
+	got, err := w.askUnlocked(ctx, s.rule, q.InferQuestion)
 	if _, ok := errors.AsType[*registry.FaultError](err); ok {
-		return nil, s.faultf("%w", err)
+		return reply{}, s.faultf("%w", err)
 	}
 	if err != nil {
-		return nil, err
+		return reply{}, err
 	}
-	if failure := reply.GetFailure(); failure != nil {
-		return nil, s.faultf("%s", failure.GetMessage())
-	}
-	a := reply.GetInfer()
+	a := got.GetInfer()
 	stopped := a.GetFailure() != nil || a.GetAsks() != nil
-	if got := len(a.GetNodes()); got > len(q.Nodes) || stopped == (got == len(q.Nodes)) {
-		return nil, s.faultf("it answered for %d nodes when asked about %d", got, len(q.Nodes))
+	if nodes := int(a.GetNodes()); nodes < 0 || nodes > len(q.Nodes) || stopped == (nodes == len(q.Nodes)) {
+		return reply{}, s.faultf("it answered for %d nodes when asked about %d", nodes, len(q.Nodes))
 	}
-	return a, nil
+	return reply{a, w, append(slices.Clip(q.facts), make([]*known, len(a.GetFacts()))...)}, nil
 }
 
 func (e *Engine) askUnlocked(ctx context.Context, rule *registry.Rule, q *wire.InferQuestion) (*wire.Answer, error) {
@@ -75,20 +110,35 @@ func (e *Engine) askUnlocked(ctx context.Context, rule *registry.Rule, q *wire.I
 	return e.session.Ask(ctx, rule, &wire.Question{Kind: &wire.Question_Infer{Infer: q}})
 }
 
-// decode reads the facts that a rule gave for the outputs of s.
-func (w *walker) decode(s *step, encoded *wire.Facts) (answer, error) {
-	if got := len(encoded.GetFacts()); got != len(s.Outputs) {
-		return answer{}, s.faultf("it gave %d facts for %d outputs", got, len(s.Outputs))
+// next reads the facts of the next node's outputs.
+func (r reply) next(s *step) (answer, error) {
+	if len(r.Outputs) < len(s.out) {
+		return answer{}, s.faultf("it gave %d facts for %d outputs", len(r.Outputs), len(s.out))
 	}
-	facts := w.lists.Take(len(s.Outputs))
-	for k, given := range encoded.GetFacts() {
-		if facts[k] = w.facts[string(given)]; facts[k] == nil {
-			f, err := w.session.Decoder().Fact(given)
-			if err != nil {
+	facts := r.walker.lists.Take(len(s.out))
+	for k, at := range r.Outputs[:len(facts)] {
+		if at < 0 || int(at) >= len(r.facts) {
+			return answer{}, s.faultf("it names fact %d, of %d", at, len(r.facts))
+		}
+		if r.facts[at] == nil {
+			var err error
+			if r.facts[at], err = r.walker.decode(r.Facts[int(at)-len(r.facts)+len(r.Facts)]); err != nil {
 				return answer{}, s.faultf("%w", err)
 			}
-			facts[k] = w.intern(f)
 		}
+		facts[k] = r.facts[at]
 	}
+	r.Outputs = r.Outputs[len(facts):]
 	return answer{facts: facts}, nil
+}
+
+func (e *Engine) decode(encoded []byte) (*known, error) {
+	if id, ok := e.table.Find(encoded); ok {
+		return e.facts[id], nil
+	}
+	f, err := e.session.Decoder().Fact(encoded)
+	if err != nil {
+		return nil, err
+	}
+	return e.intern(f), nil
 }

@@ -8,7 +8,7 @@ import (
 
 const (
 	// maxRegion is enough nodes to hide a round trip, and few enough that later layers are left to the memo.
-	maxRegion = 96
+	maxRegion = 256
 	// patience is how many nodes a region looks at and leaves out before it closes. It keeps the walk linear.
 	patience = 64
 )
@@ -16,8 +16,8 @@ const (
 // A region is the nodes of one question, by index.
 type region struct {
 	asked []int
-	// bridged lists the other plugins' nodes among them, whose outputs are guessed.
-	bridged []int
+	// others lists the other plugins' nodes that it makes ready. The outputs of some are guessed.
+	others []int
 }
 
 // regional is what is noted of a value while a region that computes it is asked about.
@@ -40,8 +40,7 @@ func (w *walker) askRegion(ctx context.Context, first int) error {
 	w.gather(first)
 	defer w.disband()
 	asked := w.region.asked
-	q := w.question(asked)
-	reply, err := w.ask(ctx, &w.steps[first], q)
+	reply, err := w.ask(ctx, &w.steps[first], w.question(asked))
 	if _, ok := errors.AsType[*RuleError](err); ok && len(asked) > 1 {
 		w.singly = asked[len(asked)-1] + 1
 		return nil
@@ -49,28 +48,29 @@ func (w *walker) askRegion(ctx context.Context, first int) error {
 	switch {
 	case err != nil:
 		return err
-	case len(reply.Nodes) == 0 && reply.Failure != nil:
+	case reply.Nodes == 0 && reply.Failure != nil:
 		return w.failed(first, reply.Failure)
-	case len(reply.Nodes) == 0:
+	case reply.Nodes == 0:
 		return w.steps[first].faultf("it asked about subgraph %q, which the node lacks", reply.Asks.GetAttribute())
 	}
 
 	// The plugin went on from its own answers. Where the host has changed one, what follows from it is void.
 	kept := 0
-	for k, encoded := range reply.Nodes {
-		s := &w.steps[asked[k]]
-		if !s.supply() {
-			continue
-		}
-		a, err := w.learn(s, encoded, q.Nodes[k].Fresh)
+	for _, i := range asked[:reply.Nodes] {
+		s := &w.steps[i]
+		a, err := reply.next(s)
 		if err != nil {
 			return err
 		}
+		if !s.supply() {
+			continue
+		}
+		w.learn(i, a)
 		if slices.ContainsFunc(s.in, func(in *slot) bool { return in != nil && in.guessed }) {
 			for j := range s.out {
 				s.out[j].guess(a.facts[j])
 			}
-		} else if w.settle(asked[k], a) {
+		} else if w.settle(i, a) {
 			for j := range s.out {
 				s.out[j].void = true
 			}
@@ -83,14 +83,14 @@ func (w *walker) askRegion(ctx context.Context, first int) error {
 		w.limit *= 2
 	}
 	w.limit = min(w.limit, maxRegion)
-	w.askBridged(ctx)
+	w.askOthers(ctx)
 	return nil
 }
 
 // gather forms the region that starts at a node. On the way it settles what the memo knows, whichever plugin's it is.
 func (w *walker) gather(first int) {
 	r := &w.region
-	r.asked, r.bridged = append(r.asked[:0], first), r.bridged[:0]
+	r.asked, r.others = append(r.asked[:0], first), r.others[:0]
 	if first < w.singly {
 		return
 	}
@@ -108,16 +108,18 @@ func (w *walker) gather(first int) {
 		switch {
 		case !reachable || known && w.recalled(i):
 			left++
-			continue
 		case s.rule.Plugin == plugin:
 			r.asked = append(r.asked, i)
-		case len(r.bridged) < w.limit && s.bridge():
-			r.bridged = append(r.bridged, i)
-		default:
+			s.enter()
+		case len(r.others) >= w.limit:
 			left++
-			continue
+		default:
+			if r.others = append(r.others, i); s.bridge() {
+				s.enter()
+			} else {
+				left++
+			}
 		}
-		s.enter()
 	}
 }
 
@@ -129,7 +131,7 @@ func (s *step) enter() {
 
 // disband withdraws the region's guesses and notes.
 func (w *walker) disband() {
-	for _, nodes := range [...][]int{w.region.asked, w.region.bridged} {
+	for _, nodes := range [...][]int{w.region.asked, w.region.others} {
 		for _, i := range nodes {
 			for j := range w.steps[i].out {
 				out := &w.steps[i].out[j]

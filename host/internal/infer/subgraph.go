@@ -72,7 +72,7 @@ func (w *walker) converse(ctx context.Context, i int, last []*inquiry) error {
 		case reply.Failure != nil:
 			return w.failed(i, reply.Failure)
 		case reply.Asks == nil:
-			a, err := w.decode(s, reply.Nodes[0])
+			a, err := reply.next(s)
 			if err == nil {
 				w.settle(i, w.leave(a, w.prefix(i)))
 			}
@@ -91,7 +91,7 @@ func (w *walker) converse(ctx context.Context, i int, last []*inquiry) error {
 		if err != nil {
 			return err
 		}
-		q.Nodes[0].Subgraphs = append(q.Nodes[0].Subgraphs, &wire.Facts{Facts: wire.EncodeFacts(outputs)})
+		q.Subgraphs = append(q.Subgraphs, &wire.Facts{Facts: wire.EncodeFacts(outputs)})
 	}
 	return s.faultf("it asked about subgraphs %d times without ending", maxRounds)
 }
@@ -140,7 +140,7 @@ func (w *walker) enter(ctx context.Context, g *graph.Graph, given []*fact.Fact, 
 		}
 		in.Fact = names.complete(f.Fill(in.Declared, never))
 	}
-	return inner.walk(ctx, g.Nodes, numbered(prefix))
+	return inner.walk(ctx, g.Nodes, naming{fresh: prefix})
 }
 
 // asDeclared gives a single element the rank that the subgraph declares for it. Runtimes do the same

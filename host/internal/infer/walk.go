@@ -48,8 +48,8 @@ const (
 // walker infers one list of nodes.
 type walker struct {
 	scope
-	steps  []step
-	prefix func(int) string
+	naming
+	steps []step
 	// limit is the most nodes in the next region.
 	limit int
 	// singly is the index before which nodes are asked about one at a time, to find the one that crashes a plugin.
@@ -76,8 +76,8 @@ type slot struct {
 	regional
 }
 
-func (s scope) walk(ctx context.Context, nodes []*graph.Node, prefix func(int) string) error {
-	w := &walker{scope: s, prefix: prefix, limit: maxRegion}
+func (s scope) walk(ctx context.Context, nodes []*graph.Node, names naming) error {
+	w := &walker{scope: s, naming: names, limit: maxRegion}
 	if err := w.place(nodes); err != nil {
 		return err
 	}

@@ -174,6 +174,9 @@ func TestSoundRepliesPassAndMalformedOnesAreErrors(t *testing.T) {
 		{"branches", `"else_branch"`, `"then_branch"`, "given twice"},
 		{"sizes", "results: 1}", "results: 2000000000}", "a call with 2000000000 results"},
 		{"containers", "elem {kind: FACT_KIND_TENSOR type: 1", "elem {kind: FACT_KIND_TENSOR type: 60", "type 60"},
+		{"containers", "outputs: [1, 2]", "outputs: [1, 3]", "names fact 3"},
+		{"containers", "outputs: [1, 2]", "outputs: 1", "1 facts for 2 outputs"},
+		{"containers", "nodes: 1", "nodes: -1", "for -1 nodes"},
 		{"loop", `steps {inputs: 3 outputs: 1 node {op_type: "If"`, `steps {inputs: [3, 4] close {}} steps {inputs: 0 outputs: 1 node {op_type: "If"`, "lies in one that has ended"},
 	} {
 		data := encode(t, strings.Replace(readSeed(t, row.seed+".txtpb"), row.old, row.with, 1), answers.New().Interface())

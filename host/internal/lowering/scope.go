@@ -61,7 +61,8 @@ func (s *scope) infer(ctx context.Context) error {
 		return nil
 	}
 	s.uninferred = nil
-	inferErr := s.engine.Lowered(ctx, nodes, func(domain string) int { return s.opsets[domain] }, s.fresh)
+	inferErr := s.engine.Lowered(ctx, nodes, func(domain string) int { return s.opsets[domain] }, s.prefix, s.made+1)
+	s.made += len(nodes)
 	// A wrong type explains a failed inference better than the failure does, so it goes first.
 	for _, n := range nodes {
 		if err := checkTypes(n, s.opsets[n.Domain]); err != nil {

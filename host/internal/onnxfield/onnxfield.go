@@ -45,6 +45,22 @@ const (
 	ValueName protowire.Number = 1
 	ValueType protowire.Number = 2
 
+	TypeTensor   protowire.Number = 1
+	TypeSequence protowire.Number = 4
+	TypeMap      protowire.Number = 5
+	TypeOptional protowire.Number = 9
+
+	TensorTypeElem  protowire.Number = 1
+	TensorTypeShape protowire.Number = 2
+	// ContainerElem is of a sequence or an optional.
+	ContainerElem protowire.Number = 1
+	MapKey        protowire.Number = 1
+	MapValue      protowire.Number = 2
+
+	ShapeDim protowire.Number = 1
+	DimValue protowire.Number = 1
+	DimParam protowire.Number = 2
+
 	SparseValues  protowire.Number = 1
 	SparseIndices protowire.Number = 2
 
@@ -75,8 +91,17 @@ func Append[T string | []byte](b []byte, number protowire.Number, content T) []b
 	return append(AppendHead(b, number, int64(len(content))), content...)
 }
 
-// AppendValue appends a ValueInfoProto as a field of a graph. typed is the encoding of its type field, if it has one.
-func AppendValue(b []byte, number protowire.Number, name string, typed []byte) []byte {
-	size := protowire.SizeTag(ValueName) + protowire.SizeBytes(len(name)) + len(typed)
-	return append(Append(AppendHead(b, number, int64(size)), ValueName, name), typed...)
+// AppendInt appends a field that holds a number.
+func AppendInt(b []byte, number protowire.Number, n int64) []byte {
+	return protowire.AppendVarint(protowire.AppendTag(b, number, protowire.VarintType), uint64(n))
+}
+
+// AppendValue appends a ValueInfoProto as a field of a graph. Its type is an encoded TypeProto, or nil for none.
+func AppendValue(b []byte, number protowire.Number, name string, typ []byte) []byte {
+	size := protowire.SizeTag(ValueName) + protowire.SizeBytes(len(name))
+	if typ == nil {
+		return Append(AppendHead(b, number, int64(size)), ValueName, name)
+	}
+	size += protowire.SizeTag(ValueType) + protowire.SizeBytes(len(typ))
+	return Append(Append(AppendHead(b, number, int64(size)), ValueName, name), ValueType, typ)
 }

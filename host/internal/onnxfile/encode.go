@@ -35,7 +35,7 @@ type piece struct {
 // Encode encodes Model as it now is, with the skipped weights back in their places.
 func (f *File) Encode() (*Encoding, error) {
 	g := f.Model.Graph
-	infos, err := f.encodeInfos(g.ValueInfo)
+	infos, err := encodeInfos(g.ValueInfo)
 	if err != nil {
 		return nil, err
 	}

@@ -22,7 +22,6 @@ const maxHeld = 32
 
 // dataFile is a file that holds weights.
 type dataFile struct {
-	// path has its links resolved.
 	path string
 	info os.FileInfo
 	// held is nil if the file is opened for each use.
@@ -49,20 +48,21 @@ func (d *dataFile) close() {
 	}
 }
 
-// DataFiles returns the paths of the external data files, with links resolved.
-func (f *File) DataFiles() []string {
-	var paths []string
+// StoredIn reports whether the file at a path holds some of the external data.
+func (f *File) StoredIn(path string) bool {
+	info, err := os.Stat(path)
 	for _, d := range f.data {
-		paths = append(paths, d.path)
+		if err == nil && os.SameFile(info, d.info) {
+			return true
+		}
 	}
-	return paths
+	return false
 }
 
 // FoundFrom reports whether a model at this path would find the external data where f does.
 func (f *File) FoundFrom(model string) bool {
-	folder, _ := filepath.Split(model)
 	for location, d := range f.data {
-		if path, err := resolve(folder + location); err != nil || path != d.path || !beside(model, path) {
+		if _, info, err := find(model, location); err != nil || !os.SameFile(info, d.info) {
 			return false
 		}
 	}
@@ -125,22 +125,22 @@ func (f *File) dataFile(location string) (*dataFile, *diag.Diagnostic) {
 	if d := f.data[location]; d != nil {
 		return d, nil
 	}
-	outside := diag.Errorf("the external data location %q is outside the model's folder", location).
-		Tryf("put the data file beside the model, and name it by a relative path")
-	if !filepath.IsLocal(location) {
+	path, _, err := find(f.path, location)
+	if errors.Is(err, errOutside) {
+		outside := diag.Errorf("the external data location %q is outside the model's folder", location).
+			Tryf("put the data file beside the model, and name it by a relative path")
+		if path != "" {
+			outside.Detailf("it is a link to %s", path)
+		}
 		return nil, outside
 	}
-	folder, _ := filepath.Split(f.path) // Dir would clean away a ".." that follows a link
 	missing := func(err error) *diag.Diagnostic {
+		folder, _ := filepath.Split(f.path)
 		return diag.Errorf("cannot read the external data file %s: %v", folder+location, cause(err)).
 			Tryf("keep the model and its data files in one folder")
 	}
-	path, err := resolve(folder + location)
 	if err != nil {
 		return nil, missing(err)
-	}
-	if !beside(f.path, path) {
-		return nil, outside.Detailf("it is a link to %s", path)
 	}
 	d := &dataFile{path: path}
 	if d.held, _, err = openRegular(path); err == nil {
@@ -155,35 +155,4 @@ func (f *File) dataFile(location string) (*dataFile, *diag.Diagnostic) {
 	}
 	f.data[location] = d
 	return d, nil
-}
-
-func resolve(path string) (string, error) {
-	if !filepath.IsAbs(path) {
-		here, err := os.Getwd()
-		if err != nil {
-			return "", err
-		}
-		path = here + string(filepath.Separator) + path
-	}
-	return filepath.EvalSymlinks(path)
-}
-
-// beside reports whether a resolved path lies in a model's folder or, if the model is a link as in a
-// Hugging Face cache, in the folder of the file that it links to.
-func beside(model, path string) bool {
-	if folder, _ := filepath.Split(model); within(folder+".", path) {
-		return true
-	}
-	target, err := resolve(model)
-	return err == nil && within(filepath.Dir(target), path)
-}
-
-// within reports whether a resolved path lies in a folder, at any depth.
-func within(folder, path string) bool {
-	folder, err := resolve(folder)
-	if err != nil {
-		return false
-	}
-	relative, err := filepath.Rel(folder, path)
-	return err == nil && filepath.IsLocal(relative)
 }

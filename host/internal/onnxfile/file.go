@@ -32,9 +32,8 @@ type File struct {
 	// initializers is the encoding of the main graph's, which holds until a tensor is relocated.
 	initializers []byte
 	relocated    bool
-	// declared holds what Declare added, and types the encoding of each type as a field of a declaration.
+	// declared holds what Declare added.
 	declared []byte
-	types    map[*onnx.TypeProto][]byte
 	external map[*onnx.TensorProto]Span
 	// data holds the external files by location.
 	data map[string]*dataFile
@@ -46,7 +45,7 @@ func Open(path string) (*File, error) {
 	if err != nil {
 		return nil, diag.Errorf("cannot read %s: %v", path, cause(err))
 	}
-	f := &File{path: path, source: dataFile{path: path, held: source}, types: map[*onnx.TypeProto][]byte{}, data: map[string]*dataFile{}}
+	f := &File{path: path, source: dataFile{path: path, held: source}, data: map[string]*dataFile{}}
 	if err = f.decode(source, size); err != nil {
 		if wrong := filekind.Mismatch(path, source, size, filekind.ONNX); wrong != nil {
 			err = wrong

@@ -40,7 +40,7 @@ func sample(t testing.TB, count int) []byte {
 	return marshal(t, &onnx.ModelProto{Graph: graph, Functions: []*onnx.FunctionProto{{AttributeProto: []*onnx.AttributeProto{onnx.Attr("t", raw)}}}})
 }
 
-func marshal(t testing.TB, m *onnx.ModelProto) []byte {
+func marshal(t testing.TB, m proto.Message) []byte {
 	data, err := proto.Marshal(m)
 	if err != nil {
 		t.Fatal(err)
@@ -101,7 +101,7 @@ func TestTheLeadIsWrittenOnceUnlessItMoves(t *testing.T) {
 			t.Fatal(err)
 		}
 		info := &onnx.ValueInfoProto{Name: new("a value"), Type: &onnx.TypeProto{Denotation: new("t")}}
-		f.Declare(info.GetName(), info.Type)
+		f.Declare(info.GetName(), marshal(t, info.Type))
 		model.Graph.ValueInfo = append(model.Graph.ValueInfo, info)
 		got, err := encode(t, f)
 		if err != nil || !bytes.Equal(got.data, marshal(t, model)) {

@@ -38,30 +38,30 @@ func decodeInfos(l fieldList) ([]*onnx.ValueInfoProto, error) {
 	return infos, nil
 }
 
-// Declare adds a value's type to the main graph's value_info. It is faster than adding it to Model.
-func (f *File) Declare(name string, t *onnx.TypeProto) {
+// Declare adds a value and its encoded TypeProto to the main graph's value_info. It is faster than adding them to Model.
+func (f *File) Declare(name string, typ []byte) {
 	const usualSize = 96
 	if f.declared == nil {
 		f.declared = make([]byte, 0, usualSize*len(f.nodes.ends))
 	}
-	f.declared = f.appendInfo(f.declared, name, t)
-}
-
-func (f *File) appendInfo(out []byte, name string, t *onnx.TypeProto) []byte {
-	typed, ok := f.types[t]
-	if !ok {
-		typed, _ = proto.Marshal(&onnx.ValueInfoProto{Type: t}) // no field is required, so this cannot fail
-		f.types[t] = typed
-	}
-	return onnxfield.AppendValue(out, onnxfield.GraphValueInfo, name, typed)
+	f.declared = onnxfield.AppendValue(f.declared, onnxfield.GraphValueInfo, name, typ)
 }
 
 // encodeInfos returns infos as fields of a graph.
-func (f *File) encodeInfos(infos []*onnx.ValueInfoProto) (out []byte, err error) {
+func encodeInfos(infos []*onnx.ValueInfoProto) (out []byte, err error) {
+	types := map[*onnx.TypeProto][]byte{}
 	for i, info := range infos {
-		if info.Name != nil && info.DocString == nil && len(info.MetadataProps) == 0 && len(info.ProtoReflect().GetUnknown()) == 0 {
-			out = f.appendInfo(out, *info.Name, info.Type)
-		} else if out, err = (proto.MarshalOptions{}).MarshalAppend(out, &onnx.GraphProto{ValueInfo: infos[i : i+1]}); err != nil {
+		if info.Name == nil || info.DocString != nil || len(info.MetadataProps) > 0 || len(info.ProtoReflect().GetUnknown()) > 0 {
+			out, err = proto.MarshalOptions{}.MarshalAppend(out, &onnx.GraphProto{ValueInfo: infos[i : i+1]})
+		} else {
+			encoded, ok := types[info.Type]
+			if !ok {
+				encoded, err = proto.Marshal(info.Type)
+				types[info.Type] = encoded
+			}
+			out = onnxfield.AppendValue(out, onnxfield.GraphValueInfo, *info.Name, encoded)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -93,7 +93,7 @@ func (e *encoder) appendNode(b []byte, n *graph.Node) []byte {
 	for _, sub := range n.Subgraphs {
 		before, after := e.graph(sub.Graph, n.Name+"/"+sub.Attr)
 		a := onnxfield.Append(onnxfield.Append(nil, onnxfield.AttributeName, sub.Attr), onnxfield.AttributeGraph, append(before, after...))
-		a = protowire.AppendVarint(protowire.AppendTag(a, onnxfield.AttributeType, protowire.VarintType), uint64(onnx.AttributeProto_GRAPH))
+		a = onnxfield.AppendInt(a, onnxfield.AttributeType, int64(onnx.AttributeProto_GRAPH))
 		b = onnxfield.Append(b, onnxfield.NodeAttribute, a)
 	}
 	if n.Domain != "" {
@@ -122,21 +122,19 @@ func (e *encoder) name(v *graph.Value) string {
 }
 
 func (e *encoder) appendValue(b []byte, field protowire.Number, v *graph.Value) []byte {
-	name, typ := e.name(v), e.typeField(v.Fact)
+	name, typ := e.name(v), e.typeOf(v.Fact)
 	if typ == nil && field == onnxfield.GraphValueInfo {
 		return b
 	}
 	return onnxfield.AppendValue(b, field, name, typ)
 }
 
-// typeField returns the type field of a value's description, or nil if the type is not known.
-func (e *encoder) typeField(f *fact.Fact) []byte {
+// typeOf is EncodeType, once for each distinct fact.
+func (e *encoder) typeOf(f *fact.Fact) []byte {
 	e.key = f.AppendKey(e.key[:0])
 	encoded, ok := e.types[string(e.key)]
 	if !ok {
-		if p := TypeProto(f); p != nil {
-			encoded = onnxfield.Append(nil, onnxfield.ValueType, e.marshal(p))
-		}
+		encoded = EncodeType(f)
 		e.types[string(e.key)] = encoded
 		e.ir = max(e.ir, irOfFact(f))
 	}

@@ -1,51 +1,65 @@
 package onnxwrite
 
 import (
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/opdock/opdock/host/internal/onnxfield"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/sym"
 )
 
-// TypeProto returns the type that a file declares for a value with this fact. It is nil if the kind or an
+// EncodeType returns the TypeProto that a file declares for a value with this fact. It is nil if the kind or an
 // element type is not known, since a file cannot leave those out. A dim that is unknown or holds
 // a fresh symbol is left blank, so give fresh symbols their names first.
-func TypeProto(f *fact.Fact) *onnx.TypeProto {
+func EncodeType(f *fact.Fact) []byte {
 	if f == nil {
 		return nil
 	}
-	elem := TypeProto(f.Elem)
+	var room, shape [128]byte
+	elem, typed := EncodeType(f.Elem), f.Type != dtype.Unknown
+	var kind protowire.Number
+	var body []byte
 	switch {
-	case f.Kind == fact.KindTensor && f.Type != dtype.Unknown:
-		return &onnx.TypeProto{Value: &onnx.TypeProto_TensorType{
-			TensorType: &onnx.TypeProto_Tensor{ElemType: new(int32(f.Type)), Shape: shapeProto(f)},
-		}}
+	case f.Kind == fact.KindTensor && typed:
+		if kind, body = onnxfield.TypeTensor, onnxfield.AppendInt(room[:0], onnxfield.TensorTypeElem, int64(f.Type)); f.Ranked {
+			body = onnxfield.Append(body, onnxfield.TensorTypeShape, appendShape(shape[:0], f.Dims))
+		}
 	case f.Kind == fact.KindSequence && elem != nil:
-		return &onnx.TypeProto{Value: &onnx.TypeProto_SequenceType{SequenceType: &onnx.TypeProto_Sequence{ElemType: elem}}}
+		kind, body = onnxfield.TypeSequence, onnxfield.Append(nil, onnxfield.ContainerElem, elem)
 	case f.Kind == fact.KindOptional && elem != nil:
-		return &onnx.TypeProto{Value: &onnx.TypeProto_OptionalType{OptionalType: &onnx.TypeProto_Optional{ElemType: elem}}}
-	case f.Kind == fact.KindMap && elem != nil && f.Type != dtype.Unknown:
-		return &onnx.TypeProto{Value: &onnx.TypeProto_MapType{
-			MapType: &onnx.TypeProto_Map{KeyType: new(int32(f.Type)), ValueType: elem},
-		}}
-	}
-	return nil
-}
-
-func shapeProto(f *fact.Fact) *onnx.TensorShapeProto {
-	if !f.Ranked {
+		kind, body = onnxfield.TypeOptional, onnxfield.Append(nil, onnxfield.ContainerElem, elem)
+	case f.Kind == fact.KindMap && elem != nil && typed:
+		kind, body = onnxfield.TypeMap, onnxfield.Append(onnxfield.AppendInt(nil, onnxfield.MapKey, int64(f.Type)), onnxfield.MapValue, elem)
+	default:
 		return nil
 	}
-	shape := &onnx.TensorShapeProto{Dim: make([]*onnx.TensorShapeProto_Dimension, len(f.Dims))}
-	for i, d := range f.Dims {
-		dim := &onnx.TensorShapeProto_Dimension{}
+	return onnxfield.Append(make([]byte, 0, 1+protowire.SizeBytes(len(body))), kind, body)
+}
+
+func appendShape(b []byte, dims []sym.Expr) []byte {
+	for _, d := range dims {
+		var room [64]byte
+		dim := room[:0]
 		if n, ok := d.Const(); ok {
-			dim.Value = &onnx.TensorShapeProto_Dimension_DimValue{DimValue: n}
+			dim = onnxfield.AppendInt(dim, onnxfield.DimValue, n)
 		} else if !d.IsUnknown() && !d.HasFresh() {
-			dim.Value = &onnx.TensorShapeProto_Dimension_DimParam{DimParam: d.String()}
+			dim = onnxfield.Append(dim, onnxfield.DimParam, d.String())
 		}
-		shape.Dim[i] = dim
+		b = onnxfield.Append(b, onnxfield.ShapeDim, dim)
 	}
-	return shape
+	return b
+}
+
+// TypeProto is EncodeType, decoded.
+func TypeProto(f *fact.Fact) *onnx.TypeProto {
+	t := &onnx.TypeProto{}
+	if encoded := EncodeType(f); encoded == nil || proto.Unmarshal(encoded, t) != nil {
+		return nil
+	}
+	return t
 }
 
 // The IR versions that brought features other than element types.

@@ -80,6 +80,13 @@ func resolve(path string) (string, error) {
 	return "", syscall.ELOOP
 }
 
+// SameFile reports whether two paths lead to one file, so that writing one would replace the other.
+func SameFile(a, b string) bool {
+	x, errX := os.Stat(a)
+	y, errY := os.Stat(b)
+	return errX == nil && errY == nil && os.SameFile(x, y)
+}
+
 // Dir is the folder that the model goes in. Its external data is located from there.
 func (o *Output) Dir() string { return filepath.Dir(o.path) }
 

@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"os"
@@ -15,7 +16,6 @@ import (
 	"github.com/opdock/opdock/host/internal/plugintest/script"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
-	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/sym"
 	"github.com/opdock/opdock/sdk/wire"
 )
@@ -35,11 +35,13 @@ func passOn(ctx context.Context, s *Session, op, dim string) error {
 	if err != nil {
 		return err
 	}
-	node, _ := proto.Marshal(&onnx.NodeProto{OpType: &op})
-	given := wire.EncodeFact(fact.Tensor(dtype.Float32, sym.Var(dim)))
-	q := &wire.InferQuestion{Facts: [][]byte{given}, Nodes: []*wire.InferNode{{Rule: rule.Index, Node: node, Inputs: []int32{0}, Outputs: 1}}}
+	form, _ := proto.Marshal(&wire.Form{Rule: rule.Index, Inputs: 1, Outputs: 1})
+	given := fact.Tensor(dtype.Float32, sym.Var(dim))
+	want := wire.EncodeFact(given)
+	given.NoZeros = true // which the rule drops, so that its answer is a new fact
+	q := &wire.InferQuestion{Facts: [][]byte{wire.EncodeFact(given)}, Forms: [][]byte{form}, Nodes: []int32{0}, Places: []int32{0}, Inputs: []int32{0}}
 	answer, err := s.Ask(ctx, rule, &wire.Question{Kind: &wire.Question_Infer{Infer: q}})
-	if err == nil && string(answer.GetInfer().GetNodes()[0].GetFacts()[0]) != string(given) {
+	if err == nil && !bytes.Equal(answer.GetInfer().GetFacts()[0], want) {
 		return errors.New("the answer is to another question")
 	}
 	return err

@@ -172,5 +172,21 @@ PRETRAINED = {
     "pretrained_distilgpt2": _spec("pretrained_cached_decoder", "distilbert/distilgpt2"),
 }
 
+
+def _deep(name: str, **depth: int) -> Spec:
+    return FURTHER[name]._replace(options=FURTHER[name].options | depth)
+
+
+# For benchmarks: as many layers as the smallest published model of each architecture has.
+DEEP = {
+    "roberta_12": _deep("roberta", num_hidden_layers=12),
+    "mpnet_12": _deep("mpnet", num_hidden_layers=12),
+    "clip_vision_12": _deep("clip_vision", num_hidden_layers=12),
+    "hubert_12": _deep("hubert", num_hidden_layers=12),
+    "opt_12": _deep("opt", num_hidden_layers=12),
+    "marian_6": _deep("marian", encoder_layers=6, decoder_layers=6),
+    "qwen3_28": _deep("qwen3", num_hidden_layers=28),
+}
+
 GROUPS = {"named": NAMED, "further": FURTHER, "pretrained": PRETRAINED}
-SPECS = NAMED | FURTHER | PRETRAINED
+SPECS = NAMED | FURTHER | PRETRAINED | DEEP

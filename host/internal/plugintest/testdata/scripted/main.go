@@ -166,7 +166,7 @@ func (r raw) Ask(_ context.Context, batch *wire.Questions) (*wire.Answers, error
 func replayed(replay script.Replay, q *wire.Question) *wire.Answer {
 	var all wire.Answers
 	check(proto.Unmarshal(replay.Answers, &all))
-	follows := q.GetLower().GetSteps() > 0 || q.GetInfer() != nil && len(q.GetInfer().GetNodes()[0].GetSubgraphs()) > 0
+	follows := q.GetLower().GetSteps() > 0 || len(q.GetInfer().GetSubgraphs()) > 0
 	chosen := &wire.Answer{Kind: &wire.Answer_Lower{}}
 	if q.GetInfer() != nil {
 		chosen.Kind = &wire.Answer_Infer{}
