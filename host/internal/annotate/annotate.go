@@ -49,14 +49,20 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		return nil, err
 	}
 	defer file.Close()
-	dims, err := nameInputs(file.Model.Graph, o)
-	if err != nil {
-		return nil, err
-	}
 	var out *output
 	if o.Output != "" {
 		out = begin(ctx, file, o)
 		defer out.close()
+	}
+	if err := file.Read(); err != nil {
+		return nil, err
+	}
+	if out != nil {
+		out.plan()
+	}
+	dims, err := nameInputs(file.Model.Graph, o)
+	if err != nil {
+		return nil, err
 	}
 	var found inference
 	for round := 0; ; round++ {

@@ -2,6 +2,7 @@ package annotate
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"io"
 	"math"
@@ -19,8 +20,6 @@ const (
 	// DefaultThreshold is the size in bytes from which an initializer is saved as external data.
 	DefaultThreshold = 1024
 	bufferSize       = 1 << 20
-	// minLead is the size from which storing a part of the model early saves time.
-	minLead = 64 << 10
 	// A tensor of at least a page starts on one, so that a runtime can map it. Others start on a cache line.
 	pageSize, lineSize = 4096, 64
 )
@@ -31,69 +30,59 @@ type placement struct {
 	offset, length int64
 }
 
-// output is the model being written. Storing a small one takes as long as inferring it, so all that does
-// not depend on the shapes is done meanwhile.
+// output is the model being written. Storing one takes about as long as inferring it, so meanwhile the input is
+// copied to its place, which leaves only the shapes to write.
 type output struct {
 	file    *onnxfile.File
 	options Options
-	cancel  context.CancelFunc
-
-	// The rest is set when prepared is closed.
-	prepared chan struct{}
-	err      error
-	pending  *publish.Output
-	// location is the name that was asked for the data file, and moved lists the tensors that go in it.
-	location string
+	// moved lists the tensors that go in a new data file.
 	moved    []*onnx.TensorProto
-	// lead is the part that has been written, if any.
-	lead *onnxfile.Encoding
+	stopCopy context.CancelFunc
+
+	// The rest is set when begun is closed.
+	begun   chan struct{}
+	pending *publish.Output
+	copied  bool
+	err     error
 }
 
-// begin starts to prepare the output. The caller must close it.
+// begin starts the output, which the caller must close. The file need not have been read.
 func begin(ctx context.Context, file *onnxfile.File, o Options) *output {
-	out := &output{file: file, options: o, prepared: make(chan struct{})}
-	ctx, out.cancel = context.WithCancel(ctx)
+	out := &output{file: file, options: o, begun: make(chan struct{})}
+	ctx, out.stopCopy = context.WithCancel(ctx)
 	go func() {
-		defer close(out.prepared)
+		defer close(out.begun)
 		defer diag.Recover(&out.err)
-		out.err = out.prepare(ctx)
+		if out.pending, out.err = publish.Begin(o.Output); out.err != nil || o.SaveAsExternalData || file.Size() > math.MaxInt32 {
+			return
+		}
+		// A failure that matters comes again when the whole model is written.
+		out.copied = out.pending.Draft(func(w io.WriterAt) error { return file.Copy(ctx, w) }) == nil
 	}()
 	return out
 }
 
-func (out *output) prepare(ctx context.Context) (err error) {
-	if out.location, err = checkTargets(out.file, out.options); err != nil {
-		return err
+// plan follows reading. External data stays where it is if the output finds it there, and is copied if not.
+func (out *output) plan() {
+	if out.moved = movedTensors(out.file, out.options); len(out.moved) > 0 || !out.file.KeepsLead() {
+		out.stopCopy()
 	}
-	if out.pending, err = publish.Begin(out.options.Output); err != nil {
-		return err
-	}
-	if out.moved = movedTensors(out.file, out.options); len(out.moved) > 0 {
-		return nil
-	}
-	lead := out.file.Lead()
-	if lead == nil || lead.Size() < minLead || lead.Size() > math.MaxInt32 {
-		return nil
-	}
-	out.lead = lead
-	return out.pending.Draft(func(w io.WriterAt) error { return lead.Write(ctx, w, nil) })
 }
 
 // close removes whatever was not saved.
 func (out *output) close() {
-	out.cancel()
-	if <-out.prepared; out.pending != nil {
+	out.stopCopy()
+	if <-out.begun; out.pending != nil {
 		out.pending.Close()
 	}
 }
 
-// save writes the model. External data stays where it is if the output finds it there, and is copied if not.
-func (out *output) save(ctx context.Context, result *Result) (err error) {
+func (out *output) save(ctx context.Context, result *Result) error {
 	progress.Start(ctx, "writing the model", 0)
-	if <-out.prepared; out.err != nil {
-		return out.err
+	location, err := checkTargets(out.file, out.options)
+	if <-out.begun; err != nil || out.err != nil {
+		return cmp.Or(err, out.err)
 	}
-	location := out.location
 	var placements []placement
 	if len(out.moved) > 0 {
 		progress.Start(ctx, "writing weights", 0)
@@ -205,5 +194,15 @@ func (out *output) writer(ctx context.Context, placements []placement, name stri
 		return nil, diag.Errorf("the output would take %d bytes, and ONNX readers stop at 2 GiB", encoding.Size()).
 			Tryf("--save_as_external_data")
 	}
-	return func(w io.WriterAt) error { return encoding.Write(ctx, w, out.lead) }, nil
+	return func(w io.WriterAt) error {
+		if encoding.Size() < out.file.Size() {
+			if err := out.pending.Cut(encoding.Size()); err != nil {
+				return err
+			}
+		}
+		if out.copied {
+			return encoding.Complete(ctx, w)
+		}
+		return encoding.Write(ctx, w)
+	}, nil
 }

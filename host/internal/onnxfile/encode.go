@@ -3,9 +3,9 @@ package onnxfile
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"io"
-	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -14,17 +14,13 @@ import (
 	"github.com/opdock/opdock/sdk/onnx"
 )
 
-// Writes go through the large buffer if there are weights to copy.
-const smallBuffer, largeBuffer = 16 << 10, 1 << 20
-
-// Encoding is a model, or its lead, ready to be written: bytes in memory, between spans that are still in the input.
+// Encoding is a model ready to be written: bytes in memory, between spans that are still in the input.
 type Encoding struct {
 	pieces []piece
 	size   int64
-	// lead is the place in the file of the main graph's nodes, name and initializers.
-	lead struct{ start, end int64 }
-	// sparse means that pieces holds only the lead.
-	sparse bool
+	// kept is the lead if that is where it was in the input, and is otherwise empty.
+	kept   lead
+	source *dataFile
 }
 
 type piece struct {
@@ -47,7 +43,7 @@ func (f *File) Encode() (*Encoding, error) {
 		return nil, err
 	}
 	graph := firstFrom(rest, onnxfield.ModelGraph)
-	e := &Encoding{}
+	e := &Encoding{source: &f.source}
 	e.add(piece{data: rest[:graph.start]})
 	var leadSize, graphSize int64
 	e.nest(onnxfield.ModelGraph, func() {
@@ -61,32 +57,11 @@ func (f *File) Encode() (*Encoding, error) {
 		f.expand(e, graphKind, body[at:])
 		graphSize = e.size - start
 	})
-	e.lead.start = e.size - graphSize
-	e.lead.end = e.lead.start + leadSize
+	if start := e.size - graphSize; f.KeepsLead() && start == f.lead.start && start+leadSize == f.lead.end {
+		e.kept = f.lead
+	}
 	f.expand(e, modelKind, rest[graph.end:])
 	return e, err
-}
-
-// Lead returns the part of the model that shapes do not change, at the place where Encode will most likely
-// put it. It is nearly all of the file, so writing it can start before the rest is known.
-// Lead is nil if a node has a subgraph, whose shapes lie among the nodes.
-func (f *File) Lead() *Encoding {
-	m, e := f.Model, &Encoding{sparse: true}
-	for i, n := range m.Graph.Node {
-		if !f.nodes.plain[i] && slices.ContainsFunc(n.Attribute, holdsGraph) {
-			return nil
-		}
-	}
-	if f.encodeLead(e) != nil {
-		return nil // Encode reports it
-	}
-	before := proto.Size(&onnx.ModelProto{
-		IrVersion: m.IrVersion, ProducerName: m.ProducerName, ProducerVersion: m.ProducerVersion,
-		Domain: m.Domain, ModelVersion: m.ModelVersion, DocString: m.DocString,
-	})
-	e.lead.start = int64(before + len(onnxfield.AppendHead(nil, onnxfield.ModelGraph, e.size)))
-	e.lead.end = e.lead.start + e.size
-	return e
 }
 
 func (f *File) encodeLead(e *Encoding) error {
@@ -119,26 +94,25 @@ func firstFrom(message []byte, number protowire.Number) field {
 // Size is the number of bytes that Write writes.
 func (e *Encoding) Size() int64 { return e.size }
 
-// Write writes the model to a file. If that already holds a lead, in its right place, it writes only the rest.
-// The File must still be open, and no tensor may have been relocated since the lead was taken.
-func (e *Encoding) Write(ctx context.Context, file io.WriterAt, written *Encoding) error {
-	at, size := int64(0), int64(smallBuffer)
-	if e.sparse {
-		at = e.lead.start
-	}
-	omits := written != nil && written.lead == e.lead
-	if !omits && slices.ContainsFunc(e.pieces, func(p piece) bool { return p.span.Length > 0 }) {
-		size = largeBuffer
-	}
-	w := bufio.NewWriterSize(io.NewOffsetWriter(file, at), int(min(size, e.size)))
+// Write writes the model. The File must still be open.
+func (e *Encoding) Write(ctx context.Context, to io.WriterAt) error { return e.write(ctx, to, lead{}) }
+
+// Complete is Write for a file that holds a copy of the input. It writes only what may differ.
+// The file must then be cut to Size.
+func (e *Encoding) Complete(ctx context.Context, to io.WriterAt) error {
+	return e.write(ctx, to, e.kept)
+}
+
+func (e *Encoding) write(ctx context.Context, to io.WriterAt, omitted lead) error {
+	w := bufio.NewWriter(io.NewOffsetWriter(to, 0))
+	at := int64(0)
 	for _, p := range e.pieces {
 		start := at
-		at += int64(len(p.data)) + p.span.Length
-		if omits && start >= e.lead.start && start < e.lead.end {
+		if at += int64(len(p.data)) + p.span.Length; start >= omitted.start && start < omitted.end {
 			if err := w.Flush(); err != nil {
 				return err
 			}
-			w.Reset(io.NewOffsetWriter(file, at))
+			w.Reset(io.NewOffsetWriter(to, at))
 			continue
 		}
 		if _, err := w.Write(p.data); err != nil {
@@ -148,7 +122,7 @@ func (e *Encoding) Write(ctx context.Context, file io.WriterAt, written *Encodin
 			return err
 		}
 	}
-	return w.Flush()
+	return cmp.Or(w.Flush(), e.source.unchanged())
 }
 
 func (e *Encoding) add(p piece) {

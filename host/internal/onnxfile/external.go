@@ -32,14 +32,22 @@ func (d *dataFile) use(do func(*os.File) error) error {
 	if d.held != nil {
 		return do(d.held)
 	}
-	file, _, err := openRegular(d.path)
+	file, info, err := openRegular(d.path)
 	if err != nil {
 		return d.unreadable(err)
 	}
-	if info, err := file.Stat(); err != nil || !os.SameFile(info, d.info) {
+	if !os.SameFile(info, d.info) {
 		return errors.Join(d.unreadable(errors.New("it was replaced while it was being read")), file.Close())
 	}
 	return errors.Join(do(file), file.Close())
+}
+
+// unchanged fails if a held file has been written to since it was opened. Its parts were read at different times.
+func (d *dataFile) unchanged() error {
+	if now, err := d.held.Stat(); err == nil && (now.Size() != d.info.Size() || !now.ModTime().Equal(d.info.ModTime())) {
+		return d.unreadable(errors.New("it was changed while it was being read"))
+	}
+	return nil
 }
 
 func (d *dataFile) close() {
@@ -143,10 +151,7 @@ func (f *File) dataFile(location string) (*dataFile, *diag.Diagnostic) {
 		return nil, missing(err)
 	}
 	d := &dataFile{path: path}
-	if d.held, _, err = openRegular(path); err == nil {
-		d.info, err = d.held.Stat()
-	}
-	if err != nil || len(f.data) >= maxHeld {
+	if d.held, d.info, err = openRegular(path); len(f.data) >= maxHeld {
 		d.close()
 		d.held = nil
 	}

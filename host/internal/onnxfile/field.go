@@ -69,6 +69,8 @@ type fieldList struct {
 	encoded []byte
 	// ends gives the end of each field in encoded.
 	ends []int
+	// inPlaceUntil is where encoded ended in the file, when it was last a part of that and no copy.
+	inPlaceUntil int64
 }
 
 func (l fieldList) body(i int) []byte {

@@ -26,6 +26,7 @@ type File struct {
 	Model *onnx.ModelProto
 
 	path    string
+	lead    lead
 	source  dataFile
 	skipped skipped
 	nodes   nodeList
@@ -39,25 +40,25 @@ type File struct {
 	data map[string]*dataFile
 }
 
-// Open reads a model, and checks that the external data that it names is there.
+// Open opens a model's file. Read must come next.
 func Open(path string) (*File, error) {
-	source, size, err := openRegular(path)
+	source, info, err := openRegular(path)
 	if err != nil {
 		return nil, diag.Errorf("cannot read %s: %v", path, cause(err))
 	}
-	f := &File{path: path, source: dataFile{path: path, held: source}, data: map[string]*dataFile{}}
-	if err = f.decode(source, size); err != nil {
-		if wrong := filekind.Mismatch(path, source, size, filekind.ONNX); wrong != nil {
-			err = wrong
-		}
-	} else {
-		err = f.findExternal()
+	return &File{path: path, source: dataFile{path: path, info: info, held: source}, data: map[string]*dataFile{}}, nil
+}
+
+// Read decodes Model, and checks that the external data that it names is there.
+func (f *File) Read() error {
+	err := f.decode(f.source.held, f.Size())
+	if err == nil {
+		return f.findExternal()
 	}
-	if err != nil {
-		f.Close()
-		return nil, err
+	if wrong := filekind.Mismatch(f.path, f.source.held, f.Size(), filekind.ONNX); wrong != nil {
+		return wrong
 	}
-	return f, nil
+	return err
 }
 
 // Close releases the files.
@@ -69,23 +70,23 @@ func (f *File) Close() {
 }
 
 // openRegular looks before it opens, since opening a pipe would wait for a writer.
-func openRegular(path string) (*os.File, int64, error) {
+func openRegular(path string) (*os.File, os.FileInfo, error) {
 	info, err := os.Stat(path)
 	if err != nil {
-		return nil, 0, err
+		return nil, nil, err
 	}
 	if !info.Mode().IsRegular() {
-		return nil, 0, errors.New("it is not a regular file")
+		return nil, nil, errors.New("it is not a regular file")
 	}
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, 0, err
+		return nil, nil, err
 	}
 	// The path may have been replaced in between.
 	if info, err = file.Stat(); err != nil {
-		return nil, 0, errors.Join(err, file.Close())
+		return nil, nil, errors.Join(err, file.Close())
 	}
-	return file, info.Size(), nil
+	return file, info, nil
 }
 
 // cause drops the operation and path that package os puts in its errors.
@@ -120,7 +121,7 @@ func (f *File) decode(r io.ReaderAt, size int64) error {
 
 func (f *File) decodeLists(s *scanner) (err error) {
 	g := f.Model.Graph
-	f.initializers = s.mainInitializers.encoded
+	f.initializers, f.lead = s.mainInitializers.encoded, s.lead
 	if g.Node, err = f.nodes.decode(f.skipped.mark); err != nil {
 		return err
 	}

@@ -56,6 +56,7 @@ func open(t *testing.T, data []byte) (*File, error) {
 	f, err := Open(path)
 	if err == nil {
 		t.Cleanup(f.Close)
+		err = f.Read()
 	}
 	return f, err
 }
@@ -72,19 +73,19 @@ func (m *memory) WriteAt(p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-// encode writes the model as the infer job does: its lead first, and then the rest.
+// encode writes the model as the infer job does, over a copy of the input.
 func encode(t *testing.T, f *File) (*memory, error) {
-	out, lead := &memory{}, f.Lead()
-	if lead != nil {
-		if err := lead.Write(t.Context(), out, nil); err != nil {
-			return nil, err
-		}
+	out := &memory{}
+	if err := f.Copy(t.Context(), out); err != nil {
+		return nil, err
 	}
 	e, err := f.Encode()
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err = e.Write(t.Context(), out, lead); err == nil && int64(len(out.data)) != e.Size() {
+	out.written = 0
+	err = e.Complete(t.Context(), out)
+	if out.data = out.data[:min(e.Size(), int64(len(out.data)))]; err == nil && int64(len(out.data)) != e.Size() {
 		t.Errorf("wrote %d bytes, but Size is %d", len(out.data), e.Size())
 	}
 	return out, err
@@ -107,7 +108,7 @@ func TestTheLeadIsWrittenOnceUnlessItMoves(t *testing.T) {
 		if err != nil || !bytes.Equal(got.data, marshal(t, model)) {
 			t.Fatalf("%d bytes: the model is wrong (error %v)", size, err)
 		}
-		if got.written > len(got.data) {
+		if got.written > size {
 			moved++
 		}
 	}
@@ -144,7 +145,7 @@ func TestWeightsAreNotLoaded(t *testing.T) {
 		t.Fatal(err)
 	}
 	runtime.ReadMemStats(&after)
-	if used := after.TotalAlloc - before.TotalAlloc; used > usualNodes+1<<20 {
+	if used := after.TotalAlloc - before.TotalAlloc; used > 1<<20 {
 		t.Errorf("opening a model of %d bytes allocated %d", len(data), used)
 	}
 }
@@ -158,6 +159,20 @@ func TestInputCutWhileOpen(t *testing.T) {
 		t.Fatal(err)
 	}
 	if _, err := encode(t, f); err == nil || !strings.Contains(err.Error(), "cut short") {
+		t.Errorf("got error %v", err)
+	}
+}
+
+func TestInputChangedWhileOpen(t *testing.T) {
+	data := sample(t, 1)
+	f, err := open(t, data)
+	if err == nil {
+		err = os.WriteFile(f.path, append(make([]byte, 1), data...), 0o600)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := encode(t, f); err == nil || !strings.Contains(err.Error(), "was changed") {
 		t.Errorf("got error %v", err)
 	}
 }

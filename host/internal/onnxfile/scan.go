@@ -28,8 +28,8 @@ const (
 	// Any tensor whose elements a fact holds is smaller.
 	smallSize  = 4 << 10
 	windowSize = 64 << 10
-	// usualNodes is room for the nodes of most models.
-	usualNodes = 8 << 20
+	// wholeSize is that up to which a file is read in one piece. Most are smaller, if their weights are external.
+	wholeSize = 16 << 20
 )
 
 // scanner copies a model's encoding, leaving out the elements of large tensors.
@@ -42,6 +42,7 @@ type scanner struct {
 	skipped skipped
 	// The main graph's nodes, initializers and value_info are left out too.
 	mainNodes, mainInitializers, mainInfos fieldList
+	lead                                   lead
 
 	nodes, entries int
 	copied         int64
@@ -51,10 +52,11 @@ func newScanner(source io.ReaderAt, size int64) *scanner {
 	nonce := rand.Text()
 	mark := protowire.AppendTag(nil, protowire.MaxValidNumber, protowire.BytesType)
 	mark = append(protowire.AppendVarint(mark, uint64(len(nonce)+indexSize)), nonce...)
-	return &scanner{
-		mainNodes: fieldList{encoded: make([]byte, 0, min(size, usualNodes))},
-		source:    source, size: size, window: make([]byte, 0, min(size, windowSize)), skipped: skipped{mark: mark},
+	window := int64(windowSize)
+	if size <= wholeSize {
+		window = size
 	}
+	return &scanner{source: source, size: size, window: make([]byte, 0, window), skipped: skipped{mark: mark}}
 }
 
 // message appends the fields from start to end, which make a message of kind k.
@@ -74,9 +76,8 @@ func (s *scanner) message(out []byte, k kind, start, end int64, depth int) ([]by
 		if err := s.count(k, inner); err != nil {
 			return nil, err
 		}
-		if list := s.listFor(k, depth, f); list != nil {
-			list.encoded, err = s.member(list.encoded, f, inner, depth)
-			list.ends = append(list.ends, len(list.encoded))
+		if k == graphKind && depth == 1 {
+			out, err = s.mainMember(out, f, inner)
 		} else {
 			out, err = s.member(out, f, inner, depth)
 		}
@@ -88,18 +89,29 @@ func (s *scanner) message(out []byte, k kind, start, end int64, depth int) ([]by
 	return out, nil
 }
 
-func (s *scanner) listFor(k kind, depth int, f field) *fieldList {
+// mainMember appends a field of the main graph, to out or to its own list.
+func (s *scanner) mainMember(out []byte, f field, inner kind) (_ []byte, err error) {
+	s.lead.add(f)
+	var list *fieldList
 	switch {
-	case k != graphKind || depth != 1 || f.wireType != protowire.BytesType:
-		return nil
-	case f.number == onnxfield.GraphNode:
-		return &s.mainNodes
-	case f.number == onnxfield.GraphInitializer:
-		return &s.mainInitializers
-	case f.number == onnxfield.GraphValueInfo:
-		return &s.mainInfos
+	case inner == nodeKind:
+		list = &s.mainNodes
+	case inner == tensorKind:
+		list = &s.mainInitializers
+	case f.number == onnxfield.GraphValueInfo && f.wireType == protowire.BytesType:
+		list = &s.mainInfos
+	default:
+		return s.member(out, f, inner, 1)
 	}
-	return nil
+	// While a list is one stretch of a file that is held whole, it needs no copy.
+	length := int64(len(list.encoded))
+	if int64(len(s.window)) == s.size && f.end-f.body <= smallSize && (length == 0 || list.inPlaceUntil == f.start) {
+		list.encoded, list.inPlaceUntil = s.window[f.start-length:f.end:f.end], f.end
+	} else {
+		list.encoded, err = s.member(list.encoded, f, inner, 1)
+	}
+	list.ends = append(list.ends, len(list.encoded))
+	return out, err
 }
 
 // member appends a field of the message at this depth.

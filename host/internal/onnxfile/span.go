@@ -2,11 +2,11 @@ package onnxfile
 
 import (
 	"context"
-	"errors"
 	"io"
 	"math"
 	"os"
 	"strconv"
+	"sync"
 
 	"google.golang.org/protobuf/proto"
 
@@ -16,8 +16,11 @@ import (
 	"github.com/opdock/opdock/sdk/onnx"
 )
 
-// copyStep is how much is copied between looks at the context.
-const copyStep = 64 << 20
+// copyStep is how much is copied at a time: little enough to stay in the cache, and enough for the disk to start on.
+const copyStep = 256 << 10
+
+// copyBuffers spares a model's thousands of weights a buffer each.
+var copyBuffers = sync.Pool{New: func() any { return new([copyStep]byte) }}
 
 // Span is a run of bytes in the model file or in one of its data files.
 type Span struct {
@@ -34,14 +37,17 @@ func (s Span) write(ctx context.Context, w io.Writer) error {
 		return nil
 	}
 	return s.file.use(func(file *os.File) error {
-		source := io.NewSectionReader(file, s.Offset, s.Length)
-		for left := s.Length; left > 0; left -= copyStep {
+		buffer := copyBuffers.Get().(*[copyStep]byte)
+		defer copyBuffers.Put(buffer)
+		for done := int64(0); done < s.Length; done += copyStep {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
-			if _, err := io.CopyN(w, source, min(left, copyStep)); errors.Is(err, io.EOF) {
-				return s.file.unreadable(errShrunk)
-			} else if err != nil {
+			part := buffer[:min(s.Length-done, copyStep)]
+			if err := readFull(file, part, s.Offset+done); err != nil {
+				return s.file.unreadable(err)
+			}
+			if _, err := w.Write(part); err != nil {
 				return err
 			}
 		}

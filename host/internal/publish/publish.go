@@ -117,7 +117,7 @@ func (o *Output) WriteData(write func(io.WriterAt) error) (name string, err erro
 	return o.dataName, nil
 }
 
-// Draft stores a part of the model ahead of Commit, which must write the rest and may write over it.
+// Draft stores a likely start of the model ahead of Commit, which then need write only what differs from it.
 func (o *Output) Draft(write func(io.WriterAt) error) error {
 	err := write(eager{o.model.File})
 	if err == nil {
@@ -125,6 +125,9 @@ func (o *Output) Draft(write func(io.WriterAt) error) error {
 	}
 	return o.explain(err)
 }
+
+// Cut removes what a draft has past the model's size.
+func (o *Output) Cut(size int64) error { return o.model.Truncate(size) }
 
 // Commit writes the model and puts it and its data in place. It then removes a data file that
 // WriteData made for the replaced model, unless a model in the folder still names it.

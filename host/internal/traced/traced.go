@@ -82,6 +82,9 @@ func (r *reader) damaged(format string, args ...any) error {
 }
 
 func (r *reader) read(file *onnxfile.File, names program.Naming) (*program.Program, error) {
+	if err := file.Read(); err != nil {
+		return nil, err
+	}
 	if version := file.Model.GetModelVersion(); version != formatVersion {
 		return nil, diag.Errorf("%s is a traced graph of version %d, and opdock reads version %d", r.path, version, formatVersion).
 			Tryf("a Python client and an opdock from one install")
