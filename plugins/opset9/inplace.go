@@ -59,7 +59,7 @@ func derivable(name string) bool {
 }
 
 func signatureOf(c lower.Call) *schema.Signature {
-	return schema.Torch(strings.TrimSuffix(c.Name()+"."+c.Overload(), ".default"))
+	return schema.Torch(c.Name() + "." + c.Overload())
 }
 
 // throughFunctional computes the new values of the written tensors, which keep their types.

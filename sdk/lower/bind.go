@@ -21,7 +21,7 @@ type argument struct {
 // bind matches the question's arguments to the operator's signature, if it has one, and fills in the defaults.
 func bind(b *Builder, declared string) Call {
 	op := b.question.GetCall().GetOp()
-	c := Call{&call{b: b, signature: torchSignature(op)}}
+	c := Call{&call{b: b, signature: schema.Torch(op)}}
 	if declared != "" {
 		var err error
 		if c.signature, err = schema.Declared(c.Name(), declared); err != nil {

@@ -30,7 +30,7 @@ func (b *Builder) CallN(n int, op string, args ...any) []Value {
 		op += ".default"
 	}
 	call := &wire.Call{Op: op, Results: int32(n)}
-	if signature := torchSignature(op); signature != nil {
+	if signature := schema.Torch(op); signature != nil {
 		for i := n; i < len(signature.Returns); i++ {
 			call.Results, call.Unused = int32(i+1), append(call.Unused, int32(i))
 		}
@@ -49,10 +49,6 @@ func (b *Builder) CallN(n int, op string, args ...any) []Value {
 		}
 	}
 	return b.emit(&wire.Step{Kind: &wire.Step_Call{Call: call}}, inputs, int(call.GetResults()))[:n]
-}
-
-func torchSignature(op string) *schema.Signature {
-	return schema.Torch(strings.TrimSuffix(op, ".default"))
 }
 
 // encode returns the wire form of an argument, and adds the values in it to inputs.

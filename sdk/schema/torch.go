@@ -62,8 +62,10 @@ func (s *Signature) Arg(name string) *Arg {
 	return nil
 }
 
-// Torch is the signature of "aten::add.Tensor" or, for a default overload, "aten::flip". It is nil if unknown.
+// Torch is the signature of "aten::add.Tensor" or, for a default overload, "aten::flip" or "aten::flip.default".
+// It is nil if unknown.
 func Torch(op string) *Signature {
+	op = strings.TrimSuffix(op, ".default")
 	if known, ok := signatures.Load(op); ok {
 		return known.(*Signature)
 	}

@@ -31,7 +31,7 @@ func (s *scope) cast(n *program.Node) {
 			target = t
 		}
 	}
-	signature := schema.Torch(strings.TrimSuffix(n.Call.GetOp(), ".default"))
+	signature := schema.Torch(n.Call.GetOp())
 	if target == dtype.Unknown || signature == nil || mixesByItself(n, target) ||
 		slices.ContainsFunc(signature.Args, func(a schema.Arg) bool { return a.Aliased }) ||
 		slices.ContainsFunc(n.Call.GetArguments(), func(a *wire.Argument) bool { return a.GetKind() == kindType }) {

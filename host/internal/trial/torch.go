@@ -80,7 +80,7 @@ func Signature(op string, rules ...*registry.Rule) (*schema.Signature, error) {
 			return schema.Declared(registry.WithoutOverload(op), rule.GetSchema())
 		}
 	}
-	return schema.Torch(strings.TrimSuffix(op, ".default")), nil
+	return schema.Torch(op), nil
 }
 
 // programOf makes a program of one node. Tensors with constant elements are its weights, and the others its inputs.

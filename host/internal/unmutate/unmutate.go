@@ -58,7 +58,7 @@ func (u *pass) learn(op string) (*operator, error) {
 	}
 	if i := slices.IndexFunc(rules, func(r *registry.Rule) bool { return len(r.GetWrites()) > 0 }); i >= 0 {
 		o.writer, o.view = rules[i], nil
-	} else if signature := schema.Torch(strings.TrimSuffix(op, ".default")); signature != nil && o.view == nil {
+	} else if signature := schema.Torch(op); signature != nil && o.view == nil {
 		o.opaque = o.opaque || slices.ContainsFunc(signature.Args, func(a schema.Arg) bool { return a.Written })
 	}
 	u.operators[op] = o
