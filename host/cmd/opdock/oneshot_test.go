@@ -19,7 +19,10 @@ import (
 
 func TestWrongUsageIsStatusTwo(t *testing.T) {
 	s := newSite(t)
-	for _, line := range []string{"", "exprot", "export", "export demo.pt2", "export demo.pt2 -o o --dim batch", "ops --nope", "ops a b", "ops --json --markdown", "serve now"} {
+	for _, line := range []string{
+		"", "exprot", "export", "export demo.pt2", "export demo.pt2 -o o --dim batch", "export demo.pt2 -o o --dim batch=1 --dim batch=2",
+		"ops --nope", "ops a b", "ops --json --markdown", "serve now",
+	} {
 		_, stderr := s.run(2, strings.Fields(line)...)
 		s.wantText(stderr, "error: ", "--help")
 	}

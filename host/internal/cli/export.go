@@ -16,7 +16,10 @@ import (
 const portsShown = 8
 
 func (a *app) exportCommand() *cobra.Command {
-	var options export.Options
+	var (
+		options export.Options
+		dims    []string
+	)
 	cmd := &cobra.Command{
 		Use:     "export MODEL.pt2 -o OUT.onnx",
 		Short:   "Export a PyTorch program to ONNX",
@@ -24,6 +27,9 @@ func (a *app) exportCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			options.Input = args[0]
+			if options.Dims, err = parseDims(dims); err != nil {
+				return err
+			}
 			if !cmd.Flags().Changed("opset") {
 				// Read here, so that it counts when a daemon does the work.
 				if options.Opset, err = config.EnvOpset(); err != nil {
@@ -51,7 +57,7 @@ func (a *app) exportCommand() *cobra.Command {
 	flags.StringSliceVar(&options.InputNames, "input-names", nil, "give the inputs these `NAMES`, in order, separated by commas")
 	flags.StringSliceVar(&options.OutputNames, "output-names", nil, "give the outputs these `NAMES`, in order, separated by commas")
 	flags.StringToStringVar(&options.DimNames, "rename-dim", nil, "rename a dynamic dim, as `OLD=NEW`; repeatable")
-	flags.StringToInt64Var(&options.Dims, "dim", nil, "fix a dynamic dim, by its new name, as `NAME=SIZE`; repeatable")
+	flags.StringArrayVar(&dims, "dim", nil, "fix a dynamic dim, by its new name, as `NAME=SIZE`; repeatable")
 	flags.BoolVar(&options.Check, "check", false, "for rule authors: fail on an unread default argument, and check the tidied graph again")
 	a.jsonFlag(cmd)
 	_ = cmd.MarkFlagRequired("output")

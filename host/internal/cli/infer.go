@@ -2,8 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"strconv"
-	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -67,22 +65,6 @@ func (a *app) inferCommand() *cobra.Command {
 	flags.StringVar(&o.ExternalDataLocation, "external_data_location", "", "the data file's `NAME`, relative to the output's folder")
 	o.ExternalDataSizeThreshold = flags.Int64("external_data_size_threshold", annotate.DefaultThreshold, "move only weights of at least `BYTES`")
 	return cmd
-}
-
-func parseDims(texts []string) (map[string]int64, error) {
-	dims := map[string]int64{}
-	for _, text := range texts {
-		at := strings.LastIndexByte(text, '=')
-		size, err := strconv.ParseInt(text[at+1:], 10, 64)
-		if at <= 0 || err != nil || size < 0 {
-			return nil, usagef("--dim takes a name and a size, as in batch=1, not %q", text)
-		}
-		if earlier, ok := dims[text[:at]]; ok && earlier != size {
-			return nil, usagef("--dim gives %q two sizes", text[:at])
-		}
-		dims[text[:at]] = size
-	}
-	return dims, nil
 }
 
 func (a *app) printInferred(r *annotate.Result, output string, verbose bool) error {
