@@ -1,6 +1,7 @@
 package tidy
 
 import (
+	"os"
 	"strconv"
 	"strings"
 	"testing"
@@ -46,7 +47,8 @@ func ints(values ...int64) *graph.Value {
 func weight(name, text string) *graph.Value {
 	f := typed(text)
 	dims, _ := sym.Consts(f.Dims)
-	return constant(name, weights.FromReader(strings.NewReader(""), 0, f.Type, dims, nil))
+	empty, _ := os.Open(os.DevNull)
+	return constant(name, weights.FromFile(empty, 0, f.Type, dims, nil))
 }
 
 // op adds a node. Its arguments are values, attributes and subgraphs.

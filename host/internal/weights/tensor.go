@@ -42,7 +42,7 @@ func (m *memory) read(_ *reader, dst []byte, offset int64) error {
 	return nil
 }
 
-type external struct{ io.ReaderAt }
+type external struct{ *os.File }
 
 func (e external) read(_ *reader, dst []byte, offset int64) error {
 	n, err := e.ReadAt(dst, offset)
@@ -50,16 +50,9 @@ func (e external) read(_ *reader, dst []byte, offset int64) error {
 	case n == len(dst):
 		return nil
 	case err == io.EOF || err == io.ErrUnexpectedEOF:
-		return errChanged(e.name(), "was cut short")
+		return errChanged(e.Name(), "was cut short")
 	}
 	return fmt.Errorf("cannot read the weights: %w", err)
-}
-
-func (e external) name() string {
-	if f, ok := e.ReaderAt.(*os.File); ok {
-		return f.Name()
-	}
-	return "the input"
 }
 
 // computed is storage whose bytes are worked out when they are read.
@@ -112,16 +105,9 @@ func FromBytes(t dtype.Type, dims []int64, data []byte) *Tensor {
 // FromFile returns a reference to elements in f, which must stay open until the tensor is written.
 // The offset counts bytes. Strides count elements and are not negative; nil means row-major.
 func FromFile(f *os.File, offset int64, t dtype.Type, sizes, strides []int64) *Tensor {
-	tensor := FromReader(f, offset, t, sizes, strides)
-	tensor.opened, _ = f.Stat() // a file that cannot be examined fails when it is read
-	return tensor
-}
-
-// FromReader is FromFile for any source. r must be comparable, as a pointer is: tensors are known
-// to be tied by their having the same one.
-func FromReader(r io.ReaderAt, offset int64, t dtype.Type, sizes, strides []int64) *Tensor {
-	tensor := over(external{r}, t, sizes, 1)
+	tensor := over(external{f}, t, sizes, 1)
 	tensor.offset = offset
+	tensor.opened, _ = f.Stat() // a file that cannot be examined fails when it is read
 	if strides != nil {
 		tensor.strides = slices.Clone(strides)
 	}

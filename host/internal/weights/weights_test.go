@@ -125,7 +125,7 @@ func TestRandomOperationsMatchPlainOnes(t *testing.T) {
 		}
 		d := build(dims, func([]int64) int64 { return random.Int64() })
 		file := append([]byte("pad"), onnx.IntTensor(typ, nil, d.values).GetRawData()...)
-		lazy := FromReader(bytes.NewReader(file), 3, typ, dims, nil)
+		lazy := FromFile(inFile(t, file), 3, typ, dims, nil)
 		for step := range 4 {
 			lazy, d = randomStep(random, lazy, d)
 			want := onnx.IntTensor(typ, nil, d.values).GetRawData()
@@ -177,7 +177,7 @@ func TestArithmetic(t *testing.T) {
 		"through half":   {FromFloats(dtype.Float32, nil, []float64{2049}).Cast(dtype.Float16).Cast(dtype.Float32), []float64{2048}},
 		"through bf16":   {FromFloats(dtype.Float32, nil, []float64{259}).Cast(dtype.BFloat16).Cast(dtype.Float32), []float64{260}},
 		"truncated":      {FromFloats(dtype.Float32, []int64{2}, []float64{-1.9, 2.9}).Cast(dtype.Int32), []float64{-1, 2}},
-		"stride 0":       {FromReader(bytes.NewReader([]byte{1, 2}), 0, dtype.Uint8, []int64{2, 2}, []int64{1, 0}), []float64{1, 1, 2, 2}},
+		"stride 0":       {FromFile(inFile(t, []byte{1, 2}), 0, dtype.Uint8, []int64{2, 2}, []int64{1, 0}), []float64{1, 1, 2, 2}},
 	} {
 		f, err := c.got.Fact()
 		if err != nil {
@@ -190,8 +190,8 @@ func TestArithmetic(t *testing.T) {
 }
 
 func TestKeysCompareReferencesWithoutReading(t *testing.T) {
-	empty := bytes.NewReader(nil)
-	at := func(offset int64) *Tensor { return FromReader(empty, offset, dtype.Float32, []int64{8, 8}, nil) }
+	empty := inFile(t, nil)
+	at := func(offset int64) *Tensor { return FromFile(empty, offset, dtype.Float32, []int64{8, 8}, nil) }
 	swap := []int64{1, 0}
 	if at(0).Key() != at(0).Transpose(swap).Transpose(swap).Key() {
 		t.Error("tied tensors have different keys")

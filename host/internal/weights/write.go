@@ -147,8 +147,8 @@ func (t *Tensor) files(visit func(*os.File, os.FileInfo)) {
 			o.files(visit)
 		}
 	case external:
-		if f, ok := s.ReaderAt.(*os.File); ok && t.opened != nil {
-			visit(f, t.opened)
+		if t.opened != nil {
+			visit(s.File, t.opened)
 		}
 	}
 }

@@ -86,8 +86,6 @@ def export(
 
                 probing = {**request, "output": str(path / "probed.onnx"), "probe": True}
                 check(captured, reply, tolerance, lambda: host.run("export", probing))
-    for diagnostic in reply.get("diagnostics") or ():
-        warn(Diagnostic.from_json(diagnostic), 1)
     guards = reply.get("guards", [])
     if guards:
         warn(Diagnostic("the model holds only where the program's guards do", guards, severity="note"), 1)
