@@ -89,6 +89,24 @@ def test_sizes_stay_symbolic_and_writes_are_followed(client, tmp_path):
     assert_matches(path, model, sizes_inputs(1, 2), sizes_inputs(3, 8))
 
 
+class ManyParts(nn.Module):
+    def forward(self, x):
+        y = x.clone()
+        parts = y.split(2, 1)
+        for i in range(1, len(parts)):
+            parts[i].add_(parts[i - 1])
+        return y, parts[-1]
+
+
+def test_the_parts_of_a_long_split_keep_their_dims(client, tmp_path):
+    model, path = ManyParts().eval(), tmp_path / "m.onnx"
+    for opset in (11, 18):
+        result = client.export(model, (randn(3, 300),), path, dynamic_axes={"x": {0: "n"}}, dynamo=False, opset=opset)
+        assert list(result.outputs.values()) == ["f32[n,300]", "f32[n,2]"]
+        assert "Shape" not in {node.op_type for node in validate(path, opset).graph.node}
+        assert_matches(path, model, (randn(2, 300),))
+
+
 def test_torchscript_modules(client, tmp_path):
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.Flatten(), nn.Linear(16, 2)).eval()
     x, path = randn(2, 3, 4, 4), tmp_path / "m.onnx"

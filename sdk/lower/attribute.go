@@ -58,6 +58,11 @@ func (b *Builder) respell(node *Node, s *schema.Op) {
 
 // attributeValue converts a value to the Go type that gives an attribute of the schema's type.
 func (b *Builder) attributeValue(s *schema.Op, attr *schema.Attr, value any) any {
+	if sizes, ok := value.([]sym.Expr); ok && attr.Type == onnx.AttributeProto_INTS {
+		if ints, constant := sym.Consts(sizes); constant {
+			return ints // there may be more than a fact holds
+		}
+	}
 	switch v := value.(type) {
 	case int:
 		if attr.Type == onnx.AttributeProto_FLOAT {

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
@@ -246,7 +247,16 @@ func (b *Builder) Split(x Value, axis int, lengths ...sym.Expr) []Value {
 		return []Value{x}
 	}
 	if _, constant := sym.Consts(lengths); constant || b.Opset() >= 13 {
-		return b.OpN(len(lengths), "Split", x, Attrs{"axis": b.axis(x, axis), "split": lengths})
+		axis = b.axis(x, axis)
+		parts := b.OpN(len(lengths), "Split", x, Attrs{"axis": axis, "split": lengths})
+		if len(lengths) > fact.MaxInts { // too many for inference to read
+			for i, part := range parts {
+				dims := x.Dims()
+				dims[axis] = lengths[i]
+				b.Declare(part, x.Type(), dims...)
+			}
+		}
+		return parts
 	}
 	parts, start := make([]Value, len(lengths)), sym.Int(0)
 	for i, length := range lengths {
