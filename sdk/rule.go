@@ -29,6 +29,8 @@ type Rule struct {
 	returnsWritten bool
 	strided        bool
 	passes         bool
+	disjoint       bool
+	mixedPrecision bool
 	examples       []string
 
 	lowering lower.Rule
@@ -65,6 +67,13 @@ func View(op string, writeBack func(b *lower.Builder, c lower.Call, updated lowe
 // Call.Layout, whether it does not. It declines if it cannot tell, and builds nothing.
 func (r Rule) MayCopy(aliases func(*lower.Builder, lower.Call) bool) Rule {
 	r.lowering.Aliases = aliases
+	return r
+}
+
+// Disjoint marks a View rule whose results never share an element, whatever the arguments and sizes, as with
+// aten::unbind. A write to one then leaves the others as they are. Without it they are all taken again.
+func (r Rule) Disjoint() Rule {
+	r.disjoint = true
 	return r
 }
 
@@ -107,6 +116,14 @@ func (r Rule) Strided() Rule {
 	return r
 }
 
+// MixedPrecision marks a lowering rule whose operator itself takes float32 tensors beside half ones, as a norm
+// does its statistics. Under autocast, the inputs of other ATen operators are narrowed to the type of their result.
+// It is enough that one rule for the operator says so.
+func (r Rule) MixedPrecision() Rule {
+	r.mixedPrecision = true
+	return r
+}
+
 // Passes hints that a shape rule's first output usually has the type and dims of its first input, as is known
 // of shape.LikeInput. That saves calls between host and plugins, and changes no result.
 func (r Rule) Passes() Rule {
@@ -124,6 +141,6 @@ func (r Rule) describe() *wire.Rule {
 	return &wire.Rule{
 		Kind: r.kind, Op: r.op, Since: int32(r.since), Setting: r.setting, Examples: r.examples,
 		Writes: r.writes, ReturnsWritten: r.returnsWritten, MayCopy: r.lowering.Aliases != nil, Strided: r.strided,
-		Schema: r.lowering.Schema, Passes: r.passes,
+		Schema: r.lowering.Schema, Passes: r.passes, Disjoint: r.disjoint, MixedPrecision: r.mixedPrecision,
 	}
 }

@@ -294,6 +294,42 @@ def test_a_part_sees_the_writes_that_reach_it(cuts):
     assert_exports(program, [randn(3, 6)])
 
 
+@pytest.mark.parametrize(
+    "cut",
+    [
+        lambda y: y.chunk(3, 1),
+        lambda y: y.tensor_split(3, 1),
+        lambda y: y.split([2, y.shape[1] - 5, 3], 1),
+        lambda y: y.tensor_split([4, -4], 1),
+    ],
+    ids=["chunks", "sections", "sizes", "indices"],
+)
+def test_parts_of_a_dynamic_axis_see_the_writes_that_reach_them(cut):
+    def program(x):
+        y = x.clone()
+        first, middle, last = cut(y)
+        first.add_(1)
+        last.mul_(first.amax())
+        y.neg_()
+        middle.sub_(last.amax())
+        last.add_(2)
+        return first, middle, last, y
+
+    columns = ({1: Dim.DYNAMIC},)
+    assert_exports(program, [randn(2, 12)], dynamic_shapes=columns, other_inputs=[[randn(2, 14)], [randn(2, 11)]])
+
+
+def test_writes_to_many_parts_of_a_dynamic_axis():
+    def program(x):
+        y = x.clone()
+        for i, part in enumerate(y.tensor_split(130)):
+            part.add_(i)
+        return y
+
+    rows = ({0: Dim.DYNAMIC},)
+    assert_exports(program, [randn(400)], dynamic_shapes=rows, other_inputs=[[randn(523)]], opsets=(13, 18))
+
+
 def test_writes_to_each_of_many_parts_give_a_model_of_linear_size():
     count = 40
 

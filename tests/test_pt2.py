@@ -137,6 +137,15 @@ def test_autocast_leaves_norms_and_scalars_their_range():
     assert_exports(Program().eval(), [randn(3, 4, 4), torch.tensor(1e5)])
 
 
+def test_autocast_leaves_a_quantizer_its_scales():
+    def program(x, w, scales):
+        with torch.autocast("cpu", dtype=torch.float16):
+            zeros = torch.zeros(4, dtype=torch.int32)
+            return torch.fake_quantize_per_channel_affine(x @ w, scales, zeros, 1, -128, 127)
+
+    assert_exports(program, [torch.arange(16.0).view(4, 4), torch.eye(4), torch.full((4,), 1e5)], opsets=(18,))
+
+
 def test_complex_tensors_are_refused():
     assert_refused(
         lambda x: torch.view_as_complex(x).abs(), [randn(3, 2)], match=r"(?s)complex tensor.*view_as_complex"

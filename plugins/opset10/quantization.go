@@ -11,9 +11,9 @@ import (
 var quantization = []sdk.Rule{
 	sdk.Lower("aten::fake_quantize_per_tensor_affine.default", quantize.Fake).Since(10).
 		Example("aten::fake_quantize_per_tensor_affine(x: f32[B,3], scale=0.5, zero_point=3, quant_min=0, quant_max=255)"),
-	sdk.Lower("aten::fake_quantize_per_tensor_affine.tensor_qparams", quantize.Fake).Since(10),
+	sdk.Lower("aten::fake_quantize_per_tensor_affine.tensor_qparams", quantize.Fake).Since(10).MixedPrecision(),
 	sdk.Lower("aten::fake_quantize_per_tensor_affine_cachemask.default", quantize.Fake).Since(10),
-	sdk.Lower("aten::_fake_quantize_per_tensor_affine_cachemask_tensor_qparams.default", quantize.Fake).Since(10),
+	sdk.Lower("aten::_fake_quantize_per_tensor_affine_cachemask_tensor_qparams.default", quantize.Fake).Since(10).MixedPrecision(),
 
 	sdk.Lower("aten::quantize_per_tensor.default", quantize.ToGrid).Since(10),
 	sdk.Lower("aten::quantize_per_tensor.tensor_qparams", quantize.ToGrid).Since(10),

@@ -7,8 +7,8 @@ import (
 
 // channelQuantization has the operators that go between real numbers and a grid with a scale for each channel.
 var channelQuantization = []sdk.Rule{
-	sdk.Lower("aten::fake_quantize_per_channel_affine.default", quantize.Fake).Since(quantize.PerChannelSince),
-	sdk.Lower("aten::fake_quantize_per_channel_affine_cachemask.default", quantize.Fake).Since(quantize.PerChannelSince),
+	sdk.Lower("aten::fake_quantize_per_channel_affine.default", quantize.Fake).Since(quantize.PerChannelSince).MixedPrecision(),
+	sdk.Lower("aten::fake_quantize_per_channel_affine_cachemask.default", quantize.Fake).Since(quantize.PerChannelSince).MixedPrecision(),
 	sdk.Lower("aten::quantize_per_channel.default", quantize.ToGrid).Since(quantize.PerChannelSince),
 	sdk.Lower("aten::_make_per_channel_quantized_tensor.default", quantize.FromIntegers).Since(quantize.PerChannelSince),
 	sdk.Lower("quantized_decomposed::quantize_per_channel", quantize.ToIntegers).Since(quantize.PerChannelSince),

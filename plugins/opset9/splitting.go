@@ -97,7 +97,10 @@ func splitLikeNumPy(b *lower.Builder, c lower.Call, x lower.Value, axis int) []l
 	}
 	parts, start := make([]lower.Value, len(cuts)+1), sym.Int(0)
 	for i, end := range append(cuts, lower.End) {
-		parts[i], start = b.Slice(x, []int{axis}, lower.Span{Start: start, End: end}), end
+		if c.Wanted(i) {
+			parts[i] = b.Slice(x, []int{axis}, lower.Span{Start: start, End: end})
+		}
+		start = end
 	}
 	return parts
 }

@@ -36,9 +36,11 @@ var viewRules = slices.Concat(
 	viewsOf(backScattered("aten::diagonal_scatter"), nil, "diagonal"),
 	viewsOf(backLinalgDiagonal, nil, "linalg_diagonal"),
 	viewsOf(backNarrowed, nil, "narrow"),
-	viewsOf(backUnbound, nil, "unbind"),
-	viewsOf(backSplit, nil, "chunk", "dsplit", "hsplit", "split", "split_with_sizes", "tensor_split", "unsafe_chunk",
-		"unsafe_split", "unsafe_split_with_sizes", "vsplit"),
+	partsOf(backUnbound, "unbind"),
+	partsOf(backSplit, "chunk", "dsplit.int", "hsplit.int", "split", "split_with_sizes", "tensor_split.sections", "unsafe_chunk",
+		"unsafe_split", "unsafe_split_with_sizes", "vsplit.int"),
+	// Parts cut at indices overlap if those do not ascend.
+	viewsOf(backSplit, nil, "dsplit.array", "hsplit.array", "tensor_split.indices", "tensor_split.tensor_indices_or_sections", "vsplit.array"),
 
 	viewsOf(backByPosition, nil, "unfold"),
 	viewsOf(backStrided, staysInside, "as_strided", "as_strided_"),
@@ -56,6 +58,15 @@ func viewsOf(back writeBack, aliases func(*lower.Builder, lower.Call) bool, ops 
 			op = "aten::" + op
 		}
 		rules[i] = sdk.View(op, back).MayCopy(aliases)
+	}
+	return rules
+}
+
+// partsOf is viewsOf for operators whose results never share an element.
+func partsOf(back writeBack, ops ...string) []sdk.Rule {
+	rules := viewsOf(back, nil, ops...)
+	for i, rule := range rules {
+		rules[i] = rule.Disjoint()
 	}
 	return rules
 }

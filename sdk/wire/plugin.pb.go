@@ -406,9 +406,15 @@ type Rule struct {
 	Schema string `protobuf:"bytes,10,opt,name=schema,proto3" json:"schema,omitempty"`
 	// A shape rule whose first output usually has the type and dims of its first input. The host then asks
 	// about later nodes before it has the answer. A wrong hint costs time, and changes no result.
-	Passes        bool `protobuf:"varint,11,opt,name=passes,proto3" json:"passes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Passes bool `protobuf:"varint,11,opt,name=passes,proto3" json:"passes,omitempty"`
+	// A view rule whose results never share an element, whatever the arguments and sizes. After a write to one,
+	// the host keeps the values of the others.
+	Disjoint bool `protobuf:"varint,12,opt,name=disjoint,proto3" json:"disjoint,omitempty"`
+	// A lowering rule whose operator itself takes float32 tensors beside half ones. Under autocast, the host does not
+	// narrow its inputs to the type of its result. It is enough that one rule for the operator says so.
+	MixedPrecision bool `protobuf:"varint,13,opt,name=mixed_precision,json=mixedPrecision,proto3" json:"mixed_precision,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Rule) Reset() {
@@ -514,6 +520,20 @@ func (x *Rule) GetSchema() string {
 func (x *Rule) GetPasses() bool {
 	if x != nil {
 		return x.Passes
+	}
+	return false
+}
+
+func (x *Rule) GetDisjoint() bool {
+	if x != nil {
+		return x.Disjoint
+	}
+	return false
+}
+
+func (x *Rule) GetMixedPrecision() bool {
+	if x != nil {
+		return x.MixedPrecision
 	}
 	return false
 }
@@ -2175,7 +2195,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12%\n" +
 	"\x05rules\x18\x03 \x03(\v2\x0f.opdock.v1.RuleR\x05rules\x12\x12\n" +
-	"\x04line\x18\x04 \x01(\bR\x04line\"\xb1\x02\n" +
+	"\x04line\x18\x04 \x01(\bR\x04line\"\xf6\x02\n" +
 	"\x04Rule\x12'\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x13.opdock.v1.RuleKindR\x04kind\x12\x0e\n" +
 	"\x02op\x18\x02 \x01(\tR\x02op\x12\x14\n" +
@@ -2188,7 +2208,9 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\astrided\x18\t \x01(\bR\astrided\x12\x16\n" +
 	"\x06schema\x18\n" +
 	" \x01(\tR\x06schema\x12\x16\n" +
-	"\x06passes\x18\v \x01(\bR\x06passes\"t\n" +
+	"\x06passes\x18\v \x01(\bR\x06passes\x12\x1a\n" +
+	"\bdisjoint\x18\f \x01(\bR\bdisjoint\x12'\n" +
+	"\x0fmixed_precision\x18\r \x01(\bR\x0emixedPrecision\"t\n" +
 	"\tQuestions\x12\x1a\n" +
 	"\bsettings\x18\x01 \x01(\tR\bsettings\x121\n" +
 	"\tquestions\x18\x02 \x03(\v2\x13.opdock.v1.QuestionR\tquestions\x12\x18\n" +

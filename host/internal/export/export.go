@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/opdock/opdock/host/internal/autocast"
 	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/host/internal/graph"
 	"github.com/opdock/opdock/host/internal/lowering"
@@ -45,6 +46,9 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	defer source.Close()
 
 	progress.Start(ctx, "lowering", 0)
+	if err := autocast.Run(s, p.Graph); err != nil {
+		return nil, err
+	}
 	recorded := slices.Clone(p.Graph.Nodes)
 	if err := unmutate.Run(ctx, s, p, o.Opset); err != nil {
 		return nil, err

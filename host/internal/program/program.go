@@ -61,7 +61,9 @@ type Node struct {
 	// Its last input is the view's new value, and its one output is the new value of what is viewed.
 	WriteBack bool
 	View      int
-	Origin    *graph.Origin
+	// Autocast marks a node that ran under torch.autocast, whose casts were not recorded.
+	Autocast bool
+	Origin   *graph.Origin
 }
 
 // WritesState is the refusal of a program that changes one of its own weights. The place may be nil.

@@ -99,7 +99,7 @@ func (s *scope) nodes() error {
 }
 
 func (s *scope) node(op string, raw *rawNode) error {
-	n := &program.Node{Call: &wire.Call{Op: op, Arguments: raw.args}, Origin: &raw.origin}
+	n := &program.Node{Call: &wire.Call{Op: op, Arguments: raw.args}, Autocast: s.autocast, Origin: &raw.origin}
 	for _, g := range raw.graphs {
 		sub, err := s.subgraph(g)
 		if err != nil {
@@ -124,9 +124,6 @@ func (s *scope) node(op string, raw *rawNode) error {
 		case a.GetKind() != kindNone || len(n.Graphs) == 0: // subgraphs drop their None too
 			n.Outputs = append(n.Outputs, nil)
 		}
-	}
-	if s.autocast && strings.HasPrefix(op, "aten::") {
-		s.cast(n)
 	}
 	s.graph.Nodes = append(s.graph.Nodes, n)
 	if moves {

@@ -220,7 +220,7 @@ func TestGuards(t *testing.T) {
 func TestWrappersAreTakenApart(t *testing.T) {
 	for name, want := range map[string]string{
 		"custom_write": "mul mul clone clone slice inc(k,x,ys) add",
-		"autocast":     "_to_copy _to_copy matmul broadcast_tensors _to_copy mse_loss _assert_tensor_metadata to matmul _to_copy cat add_ add",
+		"autocast":     "matmul* broadcast_tensors* mse_loss* _assert_tensor_metadata to matmul cat* add_* add",
 	} {
 		model, err := os.ReadFile("testdata/" + name + ".json")
 		if err != nil {
@@ -241,6 +241,9 @@ func TestWrappersAreTakenApart(t *testing.T) {
 					names = append(names, a.GetName())
 				}
 				op += "(" + strings.Join(names, ",") + ")"
+			}
+			if n.Autocast {
+				op += "*"
 			}
 			ops = append(ops, op)
 		}

@@ -97,8 +97,8 @@ func (r *rewriter) tensor(v *program.Value) *tensor {
 // track notes that the results of n are views.
 func (r *rewriter) track(n *program.Node, inputs []*program.Value) {
 	f := &family{node: n, views: make([]*tensor, len(n.Outputs))}
-	if len(inputs) == 1 && disjointParts(inputs[0], n.Outputs) {
-		f.base = n.Inputs[0]
+	if whole := viewed(n, 0); whole >= 0 && r.operator(n).view.GetDisjoint() {
+		f.base = n.Inputs[whole]
 	}
 	for i, out := range n.Outputs {
 		if out == nil || viewed(n, i) < 0 {

@@ -8,9 +8,6 @@ import (
 
 	"github.com/opdock/opdock/host/internal/program"
 	"github.com/opdock/opdock/host/internal/registry"
-	"github.com/opdock/opdock/sdk/dtype"
-	"github.com/opdock/opdock/sdk/fact"
-	"github.com/opdock/opdock/sdk/sym"
 	"github.com/opdock/opdock/sdk/wire"
 )
 
@@ -19,6 +16,7 @@ func newPass() *pass {
 		"pure":    {},
 		"unknown": {opaque: true},
 		"view":    {view: &registry.Rule{Rule: &wire.Rule{}}},
+		"split":   {view: &registry.Rule{Rule: &wire.Rule{Disjoint: true}}},
 		"write":   {writer: &registry.Rule{Rule: &wire.Rule{Writes: []string{"self"}, ReturnsWritten: true}}},
 	}}
 }
@@ -92,18 +90,12 @@ func TestAChainOfViewsAndWritesStaysLinear(t *testing.T) {
 	}
 }
 
-// span is a vector at an offset in memory, whose length was recorded as dim.
-func span(dim sym.Expr, offset, length int64) *program.Value {
-	layout := &wire.Layout{Recorded: true, Sizes: []int64{length}, Strides: []int64{1}, Offset: offset}
-	return &program.Value{Recorded: fact.Tensor(dtype.Float32, dim), Layout: func() *wire.Layout { return layout }}
-}
-
 func TestWritesToAllPartsOfASplitStayLinear(t *testing.T) {
 	const count = 1000
-	x, parts := span(sym.Int(count), 0, count), make([]*program.Value, count)
-	g := &program.Graph{Inputs: []*program.Value{x}, Nodes: []*program.Node{call("view", x, parts...)}}
+	x, parts := &program.Value{}, make([]*program.Value, count)
+	g := &program.Graph{Inputs: []*program.Value{x}, Nodes: []*program.Node{call("split", x, parts...)}}
 	for i := range parts {
-		parts[i] = span(sym.Int(1), int64(i), 1)
+		parts[i] = &program.Value{}
 		g.Nodes = append(g.Nodes, call("write", parts[i], &program.Value{}))
 	}
 	if _, err := newPass().graph(t.Context(), g); err != nil {
@@ -115,27 +107,6 @@ func TestWritesToAllPartsOfASplitStayLinear(t *testing.T) {
 	}
 	if results != 3*count {
 		t.Errorf("%d results, want a view, a write and a write-back for each of %d parts", results, count)
-	}
-}
-
-func TestDisjointParts(t *testing.T) {
-	six := sym.Int(6)
-	for _, c := range []struct {
-		dim   sym.Expr
-		spans [][2]int64 // offset and length
-		want  bool
-	}{
-		{six, [][2]int64{{0, 2}, {2, 0}, {2, 4}}, true},
-		{six, [][2]int64{{0, 4}, {4, 0}, {2, 4}}, false},
-		{sym.Var("n"), [][2]int64{{0, 2}, {2, 2}, {4, 2}}, false},
-	} {
-		var parts []*program.Value
-		for _, s := range c.spans {
-			parts = append(parts, span(sym.Unknown(), s[0], s[1]))
-		}
-		if got := disjointParts(span(c.dim, 0, 6), parts); got != c.want {
-			t.Errorf("%v of %s: got %v", c.spans, c.dim, got)
-		}
 	}
 }
 
