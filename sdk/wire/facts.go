@@ -32,11 +32,11 @@ const (
 	realDenominator
 )
 
+// usualFact is room for the encoding of most facts.
+const usualFact = 48
+
 // EncodeFact returns f as an encoded Fact. Equal facts give equal bytes. Nil knows nothing.
-func EncodeFact(f *fact.Fact) []byte {
-	var usual [256]byte
-	return slices.Clone(AppendFact(usual[:0], f))
-}
+func EncodeFact(f *fact.Fact) []byte { return AppendFact(make([]byte, 0, usualFact), f) }
 
 // EncodeFacts encodes each fact.
 func EncodeFacts(facts []*fact.Fact) [][]byte {

@@ -35,7 +35,6 @@ func (t *Table) Find(encoded []byte) (int32, bool) {
 
 // Add returns the number of a fact, and whether that is new.
 func (t *Table) Add(f *fact.Fact) (number int32, added bool) {
-	const usualFact = 64
 	if cap(t.free) < usualFact {
 		t.free = make([]byte, 0, usualFact*min(cap(t.Encoded)/2+1, 256))
 	}

@@ -58,11 +58,14 @@ func (s *step) supply() bool {
 
 // askOthers fills the memo for the other plugins' nodes, in one question to each plugin. It leaves failures for the walk to meet.
 func (w *walker) askOthers(ctx context.Context) {
+	// Where the others are as many, one of them is better left to start a region of its own.
+	prevails := len(w.region.asked) > 2*len(w.region.others)
 	var groups [][]int
 	asked := map[string]bool{}
 	for _, i := range w.region.others {
 		s := &w.steps[i]
-		if !s.supply() {
+		bridged := len(s.out) > 0 && s.out[0].standsFor != nil
+		if !bridged && !prevails || !s.supply() {
 			continue
 		}
 		if _, known := w.recall(s); known || asked[string(w.keyOf(s))] {

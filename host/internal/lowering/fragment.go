@@ -85,15 +85,14 @@ func (l *lowerer) claim(key []byte) (*pending, bool) {
 
 // fragment returns the answer to a request, making it if nobody has begun to.
 // The error is a *refusal, a *fault, the problems in a subgraph, or one that ends the whole job.
-func (l *lowerer) fragment(ctx context.Context, r *request) (*fragment, error) {
-	var buffer [512]byte
-	key := r.appendKey(buffer[:0])
+func (s *scope) fragment(ctx context.Context, r *request) (*fragment, error) {
+	s.key = r.appendKey(s.key[:0])
 	if len(r.graphs) > 0 {
-		return l.askRules(ctx, r, prefixOf(key)) // the key does not cover graphs
+		return s.askRules(ctx, r, prefixOf(s.key)) // the key does not cover graphs
 	}
-	p, mine := l.claim(key)
+	p, mine := s.claim(s.key)
 	if mine {
-		l.fulfil(ctx, p, r, prefixOf(key))
+		s.fulfil(ctx, p, r, prefixOf(s.key))
 	}
 	<-p.done
 	return p.fragment, p.err

@@ -22,6 +22,9 @@ type scope struct {
 	// The symbols made here are named prefix plus a count, so they are the same whatever runs concurrently.
 	prefix string
 	made   int
+	// key and copies are room that is used again.
+	key    []byte
+	copies map[*graph.Value]*graph.Value
 }
 
 func (l *lowerer) newScope(opset int, prefix string) *scope {
@@ -79,7 +82,12 @@ func (s *scope) splice(f *fragment, inputs []*graph.Value, origin *graph.Origin)
 			return nil, err
 		}
 	}
-	c := copier{values: make(map[*graph.Value]*graph.Value, len(inputs)+len(f.Nodes)), origin: origin, from: f.prefix, to: s.fresh() + "."}
+	const cheapToClear = 8
+	if s.copies == nil || len(s.copies) > cheapToClear {
+		s.copies = map[*graph.Value]*graph.Value{}
+	}
+	clear(s.copies)
+	c := copier{values: s.copies, origin: origin, from: f.prefix, to: s.fresh() + "."}
 	for i, in := range f.Inputs {
 		c.values[in] = inputs[i]
 	}

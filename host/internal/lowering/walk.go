@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/host/internal/graph"
 	"github.com/opdock/opdock/host/internal/program"
 	"github.com/opdock/opdock/host/internal/registry"
@@ -17,9 +16,6 @@ import (
 	"github.com/opdock/opdock/sdk/sym"
 	"github.com/opdock/opdock/sdk/wire"
 )
-
-// maxForecasts bounds how many fragments are made ahead at a time, and so the size of a batch.
-const maxForecasts = 256
 
 // walk lowers a PyTorch graph that reads inputs, and returns its outputs. It goes on past a node
 // that cannot be lowered, with the recorded facts, so that the error lists all the problems.
@@ -76,14 +72,16 @@ func markUnused(g *program.Graph) {
 		}
 	}
 	for _, n := range g.Nodes {
-		// A write-back or a replayed view may share its call with another node.
-		call := &wire.Call{Op: n.Call.GetOp(), Arguments: n.Call.GetArguments(), Results: int32(len(n.Outputs))}
+		// A write-back or a replayed view may share its call with an earlier node.
+		if n.Call.GetResults() > 0 || len(n.Outputs) == 0 {
+			n.Call = &wire.Call{Op: n.Call.GetOp(), Arguments: n.Call.GetArguments()}
+		}
+		n.Call.Results = int32(len(n.Outputs))
 		for i, out := range n.Outputs {
 			if out == nil || !used[out] {
-				call.Unused = append(call.Unused, int32(i))
+				n.Call.Unused = append(n.Call.Unused, int32(i))
 			}
 		}
-		n.Call = call
 		for _, sub := range n.Graphs {
 			markUnused(sub)
 		}
@@ -102,39 +100,6 @@ func (s *scope) request(n *program.Node, inputs []*fact.Fact) *request {
 		}
 	}
 	return r
-}
-
-// forecast starts on the fragments that the walk will need if our facts turn out as PyTorch recorded them.
-func (s *scope) forecast(ctx context.Context, g *program.Graph) {
-	defer diag.Recover(new(error)) // if it matters, the walk meets the same panic
-	slots := make(chan struct{}, maxForecasts)
-	unreliable := func(e sym.Expr) bool { return e.IsUnknown() || e.HasFresh() }
-	var key []byte
-nodes:
-	for _, n := range g.Nodes {
-		inputs := make([]*fact.Fact, len(n.Inputs))
-		for i, in := range n.Inputs {
-			if inputs[i] = in.Recorded; in.Recorded == nil || in.Recorded.Any(unreliable) || len(n.Graphs) > 0 {
-				continue nodes
-			}
-		}
-		select {
-		case slots <- struct{}{}:
-		case <-ctx.Done():
-			return
-		}
-		r := s.request(n, inputs)
-		key = r.appendKey(key[:0])
-		p, mine := s.claim(key)
-		if !mine {
-			<-slots
-			continue
-		}
-		go func(prefix string) {
-			s.fulfil(ctx, p, r, prefix)
-			<-slots
-		}(prefixOf(key))
-	}
 }
 
 // lowerNode adds the nodes for n. What is wrong with n itself comes back as problems.

@@ -47,6 +47,8 @@ func (e *encoder) marshal(m proto.Message) []byte {
 
 // graph returns the fields of g that come before its initializers, and those that come after.
 func (e *encoder) graph(g *graph.Graph, name string) (before, after []byte) {
+	const usualNode, usualValue = 160, 96
+	before, after = make([]byte, 0, usualNode*len(g.Nodes)), make([]byte, 0, usualValue*len(g.Nodes))
 	var node []byte
 	for _, n := range g.Nodes {
 		node = e.appendNode(node[:0], n)

@@ -77,14 +77,15 @@ func Model(ctx context.Context, m *graph.Model, path string, o Options) (*Writte
 		}
 	}
 
-	var body layout
-	body.add(before)
+	body := layout{size: int64(len(before)), loose: before}
 	for _, v := range e.constants {
 		if err := e.addInitializer(&body, v, data); err != nil {
 			return nil, err
 		}
 	}
-	body.add(append(after, tail...))
+	body.flush()
+	body.loose, body.size = after, body.size+int64(len(after))
+	body.add(tail)
 	head = onnxfield.AppendHead(head, onnxfield.ModelGraph, body.size-int64(len(tail)))
 	if size := int64(len(head)) + body.size; size >= 2<<30 {
 		return nil, diag.Errorf("cannot write %s: the graph takes %d bytes without its weights, and ONNX allows 2 GiB", path, size).
