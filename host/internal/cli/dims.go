@@ -21,3 +21,19 @@ func parseDims(texts []string) (map[string]int64, error) {
 	}
 	return dims, nil
 }
+
+// parseRenames reads the values of --rename-dim.
+func parseRenames(texts []string) (map[string]string, error) {
+	names := map[string]string{}
+	for _, text := range texts {
+		old, name, ok := strings.Cut(text, "=")
+		if !ok {
+			return nil, usagef("--rename-dim takes two names, as in x_0=batch, not %q", text)
+		}
+		if earlier, ok := names[old]; ok && earlier != name {
+			return nil, usagef("--rename-dim gives %q two names", old)
+		}
+		names[old] = name
+	}
+	return names, nil
+}

@@ -17,8 +17,8 @@ const portsShown = 8
 
 func (a *app) exportCommand() *cobra.Command {
 	var (
-		options export.Options
-		dims    []string
+		options       export.Options
+		dims, renames []string
 	)
 	cmd := &cobra.Command{
 		Use:     "export MODEL.pt2 -o OUT.onnx",
@@ -28,6 +28,9 @@ func (a *app) exportCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			options.Input = args[0]
 			if options.Dims, err = parseDims(dims); err != nil {
+				return err
+			}
+			if options.DimNames, err = parseRenames(renames); err != nil {
 				return err
 			}
 			if !cmd.Flags().Changed("opset") {
@@ -56,7 +59,7 @@ func (a *app) exportCommand() *cobra.Command {
 	flags.BoolVar(&options.Contrib, "contrib", false, "use ONNX Runtime's fused operators")
 	flags.StringSliceVar(&options.InputNames, "input-names", nil, "give the inputs these `NAMES`, in order, separated by commas")
 	flags.StringSliceVar(&options.OutputNames, "output-names", nil, "give the outputs these `NAMES`, in order, separated by commas")
-	flags.StringToStringVar(&options.DimNames, "rename-dim", nil, "rename a dynamic dim, as `OLD=NEW`; repeatable")
+	flags.StringSliceVar(&renames, "rename-dim", nil, "rename a dynamic dim, as `OLD=NEW`; repeatable")
 	flags.StringArrayVar(&dims, "dim", nil, "fix a dynamic dim, by its new name, as `NAME=SIZE`; repeatable")
 	flags.BoolVar(&options.Check, "check", false, "for rule authors: fail on an unread default argument, and check the tidied graph again")
 	a.jsonFlag(cmd)

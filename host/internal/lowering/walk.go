@@ -22,17 +22,23 @@ import (
 func (s *scope) walk(ctx context.Context, g *program.Graph, inputs []*graph.Value) ([]*graph.Value, error) {
 	go s.forecast(ctx, g)
 
-	values := make(map[*program.Value]*graph.Value, len(g.Inputs)+len(g.Nodes))
 	for i, in := range g.Inputs {
-		values[in] = inputs[i]
+		in.Lowered = inputs[i]
 	}
+	constants := map[*program.Value]*graph.Value{}
 	lookUp := func(list []*program.Value) []*graph.Value {
 		found := make([]*graph.Value, len(list))
 		for i, v := range list {
-			if values[v] == nil && v != nil && v.Data != nil {
-				values[v] = &graph.Value{Name: v.Name, Fact: v.Recorded, Data: v.Data}
+			switch {
+			case v == nil:
+			case v.Data == nil:
+				found[i] = v.Lowered
+			case constants[v] == nil:
+				constants[v] = &graph.Value{Name: v.Name, Fact: v.Recorded, Data: v.Data}
+				fallthrough
+			default:
+				found[i] = constants[v]
 			}
-			found[i] = values[v]
 		}
 		return found
 	}
@@ -50,7 +56,7 @@ func (s *scope) walk(ctx context.Context, g *program.Graph, inputs []*graph.Valu
 		}
 		for i, out := range n.Outputs {
 			if out != nil {
-				values[out] = results[i]
+				out.Lowered = results[i]
 			}
 		}
 	}
@@ -62,14 +68,9 @@ func (s *scope) walk(ctx context.Context, g *program.Graph, inputs []*graph.Valu
 
 // markUnused completes each call with the number of its results and those that nothing reads.
 func markUnused(g *program.Graph) {
-	used := make(map[*program.Value]bool, len(g.Nodes))
-	for _, out := range g.Outputs {
-		used[out] = true
-	}
+	program.MarkRead(g.Outputs)
 	for _, n := range g.Nodes {
-		for _, in := range n.Inputs {
-			used[in] = true
-		}
+		program.MarkRead(n.Inputs)
 	}
 	for _, n := range g.Nodes {
 		// A write-back or a replayed view may share its call with an earlier node.
@@ -78,7 +79,7 @@ func markUnused(g *program.Graph) {
 		}
 		n.Call.Results = int32(len(n.Outputs))
 		for i, out := range n.Outputs {
-			if out == nil || !used[out] {
+			if !out.IsRead() {
 				n.Call.Unused = append(n.Call.Unused, int32(i))
 			}
 		}

@@ -46,7 +46,24 @@ type Value struct {
 	Number bool
 	// Data is set for a weight or another constant.
 	Data *weights.Tensor
+
+	// The stages keep their notes here, since a map of a large program's values is slow.
+	read bool
+	// Lowered is what stands for the value in the latest walk over its graph.
+	Lowered *graph.Value
 }
+
+// MarkRead notes that something which is kept reads the values.
+func MarkRead(values []*Value) {
+	for _, v := range values {
+		if v != nil {
+			v.read = true
+		}
+	}
+}
+
+// IsRead reports whether v, which may be nil, was given to MarkRead.
+func (v *Value) IsRead() bool { return v != nil && v.read }
 
 // Node is one call of a PyTorch operator.
 type Node struct {

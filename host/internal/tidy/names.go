@@ -13,7 +13,7 @@ import (
 // nameValues names each node after its module, and each result after its node. Where names clash, the
 // model's inputs and outputs come first, then the weights that are as the program had them.
 func nameValues(t *tidier) {
-	nodes, values := make(unique.Names, len(t.main.Nodes)), make(unique.Names, 2*len(t.main.Nodes))
+	nodes, values := unique.Names{}, unique.Names{}
 	for _, list := range [][]*graph.Value{t.main.Inputs, t.main.Outputs} {
 		for _, v := range list {
 			values.Reserve(v.Name)
@@ -49,7 +49,10 @@ func nameValues(t *tidier) {
 		n.Name = nodes.Take(prefixes[module] + n.Op)
 		for i, v := range n.Outputs {
 			if v != nil && (v.Name == "" || !t.state(v).named) {
-				v.Name = values.Take(n.Name + "_output_" + strconv.Itoa(i))
+				// No later name can be the same, since no other node has this one's.
+				if v.Name = n.Name + "_output_" + strconv.Itoa(i); values.Has(v.Name) {
+					v.Name = values.Take(v.Name)
+				}
 			}
 		}
 		for _, sub := range n.Subgraphs {

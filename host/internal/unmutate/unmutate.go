@@ -142,10 +142,7 @@ func viewed(n *program.Node, result int) int {
 
 // prune drops the nodes whose results nothing needs, and reports whether an opaque one is left.
 func (u *pass) prune(g *program.Graph) (opaque bool) {
-	needed := make(map[*program.Value]bool, 2*len(g.Nodes))
-	for _, out := range g.Outputs {
-		needed[out] = true
-	}
+	program.MarkRead(g.Outputs)
 	kept := len(g.Nodes)
 	for _, n := range slices.Backward(g.Nodes) {
 		keep := u.operator(n).opaque
@@ -153,12 +150,10 @@ func (u *pass) prune(g *program.Graph) (opaque bool) {
 			keep = u.prune(sub) || keep
 		}
 		opaque = opaque || keep
-		if !keep && !slices.ContainsFunc(n.Outputs, func(v *program.Value) bool { return needed[v] }) {
+		if !keep && !slices.ContainsFunc(n.Outputs, (*program.Value).IsRead) {
 			continue
 		}
-		for _, in := range n.Inputs {
-			needed[in] = true
-		}
+		program.MarkRead(n.Inputs)
 		kept--
 		g.Nodes[kept] = n
 	}
