@@ -8,15 +8,18 @@ from pathlib import Path
 
 from bench import report
 from bench.timing import Figures
-from oracle.models.catalog import NAMED
+from oracle.models.catalog import DEEP, NAMED
 
 _ROOT = Path(__file__).resolve().parents[2]
 _PARTS = ("export", "infer", "weights", "scaling")
 # Architectures that no profile was taken on.
 _UNTUNED = ("regnet_y", "roberta", "bart")
+# More of those, for inference alone: the default exporter takes minutes over them.
+_UNTUNED_DEEP = ("densenet121", *DEEP)
 
 
-def _measure(part: str, models: list[str], folder: Path) -> Figures:
+def _measure(part: str, chosen: list[str], folder: Path) -> Figures:
+    models = chosen or [*NAMED, *_UNTUNED, *(_UNTUNED_DEEP if part == "infer" else ())]
     # Each part imports its own peers, which takes seconds.
     if part == "export":
         from bench import exporting
@@ -38,7 +41,7 @@ def _measure(part: str, models: list[str], folder: Path) -> Figures:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)}; all by default")
-    parser.add_argument("--models", default=",".join([*NAMED, *_UNTUNED]))
+    parser.add_argument("--models", type=lambda text: text.split(","), default=[])
     parser.add_argument("--record", action="store_true", help="rewrite docs/performance.md and its chart")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(_PARTS):
@@ -49,7 +52,7 @@ def main() -> None:
     results: dict[str, Figures] = json.loads(saved.read_text()) if saved.exists() else {}
     for part in arguments.parts or _PARTS:
         with tempfile.TemporaryDirectory(dir=saved.parent) as folder:
-            results[part] = _measure(part, arguments.models.split(","), Path(folder))
+            results[part] = _measure(part, arguments.models, Path(folder))
         saved.write_text(json.dumps(results))
     tables = report.markdown(results)
     print(tables)

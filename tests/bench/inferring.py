@@ -35,6 +35,14 @@ def _measure(cached: Path, daemon: Daemon, folder: Path) -> dict[str, float]:
     def load() -> onnx.ModelProto:
         return onnx.load(source, load_external_data=False)
 
+    def plain() -> None:
+        onnx.shape_inference.infer_shapes_path(source, output, data_prop=True)
+
+    def synced() -> None:
+        plain()
+        with output.open("rb") as file:
+            os.fsync(file)
+
     figures = {
         "daemon": seconds(lambda: request(daemon, "infer", source, output)),
         "command": seconds(lambda: command("infer", source, "-o", output)),
@@ -45,6 +53,7 @@ def _measure(cached: Path, daemon: Daemon, folder: Path) -> dict[str, float]:
     time_peer(
         figures, "onnx-shape-inference", lambda: onnx_ir.save(infer_symbolic_shapes(onnx_ir.load(source)), output)
     )
-    time_peer(figures, "onnx", lambda: onnx.shape_inference.infer_shapes_path(source, output, data_prop=True))
+    time_peer(figures, "onnx", plain)
+    time_peer(figures, "onnx, synced", synced)
     print(figures, flush=True)
     return figures

@@ -35,6 +35,7 @@ def comparisons(results: dict[str, Figures]) -> list[Comparison]:
         ("Infer, Python by daemon", "the faster symbolic tool", None, "infer", "python", symbolic),
         ("Infer, command", "the faster symbolic tool", None, "infer", "command", symbolic),
         ("Infer, daemon", "onnx's C++ `infer_shapes`", 1, "infer", "daemon", ("onnx",)),
+        ("Infer, daemon", "the same, with its output synced", None, "infer", "daemon", ("onnx, synced",)),
     ]
     found = [
         Comparison(work, beside, target, _ratios(results.get(job, {}), *of)) for work, beside, target, job, *of in rows
@@ -69,7 +70,7 @@ def markdown(results: dict[str, Figures]) -> str:
             f"and at most {1 / nodes[most]:.2f} times ({most}).",
         ]
     if figures := results.get("infer"):
-        columns = ["nodes", "daemon", "python", "command", "onnxruntime", "onnx-shape-inference", "onnx"]
+        columns = ["nodes", "daemon", "python", "command", "onnxruntime", "onnx-shape-inference", "onnx", "onnx, synced"]
         parts += ["### Infer, in milliseconds", _times_table(figures, columns)]
     if figures := results.get("weights"):
         rows = [

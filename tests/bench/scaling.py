@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from bench.timing import Figures, peak_memory, request, seconds
+from bench.timing import RUNS, Figures, peak_memory, request, seconds
 from oracle.daemon import Daemon
 
 # A chain takes turns between two operators. A concatenation adds a column, so no later question repeats.
@@ -29,8 +29,8 @@ def measure(folder: Path) -> Figures:
             for size, count in (("small", 10_000), ("large", 100_000)):
                 source = (_program if job == "export" else _model)(operators, count, folder)
                 with Daemon() as daemon:
-                    # Both sizes get several runs, or only the large one would pay for growing a new daemon's heap.
-                    row[size] = seconds(functools.partial(request, daemon, job, source, output), least_runs=3)
+                    # Both sizes get as many runs, since the first ones pay for growing a new daemon's heap.
+                    row[size] = seconds(functools.partial(request, daemon, job, source, output), least_runs=RUNS)
                 row[size + " memory"] = peak_memory(job, source, "-o", output)
             print(job, kind, row, flush=True)
     return figures

@@ -19,14 +19,14 @@ from oracle.daemon import Daemon
 Figures = dict[str, dict[str, float]]
 
 # Fast work is repeated, at most so often and until it has taken so many seconds.
-_RUNS, _BUDGET = 7, 0.7
+RUNS, _BUDGET = 7, 0.7
 
 
 def seconds(work: Callable[[], object], least_runs: int = 1) -> float:
     """Returns the median wall time of `work`, which is run only `least_runs` times if it is slow."""
     times: list[float] = []
     gc.collect()
-    while len(times) < least_runs or (len(times) < _RUNS and sum(times) < _BUDGET):
+    while len(times) < least_runs or (len(times) < RUNS and sum(times) < _BUDGET):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
