@@ -19,7 +19,7 @@ import (
 var errNotYet = errors.New("the line is not ready")
 
 // A line is the host's end of a socket that the plugin inherits. A call on it wakes one thread on each side,
-// where gRPC wakes several, so it takes a fifth of the time. It waits in the kernel, not in Go's poller, for the same reason.
+// where gRPC wakes several, which takes several times as long. It waits in the kernel, not in Go's poller, for the same reason.
 type line struct {
 	// busy is held for the length of a call.
 	busy sync.Mutex

@@ -104,7 +104,7 @@ func (e *Encoding) Complete(ctx context.Context, to io.WriterAt) error {
 }
 
 func (e *Encoding) write(ctx context.Context, to io.WriterAt, omitted lead) error {
-	w := bufio.NewWriter(io.NewOffsetWriter(to, 0))
+	w := bufio.NewWriterSize(io.NewOffsetWriter(to, 0), 16<<10)
 	at := int64(0)
 	for _, p := range e.pieces {
 		start := at
