@@ -64,8 +64,8 @@ func TestFactsAgreeWithTheProtobufLibrary(t *testing.T) {
 			t.Fatalf("%s was encoded as %v, want %v", f, got, want)
 		}
 		encoded, _ := proto.Marshal(want)
-		later := append(encoded, "\xa8\x06\x01\xb2\x06\x02ab"...) // fields of a later version
-		if got, err := decoder.Fact(later); err != nil || !bytes.Equal(EncodeFact(got), EncodeFact(f)) {
+		encoded = append(encoded, "\xa8\x06\x01\xb2\x06\x02ab"...) // fields of a later version
+		if got, err := decoder.Fact(encoded); err != nil || !bytes.Equal(EncodeFact(got), EncodeFact(f)) {
 			t.Fatalf("%v was decoded as %s, %v", want, got, err)
 		}
 	}

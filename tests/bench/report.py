@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from bench.timing import Figures
 
+_SYMBOLIC = ("onnxruntime", "onnx-shape-inference")
+
 
 class Comparison(NamedTuple):
     """How many times faster opdock is than the fastest of some peers, for each model that one of them handles."""
@@ -24,16 +26,15 @@ class Comparison(NamedTuple):
 def comparisons(results: dict[str, Figures]) -> list[Comparison]:
     """Lists the comparisons that the results allow."""
     captured, live, older = "`torch.onnx.export`, captured", "`torch.onnx.export`, live", "the older exporter"
-    symbolic = ("onnxruntime", "onnx-shape-inference")
     rows = [
         ("Export, daemon", captured, 50, "export", "daemon", ("default",)),
         ("Export, command", captured, 20, "export", "command", ("default",)),
         ("Export, daemon", older, 5, "export", "daemon", ("older",)),
         ("Export, Python, live", live, 1, "export", "python", ("default live",)),
         ("Export, Python, live", older, None, "export", "python", ("older",)),
-        ("Infer, daemon", "the faster symbolic tool", 10, "infer", "daemon", symbolic),
-        ("Infer, Python by daemon", "the faster symbolic tool", None, "infer", "python", symbolic),
-        ("Infer, command", "the faster symbolic tool", None, "infer", "command", symbolic),
+        ("Infer, daemon", "the faster symbolic tool", 10, "infer", "daemon", _SYMBOLIC),
+        ("Infer, Python by daemon", "the faster symbolic tool", None, "infer", "python", _SYMBOLIC),
+        ("Infer, command", "the faster symbolic tool", None, "infer", "command", _SYMBOLIC),
         ("Infer, daemon", "onnx's C++ `infer_shapes`", 1, "infer", "daemon", ("onnx",)),
         ("Infer, daemon", "the same, with its output synced", None, "infer", "daemon", ("onnx, synced",)),
     ]
@@ -70,7 +71,7 @@ def markdown(results: dict[str, Figures]) -> str:
             f"and at most {1 / nodes[most]:.2f} times ({most}).",
         ]
     if figures := results.get("infer"):
-        columns = ["nodes", "daemon", "python", "command", "onnxruntime", "onnx-shape-inference", "onnx", "onnx, synced"]
+        columns = ["nodes", "daemon", "python", "command", *_SYMBOLIC, "onnx", "onnx, synced"]
         parts += ["### Infer, in milliseconds", _times_table(figures, columns)]
     if figures := results.get("weights"):
         rows = [
