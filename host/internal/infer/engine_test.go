@@ -10,6 +10,8 @@ import (
 	"sync"
 	"testing"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/opdock/opdock/host/internal/config"
 	"github.com/opdock/opdock/host/internal/graph"
 	"github.com/opdock/opdock/host/internal/plugintest"
@@ -19,9 +21,21 @@ import (
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/sym"
+	"github.com/opdock/opdock/sdk/wire"
 )
 
 func session(t *testing.T, extra ...script.Script) *registry.Session {
+	return sessionWith(t, nil, extra...)
+}
+
+// replaying has a rule for x::Bad that gives this answer to every question.
+func replaying(t *testing.T, a *wire.InferAnswer) *registry.Session {
+	answers, err := proto.Marshal(&wire.Answers{Answers: []*wire.Answer{{Kind: &wire.Answer_Infer{Infer: a}}}})
+	plugintest.Check(t, err)
+	return sessionWith(t, registry.Settings{"faulty": {"Answers": answers}}, script.Script{Raw: true, Rules: []script.Rule{{Op: "x::Bad", Shape: true}}})
+}
+
+func sessionWith(t *testing.T, settings registry.Settings, extra ...script.Script) *registry.Session {
 	c, dir := config.Default(), t.TempDir()
 	c.BuiltinDir, c.PluginDirs = plugintest.Builtins(t), []string{dir}
 	for _, s := range extra {
@@ -29,7 +43,7 @@ func session(t *testing.T, extra ...script.Script) *registry.Session {
 	}
 	r := registry.Start(t.Context(), c, registry.Options{})
 	t.Cleanup(r.Close)
-	s := r.Session(nil)
+	s := r.Session(settings)
 	t.Cleanup(s.Close)
 	return s
 }
@@ -145,5 +159,34 @@ func TestAFaultNamesPluginRuleAndNode(t *testing.T) {
 				t.Errorf("got %v", err)
 			}
 		})
+	}
+}
+
+// One fact too many would give each later node the fact of the node before it.
+func TestAnAnswerHasOneFactForEachOutput(t *testing.T) {
+	for name, a := range map[string]*wire.InferAnswer{
+		"too many": {Nodes: 2, Outputs: []int32{0, 0, 1}},
+		"too few":  {Nodes: 2, Outputs: []int32{1}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var l list
+			l.add("x::Bad", input(3))
+			l.add("x::Bad", input(4))
+			err := l.lower(t, New(replaying(t, a), Options{}))
+			if fault, ok := errors.AsType[*RuleError](err); !ok || fault.Node != l[0] {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}
+
+func TestAMalformedFactCountsOnlyWhenTheWalkGetsThere(t *testing.T) {
+	var l list
+	l.add("x::Bad", input(3))
+	l.add("Add", input(3), input(4))
+	l.add("x::Bad", input(5))
+	err := l.lower(t, New(replaying(t, &wire.InferAnswer{Nodes: 2, Outputs: []int32{0, 9}}), Options{}))
+	if conflict, ok := errors.AsType[*ConflictError](err); !ok || conflict.Node != l[1] {
+		t.Errorf("got %v", err)
 	}
 }

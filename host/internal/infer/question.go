@@ -101,6 +101,13 @@ func (w *walker) ask(ctx context.Context, s *step, q question) (reply, error) {
 	if nodes := int(a.GetNodes()); nodes < 0 || nodes > len(q.Nodes) || stopped == (nodes == len(q.Nodes)) {
 		return reply{}, s.faultf("it answered for %d nodes when asked about %d", nodes, len(q.Nodes))
 	}
+	outputs := 0
+	for _, place := range q.Places[:a.GetNodes()] {
+		outputs += len(w.steps[int(place)-w.first].out)
+	}
+	if len(a.GetOutputs()) != outputs {
+		return reply{}, s.faultf("it gave %d facts for %d outputs", len(a.GetOutputs()), outputs)
+	}
 	return reply{a, w, append(slices.Clip(q.facts), make([]*known, len(a.GetFacts()))...)}, nil
 }
 
@@ -112,9 +119,6 @@ func (e *Engine) askUnlocked(ctx context.Context, rule *registry.Rule, q *wire.I
 
 // next reads the facts of the next node's outputs.
 func (r reply) next(s *step) (answer, error) {
-	if len(r.Outputs) < len(s.out) {
-		return answer{}, s.faultf("it gave %d facts for %d outputs", len(r.Outputs), len(s.out))
-	}
 	facts := r.walker.lists.Take(len(s.out))
 	for k, at := range r.Outputs[:len(facts)] {
 		if at < 0 || int(at) >= len(r.facts) {

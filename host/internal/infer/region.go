@@ -59,8 +59,10 @@ func (w *walker) askRegion(ctx context.Context, first int) error {
 	for _, i := range asked[:reply.Nodes] {
 		s := &w.steps[i]
 		a, err := reply.next(s)
-		if err != nil {
+		if err != nil && i == first {
 			return err
+		} else if err != nil {
+			break
 		}
 		if !s.supply() {
 			continue
