@@ -190,3 +190,16 @@ func TestAMalformedFactCountsOnlyWhenTheWalkGetsThere(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestLargeAttributesDoNotAddUpInARegion(t *testing.T) {
+	var l list
+	for i := range 8 {
+		l.add("Relu", input(3))
+		l[i].Attrs = append(l[i].Attrs, onnx.Attr("table", strings.Repeat(strconv.Itoa(i), maxForms/4)))
+	}
+	e := New(session(t), Options{})
+	plugintest.Check(t, l.lower(t, e))
+	if got := l[7].Outputs[0].Fact.String(); got != "f32[B,3]" || e.questions != 3 {
+		t.Errorf("got %s from %d questions, and three nodes fit in one", got, e.questions)
+	}
+}

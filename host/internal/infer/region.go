@@ -9,6 +9,8 @@ import (
 const (
 	// maxRegion is enough nodes to hide a round trip, and few enough that later layers are left to the memo.
 	maxRegion = 256
+	// maxForms bounds the bytes of a region's forms. Tables in attributes could otherwise add up to more than a message holds.
+	maxForms = 4 << 20
 	// patience is how many nodes a region looks at and leaves out before it closes. It keeps the walk linear.
 	patience = 64
 )
@@ -98,7 +100,7 @@ func (w *walker) gather(first int) {
 	}
 	plugin := w.steps[first].rule.Plugin
 	w.steps[first].enter()
-	left := 0
+	left, room := 0, maxForms-len(w.steps[first].encoded)
 	for i := first + 1; i < len(w.steps) && len(r.asked) < w.limit && left < patience; i++ {
 		s := &w.steps[i]
 		known, reachable := true, !s.done && s.rule != nil && len(s.Subgraphs) == 0
@@ -108,15 +110,15 @@ func (w *walker) gather(first int) {
 			}
 		}
 		switch {
-		case !reachable || known && w.recalled(i):
+		case !reachable || known && w.recalled(i) || len(s.encoded) > room:
 			left++
 		case s.rule.Plugin == plugin:
-			r.asked = append(r.asked, i)
+			r.asked, room = append(r.asked, i), room-len(s.encoded)
 			s.enter()
 		case len(r.others) >= w.limit:
 			left++
 		default:
-			if r.others = append(r.others, i); s.bridge() {
+			if r.others, room = append(r.others, i), room-len(s.encoded); s.bridge() {
 				s.enter()
 			} else {
 				left++
