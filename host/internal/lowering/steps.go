@@ -27,7 +27,7 @@ type assembly struct {
 	*scope
 	request *request
 	rule    *registry.Rule
-	// values has nil for one whose subgraph is closed. facts outlasts that.
+	// values has nil for one whose subgraph is closed. all keeps those too.
 	values []*graph.Value
 	all    []*graph.Value
 	open   []openGraph

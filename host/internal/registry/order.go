@@ -64,10 +64,6 @@ func (s *Session) rank(key lookup) ([]*Rule, error) {
 	}
 	lowering := key.kind == wire.RuleKind_RULE_KIND_LOWER
 	rules = slices.DeleteFunc(rules, func(r *Rule) bool { return lowering && int(r.GetSince()) > key.opset || !s.Enabled(r) })
-	if slices.ContainsFunc(rules, func(r *Rule) bool { return len(r.GetWrites()) > 0 && r.GetOp() != WithoutOverload(key.op) }) {
-		// A rule for all overloads is not meant for one that writes, such as aten::add.out, unless it says so.
-		rules = slices.DeleteFunc(rules, func(r *Rule) bool { return len(r.GetWrites()) == 0 && r.GetOp() != key.op })
-	}
 	for i := 1; i < len(rules); i++ {
 		a, b := rules[i-1], rules[i]
 		switch equal := compareStanding(a, b) == 0; {

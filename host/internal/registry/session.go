@@ -40,7 +40,8 @@ func (r *Registry) Session(overrides Settings) *Session {
 	return s
 }
 
-// Close releases the snapshot. Questions still open fail.
+// Close releases the snapshot. Questions still open fail, though one that is being sent by its own goroutine
+// waits for its answer or for its own context.
 func (s *Session) Close() {
 	s.closed.Do(func() {
 		s.cancel()
