@@ -69,9 +69,18 @@ func (o Output) SetNoZeros(known bool) { o.f.NoZeros = known }
 func (o Output) SetFact(f *fact.Fact) { *o.f = *f }
 
 // finish turns what a rule set into a well-formed fact without unknown integers, and returns it.
+// It drops what the host would on decoding it, since the next node must see the same in this region as in another.
 func (n *Node) finish(f *fact.Fact) *fact.Fact {
+	if f.Kind == fact.KindUnknown {
+		*f = fact.Fact{}
+		return f
+	}
 	if f.Kind != fact.KindTensor {
-		if f.Kind != fact.KindUnknown && f.Kind != fact.KindMap && f.Length.IsUnknown() {
+		f.Dims, f.Ints, f.Reals, f.NoZeros = nil, nil, nil, false
+		if f.Elem == nil {
+			f.Elem = &fact.Fact{}
+		}
+		if f.Kind != fact.KindMap && f.Length.IsUnknown() {
 			f.Length = n.freshLength(f.Kind)
 		}
 		f.Items = slices.Clone(f.Items)

@@ -167,3 +167,25 @@ func TestARepeatedNodeIsAnsweredOnceUnlessItMakesSymbols(t *testing.T) {
 		t.Errorf("got %v in %d runs, want %s in 10", got, runs, want)
 	}
 }
+
+// The host remembers an answer under the facts as it decoded them. So the next node must be told no more
+// and no less when it is in the same region.
+func TestTheNextNodeSeesWhatTheHostDoes(t *testing.T) {
+	for name, first := range map[string]shape.Func{
+		"elements alone": func(n *shape.Node) { n.Out(0).SetInts(sym.Int(3)); n.Out(0).SetNoZeros(true) },
+		"bare sequence":  func(n *shape.Node) { n.Out(0).SetFact(&fact.Fact{Kind: fact.KindSequence, NoZeros: true}) },
+	} {
+		var seen *fact.Fact
+		a := answer(node(question("First", nil), "Next", []int32{0}), func(n *shape.Node) {
+			if n.Op() == "First" {
+				first(n)
+			} else {
+				seen = n.In(0).Fact()
+			}
+		})
+		decoded, err := new(wire.Decoder).Fact(a.Facts[a.Outputs[0]])
+		if err != nil || !bytes.Equal(seen.AppendKey(nil), decoded.AppendKey(nil)) {
+			t.Errorf("%s: the node saw %#v, and the host %#v (error %v)", name, seen, decoded, err)
+		}
+	}
+}
