@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from oracle.inference import infer, run
+from oracle.inference import infer, parse, run
 from oracle.runtime import Session
 
 X = [np.ones((2, 64), np.float32)]
@@ -140,6 +140,16 @@ def test_data_outside_the_folder_is_refused(way, tmp_path):
                 entry.value = {"parent": "../w.bin", "absolute": str(tmp_path / "w.bin"), "link": "w.bin"}[way]
     source.write_bytes(model.SerializeToString())
     assert "outside the model's folder" in run(source, "-o", tmp_path / "out.onnx", status=1).stderr
+
+
+def test_an_output_shorter_than_its_input_keeps_none_of_it(tmp_path):
+    written = []
+    for name in ("n", "n" * 5000):
+        source, output = tmp_path / "in.onnx", tmp_path / "out.onnx"
+        onnx.save(parse(f"g (float[{name}] x) => (float[] y) {{ y = Relu(x) }}"), source)
+        run(source, "-o", output, "--dim", f"{name}=3")
+        written.append(output.read_bytes())
+    assert written[0] == written[1]
 
 
 def test_the_output_cannot_replace_the_weights(tmp_path):
