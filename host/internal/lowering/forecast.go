@@ -2,6 +2,7 @@ package lowering
 
 import (
 	"context"
+	"sync"
 
 	"github.com/opdock/opdock/host/internal/diag"
 	"github.com/opdock/opdock/host/internal/program"
@@ -15,7 +16,7 @@ const maxForecasts = 256
 // forecast starts on the fragments that the walk will need if our facts turn out as PyTorch recorded them.
 func (s *scope) forecast(ctx context.Context, g *program.Graph) {
 	defer diag.Recover(new(error)) // if it matters, the walk meets the same panic
-	crew := crew{tasks: make(chan func())}
+	crew := crew{running: &s.forecasts, tasks: make(chan func())}
 	defer close(crew.tasks)
 	unreliable := func(e sym.Expr) bool { return e.IsUnknown() || e.HasFresh() }
 	var key []byte
@@ -41,8 +42,9 @@ nodes:
 
 // A crew runs tasks on goroutines that stay, since a new one would have to grow its stack again.
 type crew struct {
-	tasks chan func()
-	size  int
+	running *sync.WaitGroup
+	tasks   chan func()
+	size    int
 }
 
 // do starts a task, as soon as fewer than maxForecasts are running.
@@ -54,12 +56,12 @@ func (c *crew) do(task func()) {
 	}
 	if c.size < maxForecasts {
 		c.size++
-		go func() {
+		c.running.Go(func() {
 			task()
 			for next := range c.tasks {
 				next()
 			}
-		}()
+		})
 	} else {
 		c.tasks <- task
 	}

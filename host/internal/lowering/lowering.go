@@ -36,6 +36,8 @@ type lowerer struct {
 	audit    *Audit
 	examples map[string]int64
 
+	forecasts sync.WaitGroup
+
 	mu        sync.Mutex
 	fragments map[string]*pending
 }
@@ -43,12 +45,14 @@ type lowerer struct {
 // Run lowers p. Every value of the result has a fact, and each output comes from an Identity node of its own.
 // If some calls cannot be lowered, the error is a diag.List that covers them all.
 func Run(ctx context.Context, s *registry.Session, p *program.Program, o Options) (*graph.Model, error) {
-	ctx, cancel := context.WithCancel(ctx) // ends the forecasts that turn out not to be needed
-	defer cancel()
 	l := &lowerer{
 		session: s, engine: infer.New(s, infer.Options{}), strict: o.Strict, audit: o.Audit, examples: p.Examples,
 		fragments: map[string]*pending{},
 	}
+	// Forecasts that turn out not to be needed share constants with the result, so they must end first.
+	ctx, cancel := context.WithCancel(ctx)
+	defer l.forecasts.Wait()
+	defer cancel()
 	markUnused(p.Graph)
 	top := l.newScope(o.Opset, sym.FreshMark)
 	g := &graph.Graph{}

@@ -20,7 +20,7 @@ import (
 // walk lowers a PyTorch graph that reads inputs, and returns its outputs. It goes on past a node
 // that cannot be lowered, with the recorded facts, so that the error lists all the problems.
 func (s *scope) walk(ctx context.Context, g *program.Graph, inputs []*graph.Value) ([]*graph.Value, error) {
-	go s.forecast(ctx, g)
+	s.forecasts.Go(func() { s.forecast(ctx, g) })
 
 	for i, in := range g.Inputs {
 		in.Lowered = inputs[i]
