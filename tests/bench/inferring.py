@@ -11,7 +11,7 @@ from onnx_shape_inference import infer_symbolic_shapes
 from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
 import opdock
-from bench.timing import Figures, command, request, seconds, time_peer
+from bench.timing import Figures, command, in_turns, request, seconds, time_peer
 from oracle.daemon import Daemon
 from oracle.foreign import foreign_model
 
@@ -44,7 +44,7 @@ def _measure(cached: Path, daemon: Daemon, folder: Path) -> dict[str, float]:
             os.fsync(file)
 
     figures = {
-        "daemon": seconds(lambda: request(daemon, "infer", source, output)),
+        **in_turns({"daemon": lambda: request(daemon, "infer", source, output), "onnx": plain, "onnx, synced": synced}),
         "command": seconds(lambda: command("infer", source, "-o", output)),
         "python": seconds(lambda: onnx.save(opdock.infer_shapes(load(), socket=daemon.socket), output)),
         "nodes": len(load().graph.node),
@@ -53,7 +53,5 @@ def _measure(cached: Path, daemon: Daemon, folder: Path) -> dict[str, float]:
     time_peer(
         figures, "onnx-shape-inference", lambda: onnx_ir.save(infer_symbolic_shapes(onnx_ir.load(source)), output)
     )
-    time_peer(figures, "onnx", plain)
-    time_peer(figures, "onnx, synced", synced)
     print(figures, flush=True)
     return figures

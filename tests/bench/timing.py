@@ -20,6 +20,7 @@ Figures = dict[str, dict[str, float]]
 
 # Fast work is repeated, at most so often and until it has taken so many seconds.
 RUNS, _BUDGET = 7, 0.7
+_TURNS = 5
 
 
 def seconds(work: Callable[[], object], least_runs: int = 1) -> float:
@@ -31,6 +32,12 @@ def seconds(work: Callable[[], object], least_runs: int = 1) -> float:
         work()
         times.append(time.perf_counter() - start)
     return statistics.median(times)
+
+
+def in_turns(works: dict[str, Callable[[], object]]) -> dict[str, float]:
+    """Times works of a few milliseconds. They take turns, since one slow moment of the machine outlasts all runs of one."""
+    turns = [{name: seconds(work) for name, work in works.items()} for _ in range(_TURNS)]
+    return {name: statistics.median(turn[name] for turn in turns) for name in works}
 
 
 def time_peer(figures: dict[str, float], name: str, work: Callable[[], object]) -> None:
