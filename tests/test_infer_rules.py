@@ -113,6 +113,13 @@ ROWS = [
         "c = Conv(x, w)  s = Shape(c)  d = Gather(s, two)  t = Slice(table, zero, d)  y = Add(c, t)",
         "B,1,L-4",
     ),
+    (
+        # The first round ends at Round, which is another plugin's. Only the second shows the least size of M.
+        "float[B,1,L] x, float[B,1,M] z, float[1,1,5] w",
+        "c = Conv(x, w)  s = Shape(c)  d = Gather(s, two)  t = Slice(x, zero, d, two)  "
+        "r = Round(z)  e = Conv(r, w)  u = Shape(e)  f = Gather(u, two)  y = Slice(z, zero, f, two)",
+        "B,1,M-4",
+    ),
 ]
 
 

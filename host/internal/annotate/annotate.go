@@ -7,6 +7,7 @@ import (
 	"errors"
 
 	"github.com/opdock/opdock/host/internal/diag"
+	"github.com/opdock/opdock/host/internal/graph"
 	"github.com/opdock/opdock/host/internal/infer"
 	"github.com/opdock/opdock/host/internal/onnxfile"
 	"github.com/opdock/opdock/host/internal/onnxread"
@@ -64,16 +65,9 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	var found inference
-	for round := 0; ; round++ {
-		if found, err = inferModel(ctx, s, file, dims, o); err != nil {
-			return nil, err
-		}
-		least := leastSizes(found.model.Graph)
-		if len(least) == 0 || round == maxNarrowings {
-			break
-		}
-		dims.narrow(least)
+	found, err := inferNarrowed(ctx, s, file, dims, o)
+	if err != nil {
+		return nil, err
 	}
 
 	r := newRecorder(found.model, dims, found.refuted == nil)
@@ -100,18 +94,37 @@ type inference struct {
 	refuted *infer.ConflictError
 }
 
-func inferModel(ctx context.Context, s *registry.Session, file *onnxfile.File, dims *inputDims, o Options) (inference, error) {
+// inferNarrowed infers the model until it shows nothing new about its inputs.
+func inferNarrowed(ctx context.Context, s *registry.Session, file *onnxfile.File, dims *inputDims, o Options) (inference, error) {
+	for round := 0; ; round++ {
+		sizes := newSurvey()
+		// The first layers mostly show it all, so the first round need not go on.
+		enough := func(done []*graph.Node) bool { return round == 0 && sizes.narrows(done) }
+		found, err := inferModel(ctx, s, file, dims, o, enough)
+		if err != nil && !errors.Is(err, infer.ErrEnough) {
+			return found, err
+		}
+		if !sizes.narrows(found.model.Graph.Nodes) || round == maxNarrowings {
+			return found, nil
+		}
+		dims.narrow(sizes.least)
+	}
+}
+
+func inferModel(
+	ctx context.Context, s *registry.Session, file *onnxfile.File, dims *inputDims, o Options, enough func([]*graph.Node) bool,
+) (inference, error) {
 	model, err := onnxread.Read(file, dims.parse)
 	if err != nil {
 		return inference{}, err
 	}
 	progress.Start(ctx, "inferring shapes", 0)
 	engine := infer.New(s, infer.Options{MergeDims: o.AutoMerge, GuessRank: o.GuessOutputRank, Body: model.Body})
-	report, err := engine.Model(ctx, &model.Model)
+	report, err := engine.Model(ctx, &model.Model, enough)
 	// A conflict is proven only if it does not rest on a declared shape.
 	refuted, _ := errors.AsType[*infer.ConflictError](err)
 	if refuted != nil && forgetDeclared(model) {
-		report, err = engine.Model(ctx, &model.Model)
+		report, err = engine.Model(ctx, &model.Model, nil)
 	}
 	return inference{model, report, refuted}, explain(err)
 }

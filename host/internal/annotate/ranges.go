@@ -6,37 +6,51 @@ import (
 )
 
 // maxNarrowings is how often a model is inferred again with what it showed about its inputs.
-const maxNarrowings = 3
+const maxNarrowings = 4
 
-// leastSizes returns the input dims that must be larger than their range says. No dim is negative in a run, so
+// A survey finds the input dims that must be larger than their range says. No dim is negative in a run, so
 // a model with a dim of n//320-1 needs an n of 320. Only with that known is x[:n//320-1] a plain slice.
-// It returns none if all dims are plain already.
-func leastSizes(g *graph.Graph) map[string]int64 {
-	least, seen, tangled := map[string]int64{}, map[string]bool{}, false
-	for v := range computed(g) {
-		if v.Fact == nil {
-			continue
-		}
-		for _, d := range v.Fact.Dims {
-			if _, number := d.Const(); number || seen[d.Encode()] {
-				continue
-			}
-			seen[d.Encode()] = true
-			tangled = tangled || d.HasFresh() || chooses(d)
-			if lo, _ := d.Bounds(); lo >= 0 || d.HasFresh() {
-				continue
-			}
-			for _, s := range d.Symbols() {
-				if from := d.AddInt(1).PositiveFrom(s); from > s.Min && from < s.Max {
-					least[s.Name] = max(least[s.Name], from)
+type survey struct {
+	least map[string]int64
+	// tangled means that some dim is not plain, so that knowing more may help.
+	tangled bool
+
+	seen map[string]bool
+	// nodes is how many have been looked at.
+	nodes int
+}
+
+func newSurvey() *survey { return &survey{least: map[string]int64{}, seen: map[string]bool{}} }
+
+// narrows takes the first nodes of the main graph, more with each call, and reports whether to infer it again.
+func (s *survey) narrows(nodes []*graph.Node) bool {
+	for _, n := range nodes[s.nodes:] {
+		for _, v := range n.Outputs {
+			if v != nil && v.Fact != nil {
+				for _, d := range v.Fact.Dims {
+					s.add(d)
 				}
 			}
 		}
 	}
-	if !tangled {
-		return nil
+	s.nodes = len(nodes)
+	return s.tangled && len(s.least) > 0
+}
+
+func (s *survey) add(d sym.Expr) {
+	if _, number := d.Const(); number || s.seen[d.Encode()] {
+		return
 	}
-	return least
+	s.seen[d.Encode()] = true
+	s.tangled = s.tangled || d.HasFresh() || chooses(d)
+	if lo, _ := d.Bounds(); lo >= 0 || d.HasFresh() {
+		return
+	}
+	for _, symbol := range d.Symbols() {
+		if from := d.AddInt(1).PositiveFrom(symbol); from > symbol.Min && from < symbol.Max {
+			s.least[symbol.Name] = max(s.least[symbol.Name], from)
+		}
+	}
 }
 
 // chooses reports whether e holds a min, a max or a broadcast.

@@ -18,10 +18,12 @@ type speller struct {
 	inputs *inputDims
 	names  map[sym.Symbol]string
 	next   int
+	// named holds what name has returned, by the encoding of its argument.
+	named map[string]sym.Expr
 }
 
 func newSpeller(m *onnxread.Model, inputs *inputDims) *speller {
-	sp := &speller{inputs: inputs, names: map[sym.Symbol]string{}}
+	sp := &speller{inputs: inputs, names: map[sym.Symbol]string{}, named: map[string]sym.Expr{}}
 	used := map[string]bool{}
 	adopt := func(s *onnxread.Scope, infos []*onnx.ValueInfoProto, shared bool) {
 		for _, info := range infos {
@@ -70,20 +72,12 @@ func (sp *speller) isOwnName(text string) bool {
 // spell returns an expression that prints as e is to be written.
 func (sp *speller) spell(e sym.Expr) sym.Expr {
 	if e.HasFresh() {
-		// Symbols come sorted, so the numbers do not depend on the order in which Subst asks.
-		for _, s := range e.Symbols() {
-			for s.Fresh() && sp.names[s] == "" {
-				name := generated + strconv.Itoa(sp.next)
-				sp.next++
-				if _, taken := sp.inputs.symbols[name]; !taken {
-					sp.names[s] = name
-				}
-			}
+		named, ok := sp.named[e.Encode()]
+		if !ok {
+			named = sp.name(e)
+			sp.named[e.Encode()] = named
 		}
-		return e.Subst(func(s sym.Symbol) (sym.Expr, bool) {
-			name, ok := sp.names[s]
-			return sym.VarIn(name, s.Min, s.Max), ok
-		})
+		return named
 	}
 	if len(sp.inputs.spelled) > 0 {
 		if text, ok := sp.inputs.spelled[e.Encode()]; ok {
@@ -91,4 +85,22 @@ func (sp *speller) spell(e sym.Expr) sym.Expr {
 		}
 	}
 	return e
+}
+
+// name gives the fresh symbols of e their names.
+func (sp *speller) name(e sym.Expr) sym.Expr {
+	// Symbols come sorted, so the numbers do not depend on the order in which Subst asks.
+	for _, s := range e.Symbols() {
+		for s.Fresh() && sp.names[s] == "" {
+			name := generated + strconv.Itoa(sp.next)
+			sp.next++
+			if _, taken := sp.inputs.symbols[name]; !taken {
+				sp.names[s] = name
+			}
+		}
+	}
+	return e.Subst(func(s sym.Symbol) (sym.Expr, bool) {
+		name, ok := sp.names[s]
+		return sym.VarIn(name, s.Min, s.Max), ok
+	})
 }

@@ -60,10 +60,13 @@ func (e *Engine) Lowered(ctx context.Context, nodes []*graph.Node, version func(
 
 // Model sets Fact on every value of m and of its subgraphs. The inputs of m and all constants have theirs.
 // A node's failure is a *ConflictError or a *RuleError.
-func (e *Engine) Model(ctx context.Context, m *graph.Model) (*Report, error) {
+//
+// Unless enough is nil, it is shown the first nodes of the main graph as they are done, for as long as the rules
+// leave nothing open. So what it sees does not rest on declared shapes. If it returns true, Model ends with ErrEnough.
+func (e *Engine) Model(ctx context.Context, m *graph.Model, enough func(done []*graph.Node) bool) (*Report, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	p := &pass{Engine: e, walks: map[*graph.Graph]int{}, attrs: map[*onnx.AttributeProto][]byte{}}
+	p := &pass{Engine: e, walks: map[*graph.Graph]int{}, attrs: map[*onnx.AttributeProto][]byte{}, enough: enough}
 	s := scope{pass: p, version: versions(m), report: newReport()}
 	return s.report, s.walk(ctx, m.Graph.Nodes, naming{fresh: sym.FreshMark})
 }

@@ -1,6 +1,7 @@
 package infer
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -8,6 +9,9 @@ import (
 	"github.com/opdock/opdock/host/internal/registry"
 	"github.com/opdock/opdock/sdk/fact"
 )
+
+// ErrEnough says that the caller of Model has seen all that it wanted to.
+var ErrEnough = errors.New("inference was ended early")
 
 // ConflictError says that a node cannot run on its inputs, whatever their sizes.
 type ConflictError struct {

@@ -31,6 +31,7 @@ func (w *walker) settle(i int, a answer) (changed bool) {
 		}
 		final := given
 		if !given.exact || out.Declared != nil && len(out.Declared.Ints) > 0 {
+			w.enough = nil
 			if names.prefix == "" {
 				names.prefix = w.prefix(i)
 			}

@@ -23,6 +23,8 @@ type pass struct {
 	attrs map[*onnx.AttributeProto][]byte
 	// expanded counts the nodes of the function bodies inferred so far.
 	expanded int
+	// enough is the argument of Model, up to the first fact that a declared one could complete.
+	enough func([]*graph.Node) bool
 }
 
 // scope is what the nodes of one graph have in common.
@@ -83,6 +85,9 @@ func (s scope) walk(ctx context.Context, nodes []*graph.Node, names naming) erro
 	}
 	for i := range w.steps {
 		for !w.steps[i].done {
+			if w.depth == 0 && w.enough != nil && w.enough(nodes[:i]) {
+				return ErrEnough
+			}
 			if err := w.advance(ctx, i); err != nil {
 				if err = w.tolerate(i, err); err != nil {
 					return err

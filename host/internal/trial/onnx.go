@@ -39,7 +39,7 @@ func inferNode(ctx context.Context, s *registry.Session, call *calltext.Call, op
 		return nil, err
 	}
 	m := &graph.Model{Graph: &graph.Graph{Nodes: []*graph.Node{n}, Outputs: n.Outputs}, Opsets: map[string]int{"": opset, n.Domain: version}}
-	_, err = infer.New(s, infer.Options{}).Model(ctx, m)
+	_, err = infer.New(s, infer.Options{}).Model(ctx, m, nil)
 	if _, fault := errors.AsType[*infer.RuleError](err); fault {
 		return nil, FaultError{err}
 	} else if err != nil {
