@@ -1,5 +1,8 @@
 """`opdock infer` on whole models that other tools wrote, against real runs."""
 
+from pathlib import Path
+
+import numpy as np
 import onnx
 import pytest
 
@@ -50,6 +53,25 @@ def test_what_opdock_exports_is_exact_without_its_shapes(name, opset, tmp_path):
     onnx.save(model, path)
     report = check_dims(infer(path, tmp_path / "out.onnx").path, feeds_of(program))
     assert (report.wrong, report.inexact) == ([], [])
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("name", ["piper", "kokoro"])
+def test_no_dim_is_wrong_where_lengths_depend_on_data(name, tmp_path):
+    from huggingface_hub import hf_hub_download
+
+    rng = np.random.default_rng(0)
+    if name == "piper":
+        source = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+        sizes = ((1, 19), (2, 3), (1, 1))
+        feeds = [[rng.integers(1, 100, (b, n)), np.full(b, n), np.float32([0.667, 1, 0.8])] for b, n in sizes]
+    else:
+        source = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+        style = 0.1 * rng.standard_normal((1, 256), np.float32)
+        feeds = [[rng.integers(1, 100, (1, n)), style, np.float32([2])] for n in (2, 5, 9)]
+    report = check_dims(infer(Path(source), tmp_path / "out.onnx", "--strict").path, feeds)
+    assert report.wrong == []
+    assert len(report.exact) > len(report.inexact)
 
 
 def test_onnx_runtime_quantizes_the_output(tmp_path):
