@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench import report
 from bench.timing import Figures
-from oracle.models.catalog import DEEP, NAMED
+from oracle.models.catalog import DEEP, GROUPS, NAMED
 
 _ROOT = Path(__file__).resolve().parents[2]
 _PARTS = ("export", "infer", "weights", "scaling")
@@ -19,7 +19,8 @@ _UNTUNED_DEEP = ("densenet121", *DEEP)
 
 
 def _measure(part: str, chosen: list[str], folder: Path) -> Figures:
-    models = chosen or [*NAMED, *_UNTUNED, *(_UNTUNED_DEEP if part == "infer" else ())]
+    models = [name for given in chosen for name in GROUPS.get(given, [given])]
+    models = models or [*NAMED, *_UNTUNED, *(_UNTUNED_DEEP if part == "infer" else ())]
     # Each part imports its own peers, which takes seconds.
     if part == "export":
         from bench import exporting
@@ -41,18 +42,18 @@ def _measure(part: str, chosen: list[str], folder: Path) -> Figures:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)}; all by default")
-    parser.add_argument("--models", type=lambda text: text.split(","), default=[])
+    parser.add_argument("--models", type=lambda text: text.split(","), default=[], help="architectures or groups")
     parser.add_argument("--record", action="store_true", help="rewrite docs/performance.md and its chart")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(_PARTS):
         parser.error(f"there is no part {unknown.pop()}")
 
-    # A part that is not run keeps its last figures.
+    # What is not run keeps its last figures.
     saved = _ROOT / "build" / "bench.json"
     results: dict[str, Figures] = json.loads(saved.read_text()) if saved.exists() else {}
     for part in arguments.parts or _PARTS:
         with tempfile.TemporaryDirectory(dir=saved.parent) as folder:
-            results[part] = _measure(part, arguments.models, Path(folder))
+            results[part] = results.get(part, {}) | _measure(part, arguments.models, Path(folder))
         saved.write_text(json.dumps(results))
     tables = report.markdown(results)
     print(tables)

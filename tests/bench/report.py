@@ -6,8 +6,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from bench.timing import Figures
+from oracle.models.catalog import PUBLISHED
 
 _SYMBOLIC = ("onnxruntime", "onnx-shape-inference")
+# The sets of models that are averaged apart, with their colours in the chart.
+_BUILT, _PUBLISHED = "Built", "Published"
+_COLOURS = {_BUILT: "#2a7ab0", _PUBLISHED: "#c2410c"}
 
 
 class Comparison(NamedTuple):
@@ -18,9 +22,13 @@ class Comparison(NamedTuple):
     target: float | None
     ratios: dict[str, float]
 
-    @property
-    def mean(self) -> float:
-        return statistics.geometric_mean(self.ratios.values())
+    def of(self, models: str) -> dict[str, float]:
+        """Returns the ratios for one set of models."""
+        return {
+            name: ratio
+            for name, ratio in self.ratios.items()
+            if (name.split("-")[0] in PUBLISHED) == (models == _PUBLISHED)
+        }
 
 
 def comparisons(results: dict[str, Figures]) -> list[Comparison]:
@@ -51,14 +59,13 @@ def _ratios(figures: Figures, ours: str, peers: tuple[str, ...]) -> dict[str, fl
 
 def markdown(results: dict[str, Figures]) -> str:
     """Returns a table for each part of the results."""
-    summary = []
-    for c in comparisons(results):
-        worst = min(c.ratios, key=c.ratios.__getitem__)
-        target = f"{c.target:g}x" if c.target else ""
-        summary.append(
-            [c.work, c.beside, len(c.ratios), f"**{_times(c.mean)}**", f"{_times(c.ratios[worst])} ({worst})", target]
-        )
-    parts = [_table(["Work", "Beside", "Models", "Faster by", "Worst", "Target"], summary)] if summary else []
+    parts = []
+    for models in _COLOURS:
+        if summary := [_summary(c, c.of(models)) for c in comparisons(results) if c.of(models)]:
+            parts += [
+                f"### {models} models",
+                _table(["Work", "Beside", "Models", "Faster by", "Worst", "Target"], summary),
+            ]
     if figures := results.get("export"):
         nodes = _ratios(figures, "nodes", ("default nodes",))
         most, mean = min(nodes, key=nodes.__getitem__), statistics.geometric_mean(nodes.values())
@@ -103,6 +110,12 @@ def markdown(results: dict[str, Figures]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def _summary(c: Comparison, ratios: dict[str, float]) -> list:
+    worst, mean = min(ratios, key=ratios.__getitem__), statistics.geometric_mean(ratios.values())
+    target = f"{c.target:g}x{', missed' if mean < c.target else ''}" if c.target else ""
+    return [c.work, c.beside, len(ratios), f"**{_times(mean)}**", f"{_times(ratios[worst])} ({worst})", target]
+
+
 def _times_table(figures: Figures, columns: list[str]) -> str:
     def cell(row: dict[str, float], column: str) -> str:
         if column not in row:
@@ -126,8 +139,8 @@ def _megabytes(size: float) -> str:
 
 
 def chart(results: dict[str, Figures]) -> str:
-    """Draws each comparison as a row of dots, one a model, on a logarithmic axis. The mean is a bar."""
-    rows, left, decade, pitch = comparisons(results), 400, 100, 30
+    """Draws each comparison as rows of dots, one a model, on a logarithmic axis. A mean is a bar."""
+    rows, left, decade, pitch = comparisons(results), 400, 100, 36
     bottom = 20 + pitch * len(rows)
 
     def x(ratio: float) -> int:
@@ -142,9 +155,13 @@ def chart(results: dict[str, Figures]) -> str:
         marks.append(
             f'<text x="{left - 15}" y="{y + 4}" text-anchor="end">{c.work} / {c.beside.replace("`", "")}</text>'
         )
-        marks += [f'<circle cx="{x(r)}" cy="{y}" r="4" fill="#2a7ab0" opacity=".5"/>' for r in c.ratios.values()]
-        marks.append(f'<path d="M{x(c.mean)} {y - 10}v20" stroke="#c2410c" stroke-width="3"/>')
-    caption = "how many times faster opdock is: each model, and the geometric mean"
+        for row, (models, colour) in zip((y - 6, y + 6), _COLOURS.items(), strict=True):
+            if ratios := c.of(models).values():
+                marks += [f'<circle cx="{x(r)}" cy="{row}" r="3" fill="{colour}" opacity=".5"/>' for r in ratios]
+                mean = x(statistics.geometric_mean(ratios))
+                marks.append(f'<path d="M{mean} {row - 6}v12" stroke="#000" stroke-width="2"/>')
+    sets = " and ".join(f'<tspan fill="{colour}">{models.lower()}</tspan>' for models, colour in _COLOURS.items())
+    caption = f"how many times faster opdock is: {sets} models, and their means"
     marks.append(f'<text x="{x(10)}" y="{bottom + 36}" text-anchor="middle">{caption}</text>')
     size = f'width="{x(1000) + 40}" height="{bottom + 48}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'

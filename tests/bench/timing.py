@@ -35,7 +35,7 @@ def seconds(work: Callable[[], object], least_runs: int = 1) -> float:
 
 
 def in_turns(works: dict[str, Callable[[], object]]) -> dict[str, float]:
-    """Times works of a few milliseconds. They take turns, since one slow moment of the machine outlasts all runs of one."""
+    """Times short works in turns, since a slow moment of the machine outlasts all the runs of one."""
     turns = [{name: seconds(work) for name, work in works.items()} for _ in range(_TURNS)]
     return {name: statistics.median(turn[name] for turn in turns) for name in works}
 

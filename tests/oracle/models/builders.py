@@ -60,8 +60,7 @@ def text_model(name: str, **config: Any) -> Model:
 
 def text_to_text(name: str, **config: Any) -> Model:
     """An encoder and a decoder, whose sequences differ in length."""
-    inputs = [(_tokens(b, n), _mask(b, n), _tokens(b, m)) for b, n, m in _SIZES]
-    return _disturbed(_model(_TextToText(_from_config(name, config)), inputs, (_BATCH_AND_LENGTH,) * 3))
+    return _disturbed(_text_to_text(_from_config(name, config)))
 
 
 def speech_to_text(name: str, **config: Any) -> Model:
@@ -71,22 +70,34 @@ def speech_to_text(name: str, **config: Any) -> Model:
 
 def waveform_model(name: str, **config: Any) -> Model:
     """A speech model over padded waveforms."""
-    inputs = [(torch.randn(b, 50 * n), _mask(b, 50 * n)) for b, n, _ in _SIZES]
-    return _disturbed(_model(_Waveform(_from_config(name, config)), inputs, (_BATCH_AND_LENGTH,) * 2))
+    return _disturbed(_waveform_model(_from_config(name, config), 50))
 
 
 def pretrained_timm(name: str) -> Model:
     """A trained image classifier."""
     import timm
 
-    return _model(timm.create_model(name, pretrained=True), [(_images(b, 224, 224),) for b, _, _ in _SIZES], (_BATCH,))
+    return _trained_image_model(timm.create_model(name, pretrained=True))
+
+
+def pretrained_image_model(name: str) -> Model:
+    """A trained image model of transformers."""
+    return _trained_image_model(_Pixels(_trained(name)))
 
 
 def pretrained_encoder(name: str) -> Model:
-    """A trained text encoder."""
-    import transformers
+    """A trained text encoder, or a decoder without its cache."""
+    return _text_model(_trained(name))
 
-    return _text_model(transformers.AutoModel.from_pretrained(name))
+
+def pretrained_text_to_text(name: str, **options: Any) -> Model:
+    """A trained encoder and decoder."""
+    return _text_to_text(_trained(name, **options))
+
+
+def pretrained_waveform_model(name: str) -> Model:
+    """A trained speech model over padded waveforms."""
+    return _waveform_model(_trained(name), 900)
 
 
 def pretrained_whisper(name: str) -> Model:
@@ -168,6 +179,14 @@ def _from_config(name: str, options: dict[str, Any]) -> torch.nn.Module:
     return architecture(config)
 
 
+def _trained(name: str, **options: Any) -> torch.nn.Module:
+    import transformers
+
+    model = transformers.AutoModel.from_pretrained(name, dtype=torch.float32, **options)
+    model.config.use_cache = False
+    return model
+
+
 def _model(module: torch.nn.Module, inputs: Sequence[Inputs], dynamic_shapes: Any) -> Model:
     return Model(module, inputs[0], dynamic_shapes, inputs[1:])
 
@@ -179,8 +198,22 @@ def _image_model(module: torch.nn.Module, side: int, dynamic_sides: bool = False
     return _disturbed(_model(module, inputs, (dims,)), calibration=(_images(16, side, side),))
 
 
+def _trained_image_model(module: torch.nn.Module) -> Model:
+    return _model(module, [(_images(b, 224, 224),) for b, _, _ in _SIZES], (_BATCH,))
+
+
 def _text_model(model: torch.nn.Module) -> Model:
     return _model(_Text(model), [(_tokens(b, n), _mask(b, n)) for b, n, _ in _SIZES], (_BATCH_AND_LENGTH,) * 2)
+
+
+def _text_to_text(model: torch.nn.Module) -> Model:
+    inputs = [(_tokens(b, n), _mask(b, n), _tokens(b, m)) for b, n, m in _SIZES]
+    return _model(_TextToText(model), inputs, (_BATCH_AND_LENGTH,) * 3)
+
+
+def _waveform_model(model: torch.nn.Module, samples: int) -> Model:
+    inputs = [(torch.randn(b, samples * n), _mask(b, samples * n)) for b, n, _ in _SIZES]
+    return _model(_Waveform(model), inputs, (_BATCH_AND_LENGTH,) * 2)
 
 
 def _speech_to_text(model: Any) -> Model:

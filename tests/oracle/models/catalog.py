@@ -188,5 +188,22 @@ DEEP = {
     "qwen3_28": _deep("qwen3", num_hidden_layers=28),
 }
 
-GROUPS = {"named": NAMED, "further": FURTHER, "pretrained": PRETRAINED}
-SPECS = NAMED | FURTHER | PRETRAINED | DEEP
+# For benchmarks: trained models at their full size.
+PUBLISHED = {
+    "bert_base": _spec("pretrained_encoder", "google-bert/bert-base-uncased"),
+    "distilbert_base": _spec("pretrained_encoder", "distilbert/distilbert-base-uncased"),
+    "mpnet_base": _spec("pretrained_encoder", "sentence-transformers/all-mpnet-base-v2"),
+    "gpt2_124m": _spec("pretrained_encoder", "openai-community/gpt2"),
+    "smollm2_135m": _spec("pretrained_encoder", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    # PyTorch's default exporter fails on T5 with fused attention.
+    "flan_t5_small": _spec("pretrained_text_to_text", "google/flan-t5-small", attn_implementation="eager"),
+    "microsoft_resnet50": _spec("pretrained_image_model", "microsoft/resnet-50"),
+    "vit_base": _spec("pretrained_image_model", "google/vit-base-patch16-224"),
+    "dinov2_small": _spec("pretrained_image_model", "facebook/dinov2-small"),
+    "detr_resnet50": _spec("pretrained_image_model", "facebook/detr-resnet-50"),
+    "whisper_base": _spec("pretrained_whisper", "openai/whisper-base"),
+    "wav2vec2_base": _spec("pretrained_waveform_model", "facebook/wav2vec2-base-960h"),
+}
+
+GROUPS = {"named": NAMED, "further": FURTHER, "pretrained": PRETRAINED, "published": PUBLISHED}
+SPECS = NAMED | FURTHER | PRETRAINED | DEEP | PUBLISHED
