@@ -83,7 +83,7 @@ def test_the_least_size_of_an_input_changes_no_name_and_no_declared_shape(inferr
     assert result.stderr == ""
 
 
-def test_a_stale_shape_gives_no_input_a_least_size(inferred):
+def test_a_refuted_shape_gives_no_input_a_least_size(inferred):
     result = inferred("""g (float[L] x, int64[1,3] z) => (int64[] y)
         <int64[1,"L-50"] a, int64[1,7] b, int64[1] zero = {0}, int64[1] end = {20}> {
         head = Slice(x, zero, end)  a = NonZero(x)  b = NonZero(head)  y = Add(b, z) }""")

@@ -48,12 +48,14 @@ def main() -> None:
     if unknown := set(arguments.parts) - set(_PARTS):
         parser.error(f"there is no part {unknown.pop()}")
 
-    # What is not run keeps its last figures.
+    # A part or a set of models that is not run keeps its last figures.
     saved = _ROOT / "build" / "bench.json"
     results: dict[str, Figures] = json.loads(saved.read_text()) if saved.exists() else {}
     for part in arguments.parts or _PARTS:
         with tempfile.TemporaryDirectory(dir=saved.parent) as folder:
-            results[part] = results.get(part, {}) | _measure(part, arguments.models, Path(folder))
+            measured = _measure(part, arguments.models, Path(folder))
+        sets = set(map(report.set_of, measured))
+        results[part] = {n: row for n, row in results.get(part, {}).items() if report.set_of(n) not in sets} | measured
         saved.write_text(json.dumps(results))
     tables = report.markdown(results)
     print(tables)

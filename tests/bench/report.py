@@ -6,12 +6,17 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from bench.timing import Figures
-from oracle.models.catalog import PUBLISHED
+from oracle.models.catalog import PRETRAINED, PUBLISHED
 
 _SYMBOLIC = ("onnxruntime", "onnx-shape-inference")
 # The sets of models that are averaged apart, with their colours in the chart.
 _BUILT, _PUBLISHED = "Built", "Published"
 _COLOURS = {_BUILT: "#2a7ab0", _PUBLISHED: "#c2410c"}
+
+
+def set_of(name: str) -> str:
+    """Returns the set of a model, or of a file made from it."""
+    return _PUBLISHED if name.split("-")[0] in PUBLISHED | PRETRAINED else _BUILT
 
 
 class Comparison(NamedTuple):
@@ -24,11 +29,7 @@ class Comparison(NamedTuple):
 
     def of(self, models: str) -> dict[str, float]:
         """Returns the ratios for one set of models."""
-        return {
-            name: ratio
-            for name, ratio in self.ratios.items()
-            if (name.split("-")[0] in PUBLISHED) == (models == _PUBLISHED)
-        }
+        return {name: ratio for name, ratio in self.ratios.items() if set_of(name) == models}
 
 
 def comparisons(results: dict[str, Figures]) -> list[Comparison]:
