@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import multiprocessing
 import re
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from bench import report
@@ -52,8 +54,12 @@ def main() -> None:
     saved = _ROOT / "build" / "bench.json"
     results: dict[str, Figures] = json.loads(saved.read_text()) if saved.exists() else {}
     for part in arguments.parts or _PARTS:
-        with tempfile.TemporaryDirectory(dir=saved.parent) as folder:
-            measured = _measure(part, arguments.models, Path(folder))
+        # Each part has a new process. In one that has exported models, onnx's inference takes half as long again.
+        with (
+            tempfile.TemporaryDirectory(dir=saved.parent) as folder,
+            ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process,
+        ):
+            measured = process.submit(_measure, part, arguments.models, Path(folder)).result()
         sets = set(map(report.set_of, measured))
         results[part] = {n: row for n, row in results.get(part, {}).items() if report.set_of(n) not in sets} | measured
         saved.write_text(json.dumps(results))

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import onnx
@@ -18,6 +20,8 @@ from oracle.foreign import foreign_model
 
 def measure(names: list[str], folder: Path) -> Figures:
     """Times each of the files that `oracle.foreign` knows by these names. The first also warms every tool up."""
+    # Making the files in this process would slow the peers.
+    subprocess.run([sys.executable, "-m", "oracle.foreign", *names], check=True, stdout=subprocess.DEVNULL)
     # When ONNX Runtime's script fails, it leaves a file in the working folder.
     with Daemon() as daemon, contextlib.chdir(folder):
         _measure(foreign_model(names[0]), daemon, folder)
