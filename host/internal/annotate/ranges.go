@@ -24,13 +24,12 @@ func newSurvey() *survey { return &survey{least: map[string]int64{}, seen: map[s
 
 // narrows takes the first nodes of the main graph, more with each call, and reports whether to infer it again.
 func (s *survey) narrows(nodes []*graph.Node) bool {
-	for _, n := range nodes[s.nodes:] {
-		for _, v := range n.Outputs {
-			if v != nil && v.Fact != nil {
-				for _, d := range v.Fact.Dims {
-					s.add(d)
-				}
-			}
+	for v := range computed(nodes[s.nodes:]) {
+		if v.Fact == nil {
+			continue
+		}
+		for _, d := range v.Fact.Dims {
+			s.add(d)
 		}
 	}
 	s.nodes = len(nodes)

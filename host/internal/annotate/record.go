@@ -82,7 +82,7 @@ func (r *recorder) record(file *onnxfile.File) {
 			update(s.Proto.ValueInfo, inSubgraph)
 		}
 		types := make(map[*fact.Fact][]byte, min(len(s.Graph.Nodes), 56))
-		for v := range computed(s.Graph) {
+		for v := range computed(s.Graph.Nodes) {
 			if seen[v] {
 				continue
 			}
@@ -104,10 +104,10 @@ func (r *recorder) record(file *onnxfile.File) {
 	}
 }
 
-// computed yields the outputs of a graph's own nodes.
-func computed(g *graph.Graph) iter.Seq[*graph.Value] {
+// computed yields the outputs of nodes, without those in their subgraphs.
+func computed(nodes []*graph.Node) iter.Seq[*graph.Value] {
 	return func(yield func(*graph.Value) bool) {
-		for _, n := range g.Nodes {
+		for _, n := range nodes {
 			for _, v := range n.Outputs {
 				if v != nil && !yield(v) {
 					return
@@ -121,7 +121,7 @@ func (r *recorder) numberFresh(g *graph.Graph) {
 	for _, v := range g.Inputs {
 		r.spelled(v.Fact)
 	}
-	for v := range computed(g) {
+	for v := range computed(g.Nodes) {
 		if !isExact(v.Fact) {
 			r.spelled(v.Fact)
 		}
