@@ -7,8 +7,8 @@ linters:
     errcheck:
       # These add to a diagnostic and return it.
       exclude-functions:
-        - (*github.com/opdock/opdock/host/internal/diag.Diagnostic).Detailf
-        - (*github.com/opdock/opdock/host/internal/diag.Diagnostic).Tryf
+        - (*github.com/opdock/opdock/host/internal/ir/diag.Diagnostic).Detailf
+        - (*github.com/opdock/opdock/host/internal/ir/diag.Diagnostic).Tryf
     # The layers: plugins and host each import sdk, and nothing else crosses.
     depguard:
       rules:

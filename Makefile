@@ -62,9 +62,9 @@ conformance: build $(VENV)
 # go test keeps an input that fails under the package's testdata/fuzz. Commit it with the fix.
 FUZZ = go test -run '^$$' -fuzztime $(FUZZTIME) -fuzzminimizetime 0 -fuzz
 fuzz:
-	$(FUZZ) '^FuzzOpen$$' ./host/internal/pt2
+	$(FUZZ) '^FuzzOpen$$' ./host/internal/format/pt2
 	$(FUZZ) '^FuzzText$$' ./sdk/sym
-	$(FUZZ) '^FuzzScan$$' ./host/internal/onnxfile
+	$(FUZZ) '^FuzzScan$$' ./host/internal/format/onnxfile
 	$(FUZZ) '^FuzzReplies$$' ./host/internal/job
 
 bench: build $(VENV)

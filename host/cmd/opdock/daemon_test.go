@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/opdock/opdock/host/internal/plugintest"
+	"github.com/opdock/opdock/host/internal/plugin/plugintest"
 )
 
 func TestTheDaemonAndTheCommandAgree(t *testing.T) {

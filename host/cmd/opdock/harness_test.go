@@ -16,11 +16,11 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/opdock/opdock/host/internal/daemon"
-	"github.com/opdock/opdock/host/internal/export"
-	"github.com/opdock/opdock/host/internal/plugintest"
-	"github.com/opdock/opdock/host/internal/plugintest/script"
-	"github.com/opdock/opdock/host/internal/registry"
+	"github.com/opdock/opdock/host/internal/app/daemon"
+	"github.com/opdock/opdock/host/internal/job/export"
+	"github.com/opdock/opdock/host/internal/plugin/plugintest"
+	"github.com/opdock/opdock/host/internal/plugin/plugintest/script"
+	"github.com/opdock/opdock/host/internal/plugin/registry"
 )
 
 // demoOp is a unary operator of the example model.

@@ -5,7 +5,7 @@ import (
 	"os"
 	"runtime"
 
-	"github.com/opdock/opdock/host/internal/cli"
+	"github.com/opdock/opdock/host/internal/app/cli"
 )
 
 func main() {

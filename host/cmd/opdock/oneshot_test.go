@@ -10,11 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/opdock/opdock/host/internal/config"
-	"github.com/opdock/opdock/host/internal/ops"
-	"github.com/opdock/opdock/host/internal/plugintest"
-	"github.com/opdock/opdock/host/internal/plugintest/script"
-	"github.com/opdock/opdock/host/internal/registry"
+	"github.com/opdock/opdock/host/internal/app/config"
+	"github.com/opdock/opdock/host/internal/job/ops"
+	"github.com/opdock/opdock/host/internal/plugin/plugintest"
+	"github.com/opdock/opdock/host/internal/plugin/plugintest/script"
+	"github.com/opdock/opdock/host/internal/plugin/registry"
 )
 
 func TestWrongUsageIsStatusTwo(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/opdock/opdock/host/internal/plugintest"
-	"github.com/opdock/opdock/host/internal/plugintest/script"
-	"github.com/opdock/opdock/host/internal/registry"
+	"github.com/opdock/opdock/host/internal/plugin/plugintest"
+	"github.com/opdock/opdock/host/internal/plugin/plugintest/script"
+	"github.com/opdock/opdock/host/internal/plugin/registry"
 )
 
 func TestAChangedRuleIsLiveHoweverItsFileArrives(t *testing.T) {

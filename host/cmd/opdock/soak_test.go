@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/opdock/opdock/host/internal/plugintest"
-	"github.com/opdock/opdock/host/internal/registry"
+	"github.com/opdock/opdock/host/internal/plugin/plugintest"
+	"github.com/opdock/opdock/host/internal/plugin/registry"
 )
 
 // usage is what a daemon holds.

@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/opdock/opdock/host/internal/plugintest"
+	"github.com/opdock/opdock/host/internal/plugin/plugintest"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/onnx"
 )

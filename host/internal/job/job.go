@@ -13,9 +13,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/opdock/opdock/host/internal/config"
-	"github.com/opdock/opdock/host/internal/diag"
-	"github.com/opdock/opdock/host/internal/registry"
+	"github.com/opdock/opdock/host/internal/app/config"
+	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/plugin/registry"
 )
 
 // Job is one kind of request, whose options O and result R travel as JSON.

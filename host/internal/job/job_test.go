@@ -5,12 +5,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/opdock/opdock/host/internal/config"
-	"github.com/opdock/opdock/host/internal/graph"
-	"github.com/opdock/opdock/host/internal/lowering"
-	"github.com/opdock/opdock/host/internal/plugintest"
-	"github.com/opdock/opdock/host/internal/program"
-	"github.com/opdock/opdock/host/internal/registry"
+	"github.com/opdock/opdock/host/internal/app/config"
+	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/ir/program"
+	"github.com/opdock/opdock/host/internal/pass/lowering"
+	"github.com/opdock/opdock/host/internal/plugin/plugintest"
+	"github.com/opdock/opdock/host/internal/plugin/registry"
 )
 
 func TestAPanicIsOneError(t *testing.T) {

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/opdock/opdock/host/internal/annotate"
-	"github.com/opdock/opdock/host/internal/export"
-	"github.com/opdock/opdock/host/internal/ops"
-	"github.com/opdock/opdock/host/internal/registry"
-	"github.com/opdock/opdock/host/internal/trial"
+	"github.com/opdock/opdock/host/internal/author/trial"
+	"github.com/opdock/opdock/host/internal/job/annotate"
+	"github.com/opdock/opdock/host/internal/job/export"
+	"github.com/opdock/opdock/host/internal/job/ops"
+	"github.com/opdock/opdock/host/internal/plugin/registry"
 )
 
 // All lists the jobs that the daemon serves.

@@ -1,0 +1,94 @@
+// Package daemon owns the long-running form of opdock: the HTTP API on a Unix socket, the reloading of
+// plugins and configuration, and the client that the command line uses to reach it.
+package daemon
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/opdock/opdock/host/internal/app/config"
+	"github.com/opdock/opdock/host/internal/app/logs"
+	"github.com/opdock/opdock/host/internal/plugin/registry"
+)
+
+const (
+	readTimeout = 30 * time.Second
+	idleTimeout = 2 * time.Minute
+	// patience leaves the other changes of a reload the time to be live within a second.
+	patience = 400 * time.Millisecond
+	// abortWait is how long cancelled jobs get to remove their temporary files.
+	abortWait = 5 * time.Second
+)
+
+// Serve runs the daemon until ctx ends, and then lets the requests in hand finish.
+// Each value from reload makes it read the configuration and every plugin again.
+func Serve(ctx context.Context, source config.Source, reload <-chan os.Signal, stderr io.Writer) error {
+	c, err := source.Load()
+	if err != nil {
+		return err
+	}
+	logger := logs.New(stderr, c.Log)
+	defer logger.Close()
+	listener, release, err := listen(c.Socket)
+	if err != nil {
+		return err
+	}
+	defer release()
+	defer listener.Close()
+	reg := registry.Start(ctx, c, registry.Options{Log: logger, Private: true, Patience: patience})
+	defer reg.Close()
+	if err := reg.Ready(); err != nil {
+		return err
+	}
+
+	w := newWatcher(source, reg, logger)
+	watching, stopWatching := context.WithCancel(ctx)
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer stopWatching()
+	background.Go(func() { w.run(watching, reload) })
+
+	requests, abort := context.WithCancel(context.WithoutCancel(ctx))
+	defer abort()
+	server := newServer(requests, newAPI(reg, w, logger))
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	logger.Log(hclog.Info, "listening", "socket", c.Socket, "pid", os.Getpid())
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+
+	logger.Log(hclog.Info, "draining")
+	limit := reg.Config().Limits.DrainTimeout.Duration
+	if shutdown(server, limit) != nil {
+		abort()
+		_ = shutdown(server, abortWait)
+		_ = server.Close()
+		logger.Log(hclog.Warn, "cancelled the requests that outlasted limits.drain_timeout", "limit", limit)
+	}
+	return nil
+}
+
+func newServer(requests context.Context, handler http.Handler) *http.Server {
+	return &http.Server{
+		Handler:           handler,
+		BaseContext:       func(net.Listener) context.Context { return requests },
+		ReadHeaderTimeout: readTimeout,
+		IdleTimeout:       idleTimeout,
+	}
+}
+
+func shutdown(server *http.Server, limit time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	return server.Shutdown(ctx)
+}

@@ -1,0 +1,221 @@
+package onnxfile
+
+import (
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/opdock/opdock/host/internal/format/onnxfield"
+	"github.com/opdock/opdock/host/internal/ir/diag"
+)
+
+const (
+	// MaxNodes is the most nodes in a file.
+	MaxNodes = 2_000_000
+	// maxEntries is the same for all that graphs list: nodes, initializers and declared values.
+	maxEntries = 5 * MaxNodes
+	// maxSkeleton is the most bytes in a file that are not skipped weights.
+	maxSkeleton = 1 << 30
+	// maxDepth is in messages. Each level of subgraph takes three.
+	maxDepth = 300
+
+	// smallSize is the size up to which a message is copied without a look inside.
+	// Any tensor whose elements a fact holds is smaller.
+	smallSize  = 4 << 10
+	windowSize = 64 << 10
+	// wholeSize is that up to which a file is read in one piece. Most are smaller, if their weights are external.
+	wholeSize = 16 << 20
+)
+
+// scanner copies a model's encoding, leaving out the elements of large tensors.
+type scanner struct {
+	source io.ReaderAt
+	size   int64
+	// window holds the bytes from offset on.
+	window  []byte
+	offset  int64
+	skipped skipped
+	// The main graph's nodes, initializers and value_info are left out too.
+	mainNodes, mainInitializers, mainInfos fieldList
+	lead                                   lead
+
+	nodes, entries int
+	copied         int64
+}
+
+func newScanner(source io.ReaderAt, size int64) *scanner {
+	nonce := rand.Text()
+	mark := protowire.AppendTag(nil, protowire.MaxValidNumber, protowire.BytesType)
+	mark = append(protowire.AppendVarint(mark, uint64(len(nonce)+indexSize)), nonce...)
+	window := int64(windowSize)
+	if size <= wholeSize {
+		window = size
+	}
+	return &scanner{source: source, size: size, window: make([]byte, 0, window), skipped: skipped{mark: mark}}
+}
+
+// message appends the fields from start to end, which make a message of kind k.
+func (s *scanner) message(out []byte, k kind, start, end int64, depth int) ([]byte, error) {
+	if depth > maxDepth {
+		return nil, diag.Errorf("the model's subgraphs are nested too deep")
+	}
+	if k == tensorKind {
+		return s.tensor(out, start, end)
+	}
+	for start < end {
+		f, err := s.field(start, end)
+		if err != nil {
+			return nil, err
+		}
+		inner := k.inside(f.number, f.wireType)
+		if err := s.count(k, inner); err != nil {
+			return nil, err
+		}
+		if k == graphKind && depth == 1 {
+			out, err = s.mainMember(out, f, inner)
+		} else {
+			out, err = s.member(out, f, inner, depth)
+		}
+		if err != nil {
+			return nil, err
+		}
+		start = f.end
+	}
+	return out, nil
+}
+
+// mainMember appends a field of the main graph, to out or to its own list.
+func (s *scanner) mainMember(out []byte, f field, inner kind) (_ []byte, err error) {
+	s.lead.add(f)
+	var list *fieldList
+	switch {
+	case inner == nodeKind:
+		list = &s.mainNodes
+	case inner == tensorKind:
+		list = &s.mainInitializers
+	case f.number == onnxfield.GraphValueInfo && f.wireType == protowire.BytesType:
+		list = &s.mainInfos
+	default:
+		return s.member(out, f, inner, 1)
+	}
+	// While a list is one stretch of a file that is held whole, it needs no copy.
+	length := int64(len(list.encoded))
+	if int64(len(s.window)) == s.size && f.end-f.body <= smallSize && (length == 0 || list.inPlaceUntil == f.start) {
+		list.encoded, list.inPlaceUntil = s.window[f.start-length:f.end:f.end], f.end
+	} else {
+		list.encoded, err = s.member(list.encoded, f, inner, 1)
+	}
+	list.ends = append(list.ends, len(list.encoded))
+	return out, err
+}
+
+// member appends a field of the message at this depth.
+func (s *scanner) member(out []byte, f field, inner kind, depth int) ([]byte, error) {
+	if inner == otherKind || f.end-f.body <= smallSize && depth > 0 {
+		return s.copy(out, f.start, f.end)
+	}
+	out = protowire.AppendTag(out, f.number, f.wireType)
+	body := len(out)
+	out, err := s.message(out, inner, f.body, f.end, depth+1)
+	if err != nil {
+		return nil, err
+	}
+	var length [binary.MaxVarintLen64]byte
+	return slices.Insert(out, body, protowire.AppendVarint(length[:0], uint64(len(out)-body))...), nil
+}
+
+func (s *scanner) count(outer, inner kind) error {
+	if inner == nodeKind {
+		s.nodes++
+	}
+	if outer != attributeKind || inner != otherKind {
+		s.entries++
+	}
+	if s.nodes > MaxNodes || s.entries > maxEntries {
+		return diag.Errorf("the model is past the limit of %d nodes, or of %d nodes and values", MaxNodes, maxEntries)
+	}
+	return nil
+}
+
+// tensor skips the elements if they lie in one large field, as every common writer has them.
+func (s *scanner) tensor(out []byte, start, end int64) ([]byte, error) {
+	var data field
+	for at := start; at < end; {
+		f, err := s.field(at, end)
+		if err != nil {
+			return nil, err
+		}
+		if holdsElements(f.number) {
+			if data.number != 0 || f.number == onnxfield.TensorStringData || f.end-f.body <= smallSize {
+				return s.copy(out, start, end)
+			}
+			data = f
+		}
+		at = f.end
+	}
+	if data.number == 0 {
+		return s.copy(out, start, end)
+	}
+	out, err := s.copy(out, start, data.start)
+	if err == nil {
+		out, err = s.copy(out, data.end, end)
+	}
+	return s.skipped.appendReference(out, data), err
+}
+
+// field reads the head of the field at start, which must end by end.
+func (s *scanner) field(start, end int64) (field, error) {
+	head, err := s.peek(start, min(end-start, 2*binary.MaxVarintLen64))
+	if err != nil {
+		return field{}, err
+	}
+	f, ok := parseField(head, start, end)
+	if !ok {
+		return f, fmt.Errorf("the field at byte %d of %d is malformed or runs past the end", start, s.size)
+	}
+	return f, nil
+}
+
+// peek returns bytes that last until the next call. They must fit in the window.
+func (s *scanner) peek(start, length int64) ([]byte, error) {
+	if start < s.offset || start+length > s.offset+int64(len(s.window)) {
+		s.offset, s.window = start, s.window[:min(int64(cap(s.window)), s.size-start)]
+		if err := readFull(s.source, s.window, start); err != nil {
+			return nil, err
+		}
+	}
+	return s.window[start-s.offset:][:length], nil
+}
+
+func (s *scanner) copy(out []byte, start, end int64) ([]byte, error) {
+	if s.copied += end - start; s.copied > maxSkeleton {
+		return nil, diag.Errorf("the model has more than %d bytes apart from its weights, which is the limit", maxSkeleton)
+	}
+	length := int(end - start)
+	if length > cap(out)-len(out) {
+		out = slices.Grow(out, max(length, len(out)))
+	}
+	if length > windowSize {
+		return out[:len(out)+length], readFull(s.source, out[len(out):len(out)+length], start)
+	}
+	data, err := s.peek(start, end-start)
+	return append(out, data...), err
+}
+
+var errShrunk = errors.New("it was cut short while it was being read")
+
+func readFull(r io.ReaderAt, data []byte, offset int64) error {
+	n, err := r.ReadAt(data, offset)
+	switch {
+	case n == len(data):
+		return nil
+	case errors.Is(err, io.EOF):
+		return errShrunk
+	}
+	return err
+}

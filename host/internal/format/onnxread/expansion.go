@@ -1,0 +1,63 @@
+package onnxread
+
+import (
+	"github.com/opdock/opdock/host/internal/format/onnxfile"
+	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/sdk/onnx"
+)
+
+// expansion counts the nodes that a graph would have with its functions inlined. A few lines can ask for billions.
+type expansion struct {
+	functions map[string]*onnx.FunctionProto
+	// sizes is negative for a function that is being counted.
+	sizes map[*onnx.FunctionProto]int
+}
+
+func (m *Model) checkExpansion() error {
+	if len(m.functions) == 0 {
+		return nil
+	}
+	x := expansion{functions: m.functions, sizes: map[*onnx.FunctionProto]int{}}
+	_, err := x.count(m.file.Model.Graph.Node)
+	return err
+}
+
+func (x expansion) count(nodes []*onnx.NodeProto) (int, error) {
+	total := 0
+	for _, n := range nodes {
+		size, err := x.call(qualified(n.GetDomain(), n.GetOpType(), n.GetOverload()))
+		if err != nil {
+			return 0, err
+		}
+		for _, a := range n.Attribute {
+			inner, err := x.count(a.G.GetNode())
+			if err != nil {
+				return 0, err
+			}
+			size += inner
+		}
+		if total += 1 + size; total > onnxfile.MaxNodes {
+			return 0, diag.Errorf("with its functions inlined, the model is past the limit of %d nodes", onnxfile.MaxNodes)
+		}
+	}
+	return total, nil
+}
+
+func (x expansion) call(op string) (size int, err error) {
+	fn := x.functions[op]
+	size, counted := x.sizes[fn]
+	if size < 0 {
+		return 0, diag.Errorf("the function %s calls itself, directly or through others", op)
+	}
+	if fn != nil && !counted {
+		x.sizes[fn] = -1
+		size, err = x.count(fn.Node)
+		x.sizes[fn] = size
+	}
+	return size, err
+}
+
+func qualified(domain, op, overload string) string {
+	return (&graph.Node{Domain: onnx.CanonicalDomain(domain), Op: overloaded(op, overload)}).QualifiedOp()
+}

@@ -1,0 +1,286 @@
+package onnxread
+
+import (
+	"strconv"
+
+	"github.com/opdock/opdock/host/internal/format/onnxfile"
+	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/ir/slab"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// Scope pairs a graph with the message that it was read from.
+type Scope struct {
+	Proto *onnx.GraphProto
+	Graph *graph.Graph
+	// Initializers gives the tensor of each dense constant.
+	Initializers map[*graph.Value]*onnx.TensorProto
+
+	outer *Scope
+	names map[string]binding
+	order ordering
+}
+
+// binding is a named value, and the index in the file of the node that computes it.
+type binding struct {
+	value    *graph.Value
+	producer int
+}
+
+const noProducer = -1
+
+// Lookup returns the value that a name stands for in this graph, or nil.
+func (s *Scope) Lookup(name string) *graph.Value {
+	for ; s != nil; s = s.outer {
+		if b, ok := s.names[name]; ok {
+			return b.value
+		}
+	}
+	return nil
+}
+
+// use is Lookup for a name that is being read. The node being linked in the name's own graph then waits for it.
+func (s *Scope) use(name string) (*graph.Value, bool) {
+	for ; s != nil; s = s.outer {
+		if b, ok := s.names[name]; ok {
+			s.order.need(b.producer)
+			return b.value, true
+		}
+	}
+	return nil, false
+}
+
+// linker reads the main graph or one call of a function.
+type linker struct {
+	file   *onnxfile.File
+	dim    func(string) sym.Expr
+	opsets map[string]int
+	scopes []*Scope
+	// declared holds the fact of each type, since values share them.
+	declared map[*onnx.TypeProto]*fact.Fact
+	// caller and defaults give the attributes that a function's nodes refer to.
+	caller   *graph.Node
+	defaults []*onnx.AttributeProto
+}
+
+func (l *linker) open(p *onnx.GraphProto, outer *Scope) *Scope {
+	s := &Scope{
+		Proto: p, Graph: &graph.Graph{}, outer: outer,
+		Initializers: make(map[*graph.Value]*onnx.TensorProto, len(p.Initializer)),
+		names:        make(map[string]binding, len(p.Input)+len(p.Initializer)+len(p.Node)),
+	}
+	l.scopes = append(l.scopes, s)
+	return s
+}
+
+func (l *linker) graph(p *onnx.GraphProto, outer *Scope) (*graph.Graph, error) {
+	s := l.open(p, outer)
+	if err := l.constants(s); err != nil {
+		return nil, err
+	}
+	overridable := l.file.Model.GetIrVersion() >= int64(onnx.Version_IR_VERSION_2019_1_22)
+	for _, info := range p.Input {
+		in := &graph.Value{Name: info.GetName()}
+		if err := l.declare(in, info); err != nil {
+			return nil, err
+		}
+		switch earlier := s.names[in.Name].value; {
+		case earlier == nil:
+		case earlier.Fact == nil:
+			return nil, diag.Errorf("the graph has two inputs named %q", in.Name)
+		case !overridable:
+			continue
+		case in.Declared == nil:
+			in.Declared = fact.Unranked(earlier.Fact.Type)
+		}
+		s.names[in.Name] = binding{in, noProducer}
+		s.Graph.Inputs = append(s.Graph.Inputs, in)
+	}
+	outputs := make([]string, len(p.Output))
+	for i, info := range p.Output {
+		outputs[i] = info.GetName()
+	}
+	return s.Graph, l.body(s, outputs)
+}
+
+func (l *linker) constants(s *Scope) error {
+	for _, t := range s.Proto.Initializer {
+		held, err := l.small(t)
+		if err != nil {
+			return err
+		}
+		v := &graph.Value{Name: t.GetName(), Fact: fact.OfTensor(held)}
+		s.names[v.Name], s.Initializers[v] = binding{v, noProducer}, t
+	}
+	for _, sparse := range s.Proto.SparseInitializer {
+		dense := &onnx.TensorProto{Name: new(sparse.GetValues().GetName()), DataType: new(sparse.GetValues().GetDataType()), Dims: sparse.Dims}
+		if err := checkTensor(dense); err != nil {
+			return err
+		}
+		s.names[dense.GetName()] = binding{&graph.Value{Name: dense.GetName(), Fact: fact.OfTensor(dense)}, noProducer}
+	}
+	return nil
+}
+
+// small checks a tensor, and loads its elements if a fact would hold them.
+func (l *linker) small(t *onnx.TensorProto) (*onnx.TensorProto, error) {
+	if err := checkTensor(t); err != nil {
+		return nil, err
+	}
+	if count, _ := t.Count(); !fact.Holds(t.Type(), count) {
+		return t, nil
+	}
+	return l.file.Load(t)
+}
+
+func checkTensor(t *onnx.TensorProto) error {
+	switch _, ok := t.Count(); {
+	case len(t.Dims) > fact.MaxRank:
+		return rankError(t.GetName(), len(t.Dims))
+	case !ok:
+		return diag.Errorf("tensor %q has the impossible dims %v", t.GetName(), t.Dims)
+	case !t.Type().Valid():
+		return diag.Errorf("tensor %q has element type %d, which opdock does not know", t.GetName(), t.GetDataType())
+	}
+	return nil
+}
+
+// body links the nodes and outputs of a scope whose inputs and constants are bound.
+func (l *linker) body(s *Scope, outputs []string) error {
+	nodes := make([]*graph.Node, len(s.Proto.Node))
+	var room struct {
+		nodes  slab.Of[graph.Node]
+		values slab.Of[graph.Value]
+		lists  slab.Of[*graph.Value]
+	}
+	for i, p := range s.Proto.Node {
+		n := room.nodes.One()
+		*n = graph.Node{
+			Name: p.GetName(), Domain: onnx.CanonicalDomain(p.GetDomain()), Op: overloaded(p.GetOpType(), p.GetOverload()),
+			Inputs: room.lists.Take(len(p.Input)), Outputs: room.lists.Take(len(p.Output)),
+		}
+		for k, name := range p.Output {
+			if name == "" {
+				continue
+			}
+			n.Outputs[k] = room.values.One()
+			n.Outputs[k].Name = name
+			before := len(s.names)
+			if s.names[name] = (binding{n.Outputs[k], i}); len(s.names) == before {
+				return diag.Errorf("the value %q is defined twice, the second time by %s", name, n)
+			}
+		}
+		if _, ok := l.opsets[n.Domain]; !ok {
+			if n.Domain == "" {
+				return diag.Errorf("the model imports no ONNX opset, which %s needs", n)
+			}
+			l.opsets[n.Domain] = 1 // ONNX Runtime runs its own operators without an import
+		}
+		nodes[i] = n
+	}
+	for i, n := range nodes {
+		if err := l.node(s, n, s.Proto.Node[i]); err != nil {
+			return err
+		}
+		s.order.next()
+	}
+	for _, name := range outputs {
+		out, ok := s.use(name)
+		if !ok {
+			return diag.Errorf("nothing in the graph defines its output %q", name)
+		}
+		s.Graph.Outputs = append(s.Graph.Outputs, out)
+	}
+	for _, infos := range [][]*onnx.ValueInfoProto{s.Proto.Output, s.Proto.ValueInfo} {
+		for _, info := range infos {
+			if b, ok := s.names[info.GetName()]; ok && b.producer != noProducer {
+				if err := l.declare(b.value, info); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	var err error
+	s.Graph.Nodes, err = s.order.sorted(nodes)
+	return err
+}
+
+func (l *linker) node(s *Scope, n *graph.Node, p *onnx.NodeProto) error {
+	for k, name := range p.Input {
+		if name == "" {
+			continue
+		}
+		var ok bool
+		if n.Inputs[k], ok = s.use(name); !ok {
+			return diag.Errorf("%s reads %q, which nothing in the graph defines", n, name)
+		}
+	}
+	for _, a := range p.Attribute {
+		if err := l.attribute(s, n, a.GetName(), a); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// attribute gives n the value of a, under a name.
+func (l *linker) attribute(s *Scope, n *graph.Node, name string, a *onnx.AttributeProto) error {
+	switch {
+	case a.GetRefAttrName() != "" && l.caller != nil:
+		return l.reference(s, n, name, a.GetRefAttrName())
+	case a.G != nil:
+		return l.subgraph(s, n, name, a.G)
+	case len(a.Graphs) > 0:
+		for i, g := range a.Graphs {
+			if err := l.subgraph(s, n, name+"["+strconv.Itoa(i)+"]", g); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	t := a.T
+	if t != nil {
+		var err error
+		if t, err = l.small(t); err != nil {
+			return err
+		}
+	}
+	if name != a.GetName() || t != a.T {
+		a = &onnx.AttributeProto{
+			Name: &name, Type: a.Type, F: a.F, I: a.I, S: a.S, T: t, SparseTensor: a.SparseTensor, Tp: a.Tp,
+			Floats: a.Floats, Ints: a.Ints, Strings: a.Strings, Tensors: a.Tensors, SparseTensors: a.SparseTensors, TypeProtos: a.TypeProtos,
+		}
+	}
+	n.Attrs = append(n.Attrs, a)
+	return nil
+}
+
+// reference gives n the caller's attribute, or else the function's default, or else none.
+func (l *linker) reference(s *Scope, n *graph.Node, name, target string) error {
+	for _, sub := range l.caller.Subgraphs {
+		if sub.Attr == target {
+			n.Subgraphs = append(n.Subgraphs, graph.Subgraph{Attr: name, Graph: sub.Graph})
+			return nil
+		}
+	}
+	a := l.caller.Attr(target)
+	if a == nil {
+		a = (&onnx.NodeProto{Attribute: l.defaults}).Attr(target)
+	}
+	if a == nil {
+		return nil
+	}
+	// What was passed in refers to nothing further.
+	plain := *l
+	plain.caller = nil
+	return plain.attribute(s, n, name, a)
+}
+
+func (l *linker) subgraph(s *Scope, n *graph.Node, name string, p *onnx.GraphProto) error {
+	g, err := l.graph(p, s)
+	n.Subgraphs = append(n.Subgraphs, graph.Subgraph{Attr: name, Graph: g})
+	return err
+}

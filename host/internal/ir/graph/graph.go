@@ -1,0 +1,120 @@
+// Package graph is the ONNX graph that the stages of both jobs pass along. Values are linked by pointer,
+// so names matter only when a file is read or written.
+package graph
+
+import (
+	"iter"
+
+	"github.com/opdock/opdock/host/internal/ir/weights"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/onnx"
+)
+
+// SizesOp is the operator, in SizesDomain, of a node that stands for an int64 scalar or vector whose
+// elements are those of its output's fact. Lowering emits it without inputs, and tidying replaces it
+// with nodes that compute the elements from the dims of values in scope.
+const (
+	SizesDomain = "opdock"
+	SizesOp     = "Sizes"
+)
+
+// Model is a graph with the operator sets that it uses.
+type Model struct {
+	Graph *Graph
+	// Opsets gives the version of each domain. The default domain is "".
+	Opsets map[string]int
+	// Metadata becomes the model's metadata_props.
+	Metadata map[string]string
+}
+
+// Graph lists nodes so that each comes after those it reads from. A subgraph reads the values of
+// enclosing graphs directly. Constants belong to no graph: they are the values with Data.
+type Graph struct {
+	Inputs  []*Value
+	Nodes   []*Node
+	Outputs []*Value
+}
+
+// Value is a graph input, a constant or a node's output.
+type Value struct {
+	// Name is empty until the value is given one.
+	Name string
+	// Fact is nil until it is inferred.
+	Fact *fact.Fact
+	// Declared is what a file or a rule claims, or nil. It holds where inference finds nothing.
+	Declared *fact.Fact
+	// Data is set for a constant.
+	Data *weights.Tensor
+	// Mark belongs to the stage that is running, which can find its own notes on the value by it, faster than in a map.
+	Mark int
+}
+
+// Node is one ONNX operator. An absent input or output is nil.
+type Node struct {
+	Name   string
+	Domain string
+	Op     string
+	// Attrs may be shared between nodes, so replace them and never change them.
+	// An attribute that holds a graph is in Subgraphs instead.
+	Attrs     []*onnx.AttributeProto
+	Subgraphs []Subgraph
+	Inputs    []*Value
+	Outputs   []*Value
+	// Metadata becomes the node's metadata_props.
+	Metadata []*onnx.StringStringEntryProto
+	// Origin is set in an export.
+	Origin *Origin
+}
+
+// Subgraph is an attribute that holds a graph.
+type Subgraph struct {
+	Attr  string
+	Graph *Graph
+}
+
+// Origin is the place in a PyTorch program that a node comes from.
+type Origin struct {
+	// Node is the name of the PyTorch node, such as "linear_3".
+	Node string
+	// Module is the path of the innermost module, such as "encoder.layer.0". It is empty for the root.
+	Module string
+	// Stack is the recorded stack trace. It is for messages, and stays out of the model.
+	Stack string
+}
+
+// Attr returns the attribute of that name, or nil.
+func (n *Node) Attr(name string) *onnx.AttributeProto {
+	for _, a := range n.Attrs {
+		if a.GetName() == name {
+			return a
+		}
+	}
+	return nil
+}
+
+// QualifiedOp returns the operator as rules name it: "Concat", "com.microsoft::MoE".
+func (n *Node) QualifiedOp() string {
+	if n.Domain == "" {
+		return n.Op
+	}
+	return n.Domain + "::" + n.Op
+}
+
+// All yields the nodes of g and of its subgraphs at any depth, each node before those inside it.
+func (g *Graph) All() iter.Seq[*Node] {
+	return func(yield func(*Node) bool) { g.all(yield) }
+}
+
+func (g *Graph) all(yield func(*Node) bool) bool {
+	for _, n := range g.Nodes {
+		if !yield(n) {
+			return false
+		}
+		for _, sub := range n.Subgraphs {
+			if !sub.Graph.all(yield) {
+				return false
+			}
+		}
+	}
+	return true
+}

@@ -1,0 +1,94 @@
+// Package program is a PyTorch program in memory, as the readers give it and lowering takes it.
+package program
+
+import (
+	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/ir/unique"
+	"github.com/opdock/opdock/host/internal/ir/weights"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/wire"
+)
+
+// Program is a graph of PyTorch operators, and the conditions under which it holds.
+type Program struct {
+	// Graph has the inputs and outputs of the exported model, under their final names.
+	Graph *Graph
+	// Examples gives the size at which each dim of the inputs was recorded. Lowering compares its dims
+	// with the recorded ones at these sizes. It is nil when recorded dims cannot be relied on.
+	Examples map[string]int64
+	// Guards are the conditions on the inputs' dims that remain unproven, in Python syntax.
+	Guards []string
+
+	wanted []string     // the user's names for the outputs
+	taken  unique.Names // by inputs and outputs
+}
+
+// Graph lists nodes in the order in which they run. A subgraph reads only its own inputs and constants.
+type Graph struct {
+	Inputs  []*Value
+	Nodes   []*Node
+	Outputs []*Value
+	// OutputNames parallels Outputs in a program's main graph, since outputs may repeat or be inputs.
+	OutputNames []string
+}
+
+// Value is a graph input, a constant or a result of a node.
+type Value struct {
+	Name string
+	// Recorded is what PyTorch recorded, with a fresh symbol for each data-dependent size and sym.Unknown
+	// for a dim that it did not record. It is exact for the program's inputs and for constants.
+	// For a node's result it is only a check and a forecast, and may be nil.
+	Recorded *fact.Fact
+	// Layout gives the recorded strides at the example sizes. It may be nil.
+	Layout func() *wire.Layout
+	// Number is set for a Python number, which is held as an int64, double or bool scalar.
+	Number bool
+	// Data is set for a weight or another constant.
+	Data *weights.Tensor
+
+	// The stages keep their notes here, since a map of a large program's values is slow.
+	read bool
+	// Lowered is what stands for the value in the latest walk over its graph.
+	Lowered *graph.Value
+}
+
+// MarkRead notes that something which is kept reads the values.
+func MarkRead(values []*Value) {
+	for _, v := range values {
+		if v != nil {
+			v.read = true
+		}
+	}
+}
+
+// IsRead reports whether v, which may be nil, was given to MarkRead.
+func (v *Value) IsRead() bool { return v != nil && v.read }
+
+// Node is one call of a PyTorch operator.
+type Node struct {
+	// Call refers to Inputs and to Graphs by index. Lowering fills in its results and unused fields.
+	Call   *wire.Call
+	Inputs []*Value
+	Graphs []*Graph
+	// Outputs holds the results with lists flattened. An undefined one is nil.
+	// Once mutation is removed, a node that writes has the results that its rule gives.
+	Outputs []*Value
+	// WriteBack marks a node that carries a write through the view that result View of Call is.
+	// Its last input is the view's new value, and its one output is the new value of what is viewed.
+	WriteBack bool
+	View      int
+	// Autocast marks a node that ran under torch.autocast, whose casts were not recorded.
+	Autocast bool
+	Origin   *graph.Origin
+}
+
+// WritesState is the refusal of a program that changes one of its own weights. The place may be nil.
+func WritesState(weight string, place *graph.Origin) error {
+	d := diag.Errorf("the program writes to %s, a buffer, parameter or constant of its module", weight)
+	if place != nil {
+		d.Detailf("%s", place)
+	}
+	return d.Detailf("an ONNX model keeps no state from one run to the next").
+		Tryf("call eval() on the module before exporting it, or make the state an input and return its new value")
+}

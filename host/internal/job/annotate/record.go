@@ -1,0 +1,255 @@
+package annotate
+
+import (
+	"fmt"
+	"iter"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/opdock/opdock/host/internal/format/onnxfile"
+	"github.com/opdock/opdock/host/internal/format/onnxread"
+	"github.com/opdock/opdock/host/internal/format/onnxwrite"
+	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// recorder puts the inferred facts into the file's messages.
+type recorder struct {
+	*speller
+	model *onnxread.Model
+	// trusting is false once the declared shapes have led to a conflict.
+	trusting bool
+	// stale describes each declaration that inference contradicts.
+	stale []string
+	// verdicts holds each decision. Most values of a deep model share a few.
+	verdicts map[claim]verdict
+}
+
+// claim is an inferred fact, and what is declared of the value, if anything.
+type claim struct {
+	inferred *fact.Fact
+	declared *onnx.TypeProto
+	at       place
+}
+
+// verdict is the type to write, or nil for none.
+type verdict struct {
+	written *onnx.TypeProto
+	stale   bool
+}
+
+// place is where a value is declared. It decides how much of the declaration outlives inference.
+type place uint8
+
+const (
+	// inSubgraph keeps nothing: a traced loop body declares the dims of one iteration.
+	inSubgraph place = iota
+	// inMain keeps the dims that inference cannot tell.
+	inMain
+	// atOutput keeps names too.
+	atOutput
+)
+
+func newRecorder(m *onnxread.Model, inputs *inputDims, trusting bool) *recorder {
+	return &recorder{speller: newSpeller(m, inputs), model: m, trusting: trusting, verdicts: map[claim]verdict{}}
+}
+
+// record visits values in the graph's order, whatever the file declares, since that order numbers the fresh names.
+func (r *recorder) record(file *onnxfile.File) {
+	for i, s := range r.model.Scopes {
+		r.numberFresh(s.Graph)
+		seen := make(map[*graph.Value]bool, len(s.Proto.ValueInfo)+len(s.Proto.Output))
+		update := func(infos []*onnx.ValueInfoProto, at place) {
+			for _, info := range infos {
+				if v := s.Lookup(info.GetName()); v != nil {
+					verdict := r.judge(claim{v.Fact, info.Type, at})
+					if verdict.stale && !seen[v] {
+						r.stale = append(r.stale, fmt.Sprintf("%q is declared %s, and inferred %s", v.Name, describe(info.Type), describe(verdict.written)))
+					}
+					info.Type, seen[v] = verdict.written, true
+				}
+			}
+		}
+		if i == 0 {
+			update(s.Proto.Output, atOutput)
+			update(s.Proto.ValueInfo, inMain)
+		} else {
+			update(s.Proto.Input, inSubgraph)
+			update(s.Proto.Output, inSubgraph)
+			update(s.Proto.ValueInfo, inSubgraph)
+		}
+		types := make(map[*fact.Fact][]byte, min(len(s.Graph.Nodes), 56))
+		for v := range computed(s.Graph.Nodes) {
+			if seen[v] {
+				continue
+			}
+			if i > 0 {
+				if t := r.judge(claim{inferred: v.Fact}).written; t != nil {
+					s.Proto.ValueInfo = append(s.Proto.ValueInfo, &onnx.ValueInfoProto{Name: &v.Name, Type: t})
+				}
+				continue
+			}
+			t, ok := types[v.Fact]
+			if !ok {
+				t = onnxwrite.EncodeType(r.spelled(v.Fact))
+				types[v.Fact] = t
+			}
+			if t != nil {
+				file.Declare(v.Name, t)
+			}
+		}
+	}
+}
+
+// computed yields the outputs of nodes, without those in their subgraphs.
+func computed(nodes []*graph.Node) iter.Seq[*graph.Value] {
+	return func(yield func(*graph.Value) bool) {
+		for _, n := range nodes {
+			for _, v := range n.Outputs {
+				if v != nil && !yield(v) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (r *recorder) numberFresh(g *graph.Graph) {
+	for _, v := range g.Inputs {
+		r.spelled(v.Fact)
+	}
+	for v := range computed(g.Nodes) {
+		if !isExact(v.Fact) {
+			r.spelled(v.Fact)
+		}
+	}
+}
+
+// spelled keeps what a file can state of f, with its dims as they are written.
+func (r *recorder) spelled(f *fact.Fact) *fact.Fact {
+	if f == nil {
+		return nil
+	}
+	g := &fact.Fact{Kind: f.Kind, Type: f.Type, Ranked: f.Ranked, Dims: make([]sym.Expr, len(f.Dims)), Elem: r.spelled(f.Elem)}
+	for i, d := range f.Dims {
+		g.Dims[i] = r.spell(d)
+	}
+	return g
+}
+
+func (r *recorder) judge(c claim) verdict {
+	v, ok := r.verdicts[c]
+	if !ok {
+		v = r.decide(c)
+		r.verdicts[c] = v
+	}
+	return v
+}
+
+func (r *recorder) decide(c claim) verdict {
+	f, declared := c.inferred, onnxread.Declared(c.declared, r.inputs.parse)
+	if f == nil || declared == nil && c.declared.GetValue() != nil {
+		return verdict{written: c.declared} // a sparse or opaque type, of which facts know less than the file
+	}
+	if r.trusting {
+		f = f.Fill(declared, func(sym.Symbol) bool { return false })
+	}
+	written := r.spelled(f)
+	agrees := r.reconcile(written, f, declared, c.declared, c.at)
+	t := onnxwrite.TypeProto(written)
+	if t == nil {
+		return verdict{written: c.declared}
+	}
+	carry(c.declared, t)
+	return verdict{written: t, stale: !agrees}
+}
+
+// reconcile changes written to keep what it should of a declaration, and reports whether that agrees with f.
+func (r *recorder) reconcile(written, f, declared *fact.Fact, old *onnx.TypeProto, at place) bool {
+	if f == nil || declared == nil || f.Kind == fact.KindUnknown || declared.Kind == fact.KindUnknown {
+		return true
+	}
+	if f.Kind != declared.Kind || f.Ranked && declared.Ranked && len(f.Dims) != len(declared.Dims) {
+		return false
+	}
+	agrees := r.reconcile(written.Elem, f.Elem, declared.Elem, elemType(old), at)
+	agrees = agrees && (f.Type == declared.Type || f.Type == dtype.Unknown || declared.Type == dtype.Unknown)
+	for i := range min(len(f.Dims), len(declared.Dims)) {
+		got, stated, text := f.Dims[i], declared.Dims[i], dimsOf(old)[i].GetDimParam()
+		_, number := got.Const()
+		switch open := got.HasFresh() || got.IsUnknown(); {
+		case stated.IsUnknown():
+			if (at == atOutput || got.IsUnknown()) && r.isOwnName(text) && (!number || !r.inputs.fixed) {
+				written.Dims[i] = sym.Var(text)
+			}
+		case open && got.Eq(stated) == sym.No, !open && differ(got, stated):
+			agrees = false
+		case open && at != inSubgraph && r.trusting:
+			written.Dims[i] = r.spell(stated)
+		case !open && at == atOutput && text != "" && !r.inputs.fixed:
+			written.Dims[i] = sym.Var(text)
+		}
+	}
+	return agrees
+}
+
+// differ reports whether two dims are unequal at some sample of the inputs' sizes. It leaves out sizes of
+// 0 and 1, at which a declared dim need not hold, and those at which either has no value.
+func differ(a, b sym.Expr) bool {
+	if a.Equal(b) {
+		return false
+	}
+	places := map[sym.Symbol]int64{}
+	for _, s := range append(a.Symbols(), b.Symbols()...) {
+		if _, ok := places[s]; !ok {
+			places[s] = int64(len(places))
+		}
+	}
+	for _, base := range [...]int64{2, 7, 96, 100_003} {
+		for _, step := range [...]int64{0, 5} {
+			value := func(s sym.Symbol) (int64, bool) { return min(s.Min+base+step*places[s], s.Max), true }
+			x, okX := a.Eval(value)
+			y, okY := b.Eval(value)
+			if okX && okY && x != y && x > 0 {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// carry copies the denotations and unknown fields of a type into the one that replaces it.
+func carry(from, to *onnx.TypeProto) {
+	if from == nil || to == nil {
+		return
+	}
+	to.Denotation = from.Denotation
+	carryUnknown(from, to)
+	carryUnknown(from.GetTensorType(), to.GetTensorType())
+	carryUnknown(from.GetTensorType().GetShape(), to.GetTensorType().GetShape())
+	carryUnknown(from.GetSequenceType(), to.GetSequenceType())
+	carryUnknown(from.GetOptionalType(), to.GetOptionalType())
+	carryUnknown(from.GetMapType(), to.GetMapType())
+	if old := dimsOf(from); len(old) == len(dimsOf(to)) {
+		for i, dim := range dimsOf(to) {
+			dim.Denotation = old[i].Denotation
+			carryUnknown(old[i], dim)
+		}
+	}
+	carry(elemType(from), elemType(to))
+}
+
+func carryUnknown[M interface {
+	comparable
+	proto.Message
+}](from, to M) {
+	var none M
+	if from != none && to != none {
+		if unknown := from.ProtoReflect().GetUnknown(); len(unknown) > 0 {
+			to.ProtoReflect().SetUnknown(unknown)
+		}
+	}
+}

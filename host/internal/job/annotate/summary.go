@@ -1,0 +1,227 @@
+package annotate
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/opdock/opdock/host/internal/format/onnxread"
+	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/pass/infer"
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// maxListed is the most items that a message lists.
+const maxListed = 10
+
+// Result is the reply to POST /v1/infer.
+type Result struct {
+	Inputs  []Value `json:"inputs"`
+	Outputs []Value `json:"outputs"`
+	// Values counts what nodes compute, and Exact those of them with a type and dims that follow from the inputs' dims.
+	Values int `json:"values"`
+	Exact  int `json:"exact"`
+	// Unknown lists the rest.
+	Unknown []Value `json:"unknown"`
+	// All lists every computed value, if that was asked for.
+	All          []Value       `json:"all,omitempty"`
+	MissingRules []MissingRule `json:"missing_rules"`
+	// DataFile is the external data file that was written, relative to the output's folder.
+	DataFile    string    `json:"data_file,omitempty"`
+	Diagnostics diag.List `json:"diagnostics"`
+}
+
+// Value is what is known of one value.
+type Value struct {
+	Name string `json:"name"`
+	// Op is the operator that computes it.
+	Op string `json:"op,omitempty"`
+	// Text gives the type and the dims, as in f32[batch,3].
+	Text string `json:"text"`
+	// Type is a tensor's element type, if it is known.
+	Type string `json:"type,omitempty"`
+	// Shape has a number or a text for each dim of a tensor. It is null if the rank is not known.
+	Shape []any `json:"shape"`
+}
+
+// MissingRule is an operator that no rule answered for.
+type MissingRule struct {
+	Op    string `json:"op"`
+	Nodes int    `json:"nodes"`
+	// Values counts those that are not exact and that it is the nearest such operator upstream of.
+	Values int `json:"values"`
+}
+
+func summarize(m *onnxread.Model, report *infer.Report, r *recorder, all bool) *Result {
+	result := &Result{Inputs: []Value{}, Outputs: []Value{}, Unknown: []Value{}, Diagnostics: diag.List{}}
+	for _, in := range m.Graph.Inputs {
+		result.Inputs = append(result.Inputs, valueOf(in.Name, "", r.spelled(in.Fact)))
+	}
+	for _, out := range m.Graph.Outputs {
+		result.Outputs = append(result.Outputs, valueOf(out.Name, "", r.spelled(out.Fact)))
+	}
+	var conflicts diag.List
+	for n := range m.Graph.All() {
+		for _, v := range n.Outputs {
+			if v == nil {
+				continue
+			}
+			result.Values++
+			if isExact(v.Fact) {
+				result.Exact++
+			} else {
+				result.Unknown = append(result.Unknown, valueOf(v.Name, n.QualifiedOp(), r.spelled(v.Fact)))
+			}
+			if all {
+				result.All = append(result.All, valueOf(v.Name, n.QualifiedOp(), r.spelled(v.Fact)))
+			}
+		}
+		if conflict := report.Conflicts[n]; conflict != nil && len(conflicts) < maxListed {
+			conflicts = append(conflicts, detailConflict(diag.Warningf("a subgraph fails if it runs: %s", conflict.Message), conflict))
+		}
+	}
+	result.MissingRules = blame(m.Graph, report)
+	result.Diagnostics = append(append(result.Diagnostics, missingRules(result.MissingRules, diag.Warningf)...), conflicts...)
+	if len(r.stale) > 0 {
+		d := diag.Warningf("replaced %s that inference contradicts", counted(len(r.stale), "stale declared shape"))
+		d.Details = r.stale[:min(len(r.stale), maxListed)]
+		result.Diagnostics = append(result.Diagnostics, d)
+	}
+	return result
+}
+
+func valueOf(name, op string, f *fact.Fact) Value {
+	v := Value{Name: name, Op: op, Text: f.String()}
+	if f == nil || f.Kind != fact.KindTensor {
+		return v
+	}
+	if f.Type != dtype.Unknown {
+		v.Type = f.Type.String()
+	}
+	if f.Ranked {
+		v.Shape = make([]any, len(f.Dims))
+	}
+	for i, d := range f.Dims {
+		if n, ok := d.Const(); ok {
+			v.Shape[i] = n
+		} else {
+			v.Shape[i] = d.String()
+		}
+	}
+	return v
+}
+
+func isOpen(e sym.Expr) bool { return e.IsUnknown() || e.HasFresh() }
+
+func isExact(f *fact.Fact) bool {
+	switch {
+	case f == nil:
+		return false
+	case f.Kind == fact.KindTensor:
+		return f.Type != dtype.Unknown && f.Ranked && !slices.ContainsFunc(f.Dims, isOpen)
+	}
+	return isExact(f.Elem)
+}
+
+// blame follows what each operator without a rule leaves unknown through the graph.
+func blame(g *graph.Graph, report *infer.Report) []MissingRule {
+	b := blamer{report: report, rules: []MissingRule{}, index: map[string]int{}, cause: map[*graph.Value]string{}}
+	if len(report.Unruled) > 0 {
+		b.graph(g, "")
+	}
+	return b.rules
+}
+
+type blamer struct {
+	report *infer.Report
+	rules  []MissingRule
+	index  map[string]int
+	cause  map[*graph.Value]string
+}
+
+// graph returns the cause for the outputs of g, given that for its inputs. It is empty if there is none.
+func (b *blamer) graph(g *graph.Graph, cause string) string {
+	for _, in := range g.Inputs {
+		if !isExact(in.Fact) {
+			b.cause[in] = cause
+		}
+	}
+	for _, n := range g.Nodes {
+		b.node(n)
+	}
+	return b.first(g.Outputs)
+}
+
+func (b *blamer) node(n *graph.Node) {
+	cause := b.first(n.Inputs)
+	for _, op := range slices.Backward(b.report.Unruled[n]) {
+		if _, ok := b.index[op]; !ok {
+			b.index[op], b.rules = len(b.rules), append(b.rules, MissingRule{Op: op})
+		}
+		b.rules[b.index[op]].Nodes++
+		cause = op
+	}
+	for _, sub := range n.Subgraphs {
+		if inner := b.graph(sub.Graph, cause); cause == "" {
+			cause = inner
+		}
+	}
+	for _, v := range n.Outputs {
+		switch {
+		case v == nil || cause == "":
+		case !isExact(v.Fact):
+			b.cause[v] = cause
+			b.rules[b.index[cause]].Values++
+		case v.Fact.Type.IsInt() && (len(v.Fact.Ints) == 0 || v.Fact.Any(isOpen)):
+			b.cause[v] = cause // its elements may be the dims of a later value
+		}
+	}
+}
+
+func (b *blamer) first(values []*graph.Value) string {
+	for _, v := range values {
+		if cause := b.cause[v]; cause != "" {
+			return cause
+		}
+	}
+	return ""
+}
+
+func missingRules(rules []MissingRule, start func(string, ...any) *diag.Diagnostic) diag.List {
+	var list diag.List
+	for _, rule := range rules {
+		d := start("no shape rule for %s (%s), which left %s unknown", rule.Op, counted(rule.Nodes, "node"), counted(rule.Values, "value"))
+		d.Operator, d.Count = rule.Op, rule.Nodes
+		list = append(list, d)
+	}
+	if len(list) > 0 {
+		list[len(list)-1].Tryf("add a rule of your own (opdock plugin new), or declare the node's outputs in the model's value_info")
+	}
+	return list
+}
+
+// describe gives a declared type in the file's own words.
+func describe(t *onnx.TypeProto) string {
+	return onnxread.Declared(t, sym.Var).String()
+}
+
+func counted(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func listed(names []string) string {
+	switch {
+	case len(names) == 0:
+		return "none"
+	case len(names) > maxListed:
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxListed], ", "), len(names)-maxListed)
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,113 @@
+// Package export is the job that turns a PyTorch program into an ONNX file. It only runs the stages in order.
+package export
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/opdock/opdock/host/internal/app/progress"
+	"github.com/opdock/opdock/host/internal/format/onnxwrite"
+	"github.com/opdock/opdock/host/internal/format/pt2"
+	"github.com/opdock/opdock/host/internal/format/publish"
+	"github.com/opdock/opdock/host/internal/format/traced"
+	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/ir/program"
+	"github.com/opdock/opdock/host/internal/pass/autocast"
+	"github.com/opdock/opdock/host/internal/pass/lowering"
+	"github.com/opdock/opdock/host/internal/pass/tidy"
+	"github.com/opdock/opdock/host/internal/pass/unmutate"
+	"github.com/opdock/opdock/host/internal/plugin/registry"
+)
+
+// guardsKey is the entry of a model's metadata that lists the program's unproven guards, a line each.
+const guardsKey = "opdock.guards"
+
+// Run exports one program. Options.Opset must be set.
+func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
+	if err := o.Validate(); err != nil {
+		return nil, err
+	}
+	if publish.SameFile(o.Input, o.Output) {
+		return nil, diag.Errorf("cannot write %s: it is the input", o.Output).Tryf("name another output, such as model.onnx")
+	}
+	progress.Start(ctx, "reading", 0)
+	open := pt2.Open
+	if traced.Is(o.Input) {
+		open = traced.Open
+	}
+	p, source, err := open(o.Input, program.Naming{
+		Inputs: o.InputNames, Outputs: o.OutputNames, Axes: o.AxisNames, Dims: o.DimNames, Fixed: o.Dims,
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+
+	progress.Start(ctx, "lowering", 0)
+	if err := autocast.Run(s, p.Graph); err != nil {
+		return nil, err
+	}
+	recorded := slices.Clone(p.Graph.Nodes)
+	if err := unmutate.Run(ctx, s, p, o.Opset); err != nil {
+		return nil, err
+	}
+	var probes []Probe
+	if o.Probe {
+		probes = addProbes(p, recorded)
+	}
+	m, err := Convert(ctx, s, p, lowering.Options{Opset: o.Opset, Strict: o.Check})
+	if err != nil {
+		return nil, err
+	}
+	written, err := onnxwrite.Model(ctx, m, o.Output, onnxwrite.Options{ExternalData: o.ExternalData})
+	if err != nil {
+		return nil, err
+	}
+	return &Result{
+		Output: o.Output, DataFiles: written.DataFiles, Bytes: written.Bytes, Opset: o.Opset, Nodes: written.Nodes,
+		Inputs: describe(m.Graph.Inputs), Outputs: describe(m.Graph.Outputs), Probes: probes, Guards: p.Guards,
+	}, nil
+}
+
+// Convert turns a functional program into the model that is written.
+func Convert(ctx context.Context, s *registry.Session, p *program.Program, o lowering.Options) (*graph.Model, error) {
+	m, err := lowering.Run(ctx, s, p, o)
+	if err != nil {
+		return nil, err
+	}
+	if len(p.Guards) > 0 {
+		m.Metadata = map[string]string{guardsKey: strings.Join(p.Guards, "\n")}
+	}
+	progress.Start(ctx, "tidying", 0)
+	if err := tidy.Run(m); err != nil {
+		return nil, err
+	}
+	return m, checkTidied(s, m, o.Strict)
+}
+
+// checkTidied holds the nodes that tidying added to what the rules' nodes were held to.
+func checkTidied(s *registry.Session, m *graph.Model, schemas bool) error {
+	for n := range m.Graph.All() {
+		if s.Forbidden(n.QualifiedOp()) {
+			return diag.Errorf("the model needs %s, which the configuration says the chip cannot run", n.QualifiedOp()).
+				Detailf("it computes dynamic sizes or passes a value on to an output").
+				Tryf("fix the dynamic dims with --dim")
+		}
+		if schemas {
+			if err := lowering.CheckNode(n, m.Opsets[n.Domain]); err != nil {
+				return diag.Errorf("tidying left the invalid node %s", n.Name).Detailf("%v", err).Detailf("this is a bug in opdock")
+			}
+		}
+	}
+	return nil
+}
+
+func describe(values []*graph.Value) []Port {
+	ports := make([]Port, len(values))
+	for i, v := range values {
+		ports[i] = Port{Name: v.Name, Type: v.Fact.String()}
+	}
+	return ports
+}

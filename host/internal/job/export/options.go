@@ -1,0 +1,63 @@
+package export
+
+import (
+	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/onnx"
+)
+
+// Options is one export request, and the body of POST /v1/export.
+type Options struct {
+	Input  string `json:"input"`
+	Output string `json:"output"`
+	// Opset is the version of the default domain to write. In a request, 0 stands for the configured default.
+	Opset        int  `json:"opset,omitempty"`
+	ExternalData bool `json:"external_data,omitempty"`
+	// Contrib allows ONNX Runtime's fused operators. It takes effect through the session's settings.
+	Contrib     bool     `json:"contrib,omitempty"`
+	InputNames  []string `json:"input_names,omitempty"`
+	OutputNames []string `json:"output_names,omitempty"`
+	// AxisNames names dynamic dims by where they are: it has, for each input, a name or "" for each axis.
+	AxisNames [][]string `json:"axis_names,omitempty"`
+	// DimNames renames dynamic dims, and Dims fixes them, by their new names.
+	DimNames map[string]string `json:"dim_names,omitempty"`
+	Dims     map[string]int64  `json:"dims,omitempty"`
+	// Probe makes each node's results outputs too, to find where a model parts from PyTorch.
+	Probe bool `json:"probe,omitempty"`
+	// Check is for testing rules and opdock itself: rules must read even the arguments left to
+	// their defaults, and the tidied graph is checked against the ONNX schemas again.
+	Check bool `json:"check,omitempty"`
+}
+
+// Validate reports a request that is wrong whatever the model is.
+func (o Options) Validate() error {
+	switch {
+	case o.Input == "" || o.Output == "":
+		return diag.Errorf("an export needs an input and an output path")
+	case o.Opset < lower.FirstOpset || o.Opset > onnx.LatestOpset:
+		return diag.Errorf("cannot export at opset %d", o.Opset).Tryf("an opset from %d to %d", lower.FirstOpset, onnx.LatestOpset)
+	}
+	return nil
+}
+
+// Result tells what an export wrote.
+type Result struct {
+	Output    string   `json:"output"`
+	DataFiles []string `json:"data_files,omitempty"`
+	Bytes     int64    `json:"bytes"`
+	Opset     int      `json:"opset"`
+	Nodes     int      `json:"nodes"`
+	Inputs    []Port   `json:"inputs"`
+	Outputs   []Port   `json:"outputs"`
+	// Probes describes the outputs that Options.Probe added.
+	Probes []Probe `json:"probes,omitempty"`
+	// Guards are the conditions on the inputs' dims under which the program was captured, and the model holds.
+	Guards []string `json:"guards,omitempty"`
+}
+
+// Port is an input or an output of the model.
+type Port struct {
+	Name string `json:"name"`
+	// Type gives the element type and the dims: "f32[batch,3]".
+	Type string `json:"type"`
+}

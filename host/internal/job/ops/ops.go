@@ -1,0 +1,218 @@
+// Package ops owns the job that lists who serves which operator, and explains which rule wins.
+package ops
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/opdock/opdock/host/internal/app/config"
+	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/plugin/registry"
+	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/wire"
+)
+
+// Options is the query of GET /v1/ops.
+type Options struct {
+	// Name is one operator to explain. Empty lists them all.
+	Name string `json:"name,omitempty"`
+	// Opset is the target. With 0 a list holds the rules of every opset, and an explanation is for the default one.
+	Opset int `json:"opset,omitempty"`
+	// Contrib ranks the rules as an export with that option would.
+	Contrib bool `json:"contrib,omitempty"`
+}
+
+// Result is the rules by operator and kind, each operator's best first.
+type Result struct {
+	Opset       int       `json:"opset,omitempty"`
+	Rules       []Rule    `json:"rules"`
+	Diagnostics diag.List `json:"diagnostics,omitempty"`
+}
+
+// Rule is one rule in its place in line.
+type Rule struct {
+	Operator string `json:"operator"`
+	// Kind is "lower", "shape" or "view".
+	Kind   string `json:"kind"`
+	Plugin string `json:"plugin"`
+	// Since is the lowest opset at which a lowering rule is asked.
+	Since    int    `json:"since,omitempty"`
+	Priority int    `json:"priority"`
+	Setting  string `json:"setting,omitempty"`
+	// Writes names the arguments that the operator writes to.
+	Writes []string `json:"writes,omitempty"`
+	// Wins and Why are set when one operator is explained.
+	Wins bool   `json:"wins,omitempty"`
+	Why  string `json:"why,omitempty"`
+}
+
+type subject struct {
+	op   string
+	kind wire.RuleKind
+}
+
+// Run lists or explains.
+func Run(_ context.Context, session *registry.Session, options Options) (*Result, error) {
+	if options.Opset != 0 {
+		if problem := config.CheckOpset(options.Opset); problem != "" {
+			return nil, diag.Errorf("the opset %s", problem)
+		}
+	}
+	all, err := session.Rules()
+	if err != nil {
+		return nil, err
+	}
+	if options.Name != "" {
+		return explain(session, all, options.Name, cmp.Or(options.Opset, session.DefaultOpset()))
+	}
+	opset := cmp.Or(options.Opset, onnx.LatestOpset)
+	result := &Result{Opset: options.Opset, Rules: []Rule{}, Diagnostics: asWarnings(session.Ties(opset))}
+	for _, s := range subjects(all, func(*registry.Rule) bool { return true }) {
+		rules, _ := session.Candidates(s.kind, s.op) // the plugins have loaded
+		for _, rule := range rules {
+			if rule.GetOp() == s.op && !tooNew(rule, opset) {
+				result.Rules = append(result.Rules, describe(s.op, rule))
+			}
+		}
+	}
+	return result, nil
+}
+
+func asWarnings(list diag.List) diag.List {
+	for _, d := range list {
+		d.Severity = diag.SeverityWarning
+	}
+	return list
+}
+
+// subjects returns the distinct operators and kinds of the rules that match, PyTorch's before ONNX's.
+func subjects(rules []*registry.Rule, match func(*registry.Rule) bool) []subject {
+	var found []subject
+	for _, rule := range rules {
+		if match(rule) {
+			found = append(found, subject{rule.GetOp(), rule.GetKind()})
+		}
+	}
+	return sorted(found)
+}
+
+func sorted(list []subject) []subject {
+	side := func(s subject) int {
+		if s.kind == wire.RuleKind_RULE_KIND_SHAPE {
+			return 1
+		}
+		return 0
+	}
+	slices.SortFunc(list, func(a, b subject) int {
+		return cmp.Or(cmp.Compare(side(a), side(b)), cmp.Compare(a.op, b.op), cmp.Compare(a.kind, b.kind))
+	})
+	return slices.Compact(list)
+}
+
+func describe(op string, rule *registry.Rule) Rule {
+	described := Rule{
+		Operator: op, Kind: strings.ToLower(strings.TrimPrefix(rule.GetKind().String(), "RULE_KIND_")),
+		Plugin: rule.Plugin, Priority: rule.Priority, Setting: rule.GetSetting(), Writes: rule.GetWrites(),
+	}
+	if rule.GetKind() == wire.RuleKind_RULE_KIND_LOWER {
+		described.Since = max(lower.FirstOpset, int(rule.GetSince()))
+	}
+	return described
+}
+
+func tooNew(rule *registry.Rule, opset int) bool {
+	return rule.GetKind() == wire.RuleKind_RULE_KIND_LOWER && int(rule.GetSince()) > opset
+}
+
+// resolve finds what a name stands for: "aten::max.dim", "aten.max.dim", "torch.ops.aten.max", "max" or "Concat".
+func resolve(all []*registry.Rule, name string) []subject {
+	name = strings.TrimPrefix(strings.TrimPrefix(name, "torch.ops."), "ai.onnx::")
+	spellings := []string{name}
+	if !strings.Contains(name, "::") {
+		spellings = append(spellings, strings.Replace(name, ".", "::", 1), "aten::"+name)
+	}
+	for _, op := range spellings {
+		base := registry.WithoutOverload(op)
+		found := subjects(all, func(r *registry.Rule) bool {
+			return r.GetOp() == op || r.GetKind() != wire.RuleKind_RULE_KIND_SHAPE && (r.GetOp() == base || registry.WithoutOverload(r.GetOp()) == op)
+		})
+		if base != op {
+			for i := range found {
+				found[i].op = op
+			}
+		}
+		if len(found) > 0 {
+			return sorted(found)
+		}
+	}
+	return subjects(all, func(r *registry.Rule) bool { return strings.HasSuffix(registry.WithoutOverload(r.GetOp()), "::"+name) })
+}
+
+func explain(session *registry.Session, all []*registry.Rule, name string, opset int) (*Result, error) {
+	found := resolve(all, name)
+	if len(found) == 0 {
+		return nil, diag.Errorf("no plugin has a rule for %s", name).Tryf("opdock ops for the list, or add a rule of your own (opdock plugin new)")
+	}
+	result := &Result{Opset: opset}
+	for _, s := range found {
+		line, err := session.Ranked(s.kind, s.op, opset)
+		if err != nil {
+			return nil, err
+		}
+		candidates, _ := session.Candidates(s.kind, s.op)
+		var passedOver []Rule
+		for _, rule := range candidates {
+			described := describe(s.op, rule)
+			if place := slices.Index(line, rule); place >= 0 {
+				described.Wins, described.Why = place == 0, whyPlaced(line, place)
+				result.Rules = append(result.Rules, described)
+				continue
+			}
+			described.Why = "not asked: " + whyPassedOver(session, rule, opset)
+			passedOver = append(passedOver, described)
+		}
+		result.Rules = append(result.Rules, passedOver...)
+	}
+	return result, nil
+}
+
+func whyPassedOver(session *registry.Session, rule *registry.Rule, opset int) string {
+	switch {
+	case !session.Enabled(rule):
+		return fmt.Sprintf("the setting %s of %s is not true", rule.GetSetting(), rule.Plugin)
+	case tooNew(rule, opset):
+		return fmt.Sprintf("it needs opset %d", rule.GetSince())
+	}
+	return "it is for all overloads, and this one writes to an argument"
+}
+
+func whyPlaced(line []*registry.Rule, place int) string {
+	switch {
+	case len(line) == 1:
+		return "wins: it is the only eligible rule"
+	case place == 0:
+		return "wins: " + advantage(line[0], line[1])
+	case line[place].GetKind() == wire.RuleKind_RULE_KIND_LOWER:
+		return "asked if those above decline"
+	}
+	return "overridden by " + line[0].Plugin
+}
+
+// advantage says why the registry put a before b.
+func advantage(a, b *registry.Rule) string {
+	switch {
+	case a.Priority != b.Priority:
+		return fmt.Sprintf("its priority %d is above the %d of %s", a.Priority, b.Priority, b.Plugin)
+	case a.GetSetting() != "" && b.GetSetting() == "":
+		return fmt.Sprintf("the setting %s asks for it", a.GetSetting())
+	case a.GetSince() != b.GetSince():
+		return "it is for the newest opset"
+	case a.GetOp() != b.GetOp():
+		return "it is for this overload alone"
+	}
+	return "its plugin declares it first"
+}

@@ -1,0 +1,221 @@
+package infer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/ir/slab"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/wire"
+)
+
+// pass is the state of one call of Model or Lowered.
+type pass struct {
+	*Engine
+	// settled means that subgraphs have their final facts.
+	settled bool
+	// walks counts how often each subgraph was inferred.
+	walks map[*graph.Graph]int
+	// attrs holds the encodings of attributes, which the nodes of a file share. It is nil for short lists.
+	attrs map[*onnx.AttributeProto][]byte
+	// expanded counts the nodes of the function bodies inferred so far.
+	expanded int
+	// enough is the argument of Model, up to the first fact that a declared one could complete.
+	enough func([]*graph.Node) bool
+}
+
+// scope is what the nodes of one graph have in common.
+type scope struct {
+	*pass
+	version func(domain string) int
+	depth   int
+	reach   reach
+	// report is nil if nobody asked for one.
+	report *Report
+}
+
+// reach tells whether a graph runs when the model does.
+type reach uint8
+
+const (
+	always reach = iota
+	perhaps
+	// unasked is for a subgraph that its node's rule passed over, such as a branch that is never taken.
+	unasked
+)
+
+// walker infers one list of nodes.
+type walker struct {
+	scope
+	naming
+	steps []step
+	// limit is the most nodes in the next region.
+	limit int
+	// singly is the index before which nodes are asked about one at a time, to find the one that crashes a plugin.
+	singly int
+	// region is the one being asked about. Its lists are used again.
+	region region
+}
+
+// step is a node's place in a walk.
+type step struct {
+	*graph.Node
+	*form
+	// in has nil for an absent input.
+	in   []*slot
+	out  []slot
+	done bool
+}
+
+// slot is a value's place in a walk.
+type slot struct {
+	value *graph.Value
+	// fact is nil until the value's node is done, or while a region is asked about, a guess.
+	fact *known
+	regional
+}
+
+func (s scope) walk(ctx context.Context, nodes []*graph.Node, names naming) error {
+	w := &walker{scope: s, naming: names, limit: maxRegion}
+	if err := w.place(nodes); err != nil {
+		return err
+	}
+	for i := range w.steps {
+		for !w.steps[i].done {
+			if w.depth == 0 && w.enough != nil && w.enough(nodes[:i]) {
+				return ErrEnough
+			}
+			if err := w.advance(ctx, i); err != nil {
+				if err = w.tolerate(i, err); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return ctx.Err()
+}
+
+// place makes the steps, and forgets what an earlier walk found.
+func (w *walker) place(nodes []*graph.Node) error {
+	var inputs, outputs int
+	for _, n := range nodes {
+		inputs, outputs = inputs+len(n.Inputs), outputs+len(n.Outputs)
+	}
+	w.steps = make([]step, len(nodes))
+	in, out := make([]*slot, 0, inputs), make([]slot, 0, outputs)
+	var outer slab.Of[slot]
+	for i, n := range nodes {
+		f, err := w.formOf(n)
+		if err != nil {
+			return err
+		}
+		for _, v := range n.Inputs {
+			var at *slot
+			switch {
+			case v == nil:
+			case v.Mark < len(out) && out[v.Mark].value == v:
+				at = &out[v.Mark]
+			default:
+				at = outer.One()
+				at.value, at.fact = v, w.intern(factOf(v))
+			}
+			in = append(in, at)
+		}
+		for _, v := range n.Outputs {
+			if v != nil {
+				v.Fact, v.Mark = nil, len(out)
+			}
+			out = append(out, slot{value: v})
+		}
+		w.steps[i] = step{Node: n, form: f, in: in[len(in)-len(n.Inputs):], out: out[len(out)-len(n.Outputs):]}
+		if w.report != nil {
+			delete(w.report.Unruled, n)
+			delete(w.report.Conflicts, n)
+		}
+	}
+	return nil
+}
+
+// advance works on node i, all before which are done.
+func (w *walker) advance(ctx context.Context, i int) error {
+	s := &w.steps[i]
+	if len(s.Subgraphs) == 0 && w.recalled(i) {
+		return nil
+	}
+	if s.rule == nil && w.options.Body != nil {
+		body, err := w.options.Body(s.Node)
+		if err != nil {
+			return err
+		}
+		if body != nil {
+			return w.call(ctx, i, body)
+		}
+	}
+	switch {
+	case len(s.Subgraphs) > 0:
+		return w.control(ctx, i)
+	case s.rule == nil:
+		w.settle(i, unruled(s.Node))
+		return nil
+	default:
+		return w.askRegion(ctx, i)
+	}
+}
+
+// tolerate turns a conflict at node i into unknown outputs, if the node may never run.
+func (w *walker) tolerate(i int, err error) error {
+	conflict, ok := errors.AsType[*ConflictError](err)
+	if !ok || w.reach == always {
+		return err
+	}
+	if w.reach == perhaps {
+		w.report.Conflicts[w.steps[i].Node] = conflict
+	}
+	w.settle(i, answer{})
+	return nil
+}
+
+// recalled settles node i from the memo if it can.
+func (w *walker) recalled(i int) bool {
+	a, ok := w.recall(&w.steps[i])
+	if ok {
+		w.settle(i, a)
+	}
+	return ok
+}
+
+func unruled(n *graph.Node) answer { return answer{unruled: []string{n.QualifiedOp()}} }
+
+// failed settles node i if its rule declined, and otherwise returns the error that the failure stands for.
+func (w *walker) failed(i int, failure *wire.Failure) error {
+	s := &w.steps[i]
+	switch failure.GetKind() {
+	case wire.FailureKind_FAILURE_KIND_DECLINED:
+		w.settle(i, unruled(s.Node))
+		return nil
+	case wire.FailureKind_FAILURE_KIND_INVALID:
+		conflict := &ConflictError{Node: s.Node, Message: failure.GetMessage(), Inputs: make([]*fact.Fact, len(s.Inputs))}
+		for k, in := range s.Inputs {
+			if in != nil {
+				conflict.Inputs[k] = factOf(in)
+			}
+		}
+		return conflict
+	default:
+		return s.faultf("%s", failure.GetMessage())
+	}
+}
+
+func (s *step) faultf(format string, args ...any) error {
+	return &RuleError{Node: s.Node, Rule: s.rule, Err: fmt.Errorf(format, args...)}
+}
+
+func factOf(v *graph.Value) *fact.Fact {
+	if v == nil || v.Fact == nil {
+		return &fact.Fact{}
+	}
+	return v.Fact
+}

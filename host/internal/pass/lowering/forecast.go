@@ -1,0 +1,68 @@
+package lowering
+
+import (
+	"context"
+	"sync"
+
+	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/program"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// maxForecasts bounds how many fragments are made ahead at a time, and so the size of a batch.
+const maxForecasts = 256
+
+// forecast starts on the fragments that the walk will need if our facts turn out as PyTorch recorded them.
+func (s *scope) forecast(ctx context.Context, g *program.Graph) {
+	defer diag.Recover(new(error)) // if it matters, the walk meets the same panic
+	crew := crew{running: &s.forecasts, tasks: make(chan func())}
+	defer close(crew.tasks)
+	unreliable := func(e sym.Expr) bool { return e.IsUnknown() || e.HasFresh() }
+	var key []byte
+nodes:
+	for _, n := range g.Nodes {
+		if ctx.Err() != nil {
+			return
+		}
+		inputs := make([]*fact.Fact, len(n.Inputs))
+		for i, in := range n.Inputs {
+			if inputs[i] = in.Recorded; in.Recorded == nil || in.Recorded.Any(unreliable) || len(n.Graphs) > 0 {
+				continue nodes
+			}
+		}
+		r := s.request(n, inputs)
+		key = r.appendKey(key[:0])
+		if p, mine := s.claim(key); mine {
+			prefix := prefixOf(key)
+			crew.do(func() { s.fulfil(ctx, p, r, prefix) })
+		}
+	}
+}
+
+// A crew runs tasks on goroutines that stay, since a new one would have to grow its stack again.
+type crew struct {
+	running *sync.WaitGroup
+	tasks   chan func()
+	size    int
+}
+
+// do starts a task, as soon as fewer than maxForecasts are running.
+func (c *crew) do(task func()) {
+	select {
+	case c.tasks <- task:
+		return
+	default:
+	}
+	if c.size < maxForecasts {
+		c.size++
+		c.running.Go(func() {
+			task()
+			for next := range c.tasks {
+				next()
+			}
+		})
+	} else {
+		c.tasks <- task
+	}
+}

@@ -1,0 +1,78 @@
+// Package lowering turns a functional PyTorch program into an ONNX graph by asking the plugins' rules.
+//
+// The answer for one call, with nested calls lowered and every value inferred, is a fragment. It depends only
+// on the call and its inputs' facts, so it is made once and spliced in wherever that call recurs. The walk
+// over the program goes in order and uses our own facts, since PyTorch's are wrong for sizes 0 and 1.
+// PyTorch's serve as a forecast: the fragments that they predict are made ahead, concurrently, which is
+// what lets the session send questions in batches.
+package lowering
+
+import (
+	"context"
+	"sync"
+
+	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/ir/program"
+	"github.com/opdock/opdock/host/internal/pass/infer"
+	"github.com/opdock/opdock/host/internal/plugin/registry"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// Options says what to lower to.
+type Options struct {
+	Opset int
+	// Strict makes rules answer for the arguments that were left to their defaults too.
+	Strict bool
+	// Audit may be nil.
+	Audit *Audit
+}
+
+// lowerer is the state of one request.
+type lowerer struct {
+	session  *registry.Session
+	engine   *infer.Engine
+	strict   bool
+	audit    *Audit
+	examples map[string]int64
+
+	forecasts sync.WaitGroup
+
+	mu        sync.Mutex
+	fragments map[string]*pending
+}
+
+// Run lowers p. Every value of the result has a fact, and each output comes from an Identity node of its own.
+// If some calls cannot be lowered, the error is a diag.List that covers them all.
+func Run(ctx context.Context, s *registry.Session, p *program.Program, o Options) (*graph.Model, error) {
+	l := &lowerer{
+		session: s, engine: infer.New(s, infer.Options{}), strict: o.Strict, audit: o.Audit, examples: p.Examples,
+		fragments: map[string]*pending{},
+	}
+	// Forecasts that turn out not to be needed share constants with the result, so they must end first.
+	ctx, cancel := context.WithCancel(ctx)
+	defer l.forecasts.Wait()
+	defer cancel()
+	markUnused(p.Graph)
+	top := l.newScope(o.Opset, sym.FreshMark)
+	g := &graph.Graph{}
+	for _, in := range p.Graph.Inputs {
+		g.Inputs = append(g.Inputs, &graph.Value{Name: in.Name, Fact: top.named(in.Recorded)})
+	}
+	results, err := top.walk(ctx, p.Graph, g.Inputs)
+	if found, ok := err.(problems); ok {
+		return nil, found.report(o.Opset)
+	} else if err != nil {
+		return nil, err
+	}
+	for i, result := range results {
+		out := &graph.Value{Name: p.Graph.OutputNames[i], Fact: result.Fact}
+		n := &graph.Node{Op: "Identity", Inputs: []*graph.Value{result}, Outputs: []*graph.Value{out}, Origin: &graph.Origin{Node: out.Name}}
+		if err := CheckNode(n, o.Opset); err != nil {
+			return nil, diag.Errorf("cannot export the output %s at opset %d", out.Name, o.Opset).Detailf("%v", err).Tryf("a later opset")
+		}
+		top.nodes, g.Outputs = append(top.nodes, n), append(g.Outputs, out)
+	}
+	g.Nodes = top.nodes
+	return &graph.Model{Graph: g, Opsets: top.opsets}, nil
+}
