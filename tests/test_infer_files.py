@@ -192,6 +192,23 @@ def test_a_data_location_that_would_do_harm(location, tmp_path):
     run(save_inline(tmp_path / "m.onnx"), "-o", tmp_path / "out.onnx", *NAMED[:-1], location, status=1)
 
 
+@pytest.mark.parametrize("name", ["keep.pt2", "below/notes.txt", "raw"])
+def test_a_file_that_merely_has_the_name_asked_for_the_data_stays(name, tmp_path):
+    source, kept = save_inline(tmp_path / "m.onnx"), tmp_path / name
+    run(source, "-o", tmp_path / "out.onnx")
+    kept.parent.mkdir(exist_ok=True)
+    kept.write_text("precious")
+    assert "a file of that name exists" in run(source, "-o", tmp_path / "out.onnx", *NAMED[:-1], name, status=1).stderr
+    assert kept.read_text() == "precious"
+
+
+def test_read_only_data_is_not_replaced(want, tmp_path):
+    output = save_external(tmp_path / "out.onnx")
+    (tmp_path / "w.bin").chmod(0o444)
+    assert "read-only" in run(save_inline(tmp_path / "m.onnx", seed=1), "-o", output, *NAMED, status=1).stderr
+    np.testing.assert_array_equal(outputs(output), want)
+
+
 def text_model(text, opset=18):
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["x": 1, "": {opset}]> g {text}')
 

@@ -10,6 +10,7 @@ import pytest
 import torch
 from torch import nn, randn
 from torch.export import Dim
+from torch.export.pt2_archive._package import package_pt2
 
 from oracle.assertions import assert_exports, assert_refused, save_program
 from oracle.binary import Refused, export
@@ -170,6 +171,80 @@ def test_other_files_are_refused_and_leave_the_output_alone(tmp_path):
         with pytest.raises(Refused, match=message):
             export(path, output, 18)
         assert output.read_bytes() == model
+
+
+def test_an_archive_with_two_programs_is_refused(tmp_path):
+    first, second = (save_program(f, [randn(2)], tmp_path / "m.pt2") for f in (lambda x: x + 1, lambda x: x * 2))
+    package_pt2(str(tmp_path / "m.pt2"), exported_programs={"model": first, "other": second})
+    with pytest.raises(Refused, match="several programs: model, other"):
+        export(tmp_path / "m.pt2", tmp_path / "m.onnx", 18)
+
+
+def test_integers_past_int64():
+    huge = 2**63
+    assert_exports(lambda x, _: (x * huge, x.clamp(max=huge), x < huge), [torch.tensor([-2.0, 1e19]), huge])
+    assert_refused(lambda x: x < huge, [torch.tensor([1])], match=rf"(?s)the integer {huge}.*does not fit in an int64")
+
+
+class Weighted(nn.Module):
+    """Has weights that are read in order, out of order, in part, and only to compute another."""
+
+    def __init__(self):
+        super().__init__()
+        self.plain, self.turned = nn.Parameter(randn(400, 900)), nn.Parameter(randn(2500, 900))
+        self.part, self.small = nn.Parameter(randn(4, 900)), nn.Parameter(randn(3))
+
+    def forward(self, x):
+        return (x @ self.plain + self.part[0]) @ self.turned.T * self.small[0]
+
+
+def test_a_weight_that_fails_its_checksum_is_refused(tmp_path):
+    path, output, module = tmp_path / "m.pt2", tmp_path / "m.onnx", Weighted()
+    save_program(module, [randn(1, 400)], path)
+    export(path, output, 18)
+    program, model = path.read_bytes(), output.read_bytes()
+    for weight in module.parameters():
+        damaged = bytearray(program)
+        damaged[program.index(weight.detach().numpy().tobytes()) + weight.nbytes - 2] ^= 1
+        path.write_bytes(damaged)
+        with pytest.raises(Refused, match="do not match their checksum"):
+            export(path, output, 18)
+        assert output.read_bytes() == model
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+@pytest.mark.parametrize("rows", [None, ROWS])
+def test_one_tensor_for_two_inputs_is_refused(decompose, rows, tmp_path):
+    class Difference(nn.Module):
+        def forward(self, n, first, *, b, unused):
+            return (first["a"] - n * b).view(b.shape[0], 1, -1)
+
+    x = randn(2, 3)
+    for b in (x, x.clone(), x.view(2, 3)):
+        shapes = {"n": None, "first": {"a": rows}, "b": rows, "unused": None}
+        keywords = {"unused": x[0], "b": b}
+        program = torch.export.export(Difference(), (2, {"a": x}), keywords, dynamic_shapes=shapes)
+        torch.export.save(program.run_decompositions() if decompose else program, tmp_path / "m.pt2")
+        if b is x:
+            with pytest.raises(Refused, match=r"(?s)one tensor for both first_a and b.*clone"):
+                export(tmp_path / "m.pt2", tmp_path / "m.onnx", 18)
+        else:
+            export(tmp_path / "m.pt2", tmp_path / "m.onnx", 18)
+
+
+def test_a_write_to_inputs_that_overlap_is_refused(tmp_path):
+    class Write(nn.Module):
+        def forward(self, a, b):
+            return a.add_(1).sum() + b
+
+    x = randn(4, 4)
+    for views, overlap in (((x[:2], x[1:3]), True), ((x[:2], x[2:]), False), ((x[:, :2], x[:, 2:]), False)):
+        torch.export.save(torch.export.export(Write(), views), tmp_path / "m.pt2")
+        if overlap:
+            with pytest.raises(Refused, match="writes to the input a, which shared memory with b"):
+                export(tmp_path / "m.pt2", tmp_path / "m.onnx", 18)
+        else:
+            export(tmp_path / "m.pt2", tmp_path / "m.onnx", 18)
 
 
 @pytest.mark.conformance

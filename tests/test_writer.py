@@ -11,8 +11,9 @@ import pytest
 import torch
 from torch import nn
 
+import opdock
 from oracle.assertions import save_program
-from oracle.binary import Refused, export, run
+from oracle.binary import DEMO, Refused, export, run
 
 EXTERNAL = ["--external-data"]
 
@@ -84,12 +85,69 @@ def test_a_link_is_written_through(programs, tmp_path):
     assert holds(tmp_path / "latest.onnx", programs[0][1])
 
 
+def test_a_link_into_another_folder_takes_no_external_data(programs, tmp_path):
+    (tmp_path / "versions").mkdir()
+    link = tmp_path / "latest.onnx"
+    link.symlink_to("versions/v1.onnx")
+    export(programs[0][0], link, 18)
+    with pytest.raises(Refused, match="a link into another folder"):
+        export(programs[1][0], link, 18, EXTERNAL)
+    assert "a link into another folder" in run("infer", link, "-o", link, "--save_as_external_data", status=1).stderr
+    assert holds(link, programs[0][1])
+    assert list(contents(tmp_path / "versions")) == ["v1.onnx"]
+
+
+def test_exporting_and_inferring_in_turns_leaves_no_unused_data(programs, tmp_path):
+    for program, matrix in programs * 2:
+        export(program, tmp_path / "m.onnx", 18, EXTERNAL)
+        run("infer", tmp_path / "m.onnx", "-o", tmp_path / "inferred.onnx")
+        assert holds(tmp_path / "inferred.onnx", matrix)
+        assert len(contents(tmp_path)) == 3
+
+
+@pytest.mark.parametrize("flags", [[], EXTERNAL])
+def test_the_longest_name(programs, tmp_path, flags):
+    output = tmp_path / ("é" * 125 + ".onnx")
+    export(programs[0][0], output, 18, flags)
+    assert holds(output, programs[0][1])
+
+
+@pytest.mark.parametrize("job", ["export", "infer"])
 @pytest.mark.parametrize(
-    ("output", "cause"), [("m.pt2", "it is the input"), ("missing/m.onnx", "does not exist"), (".", "it is a folder")]
+    ("output", "cause"),
+    [
+        ("missing/m.onnx", "does not exist"),
+        (".", "it is a folder"),
+        ("other.pt2", "it is a PyTorch program"),
+        ("link.onnx", "it is a PyTorch program"),
+        ("state.pt", "it is a checkpoint"),
+        ("old_state.pt", "it is a checkpoint"),
+        ("frozen.onnx", "it is read-only"),
+    ],
 )
-def test_an_impossible_output_is_refused(programs, tmp_path, output, cause):
-    program = shutil.copy(programs[0][0], tmp_path / "m.pt2")
+def test_an_output_that_would_do_harm_is_refused(programs, tmp_path, job, output, cause):
+    program = shutil.copy(programs[0][0], tmp_path / "other.pt2")
+    (tmp_path / "link.onnx").symlink_to(program)
+    torch.save({"w": torch.ones(2)}, tmp_path / "state.pt")
+    torch.save({"w": torch.ones(2)}, tmp_path / "old_state.pt", _use_new_zipfile_serialization=False)
+    export(DEMO, tmp_path / "m.onnx", 18)
+    shutil.copy(tmp_path / "m.onnx", tmp_path / "frozen.onnx").chmod(0o444)
     before = contents(tmp_path)
-    with pytest.raises(Refused, match=cause):
-        export(program, tmp_path / output, 18)
+    source = DEMO if job == "export" else tmp_path / "m.onnx"
+    assert cause in run(job, source, "-o", tmp_path / output, status=1).stderr
+    assert contents(tmp_path) == before
+
+
+def test_an_export_does_not_replace_its_input(programs, tmp_path):
+    opdock.trace(nn.Linear(40, 40).eval(), (torch.randn(1, 40),), tmp_path / "traced.onnx")
+    shutil.copy(programs[0][0], tmp_path / "m.pt2")
+    before = contents(tmp_path)
+    for source, output, cause in (
+        ("m.pt2", "m.pt2", "it is the input"),
+        ("m.pt2", "traced.onnx", "it is a traced PyTorch program"),
+        ("traced.onnx", "traced.onnx", "it is the input"),
+        ("traced.onnx", "traced.onnx.data", "it holds the input's weights"),
+    ):
+        with pytest.raises(Refused, match=cause):
+            export(tmp_path / source, tmp_path / output, 18)
     assert contents(tmp_path) == before

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/opdock/opdock/host/internal/plugin/plugintest"
+	"github.com/opdock/opdock/host/internal/plugin/plugintest/script"
 )
 
 func TestTheDaemonAndTheCommandAgree(t *testing.T) {
@@ -134,6 +136,46 @@ func TestTerminationDrains(t *testing.T) {
 			t.Error("files were left behind")
 		}
 		d.awaitEnd(started)
+	}
+}
+
+func TestHalfARequestDoesNotHoldUpTheStop(t *testing.T) {
+	s := newSite(t)
+	s.configure("[limits]\ndrain_timeout = '1h'")
+	d := s.serve()
+	for _, half := range []string{"POST /v1/export HT", "POST /v1/export HTTP/1.1\r\nHost: opdock\r\nContent-Length: 99\r\n\r\n{"} {
+		conn, err := net.Dial("unix", d.path("sock"))
+		d.check(err)
+		defer conn.Close()
+		_, err = conn.Write([]byte(half))
+		d.check(err)
+	}
+	d.status() // by now the earlier connections have been accepted
+	d.signal(syscall.SIGTERM)
+	d.awaitEnd([]int{d.Process.Pid})
+	d.check(d.Wait())
+}
+
+func TestPluginsRestartAfterTheTemporaryFolderIsCleaned(t *testing.T) {
+	s := newSite(t)
+	s.install("mine", script.Script{Version: "1"})
+	d := s.serve()
+	for _, pattern := range []string{"tmp/*/*/*", "tmp/*", "tmp"} {
+		cleaned, err := filepath.Glob(d.path(pattern))
+		d.check(err)
+		for _, path := range cleaned {
+			d.check(os.RemoveAll(path))
+		}
+		before := d.plugin("opset9")
+		d.check(syscall.Kill(before.PID, syscall.SIGKILL))
+		d.eventually("the plugin is back", func() bool { return d.plugin("opset9").Restarts > before.Restarts })
+		d.check(<-d.exportLater(t.Context(), "out.onnx"))
+		d.install("mine", script.Script{Version: pattern})
+		d.awaitVersion("mine", pattern)
+	}
+	d.signal(syscall.SIGTERM)
+	if d.check(d.Wait()); !d.tmpIsEmpty() {
+		t.Error("files were left behind")
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/opdock/opdock/host/internal/app/config"
 	"github.com/opdock/opdock/host/internal/format/onnxwrite"
+	"github.com/opdock/opdock/host/internal/format/publish"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/host/internal/job/annotate"
@@ -105,7 +106,10 @@ func (r replayer) run(t *testing.T, data []byte) (failures error) {
 	if slices.ContainsFunc(answers.GetAnswers(), func(a *wire.Answer) bool { return a.GetLower() != nil }) {
 		m, err := export.Convert(t.Context(), s, oneCall(), lowering.Options{Opset: 18, Strict: true})
 		if err == nil {
-			_, err = onnxwrite.Model(t.Context(), m, output, onnxwrite.Options{})
+			out, beginErr := publish.Begin(publish.Target{Path: output})
+			plugintest.Check(t, beginErr)
+			defer out.Close()
+			_, err = onnxwrite.Model(t.Context(), m, out, onnxwrite.Options{})
 		}
 		judge(err)
 	}

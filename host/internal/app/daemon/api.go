@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -49,6 +50,8 @@ type api struct {
 	metrics  *metrics
 	slots    *semaphore.Weighted
 	routes   map[string]map[string]http.HandlerFunc // by path and method
+	// begun and ended count the jobs whose requests have arrived whole.
+	begun, ended atomic.Int64
 }
 
 func newAPI(reg *registry.Registry, w *watcher, log *logs.Logger) *api {
@@ -124,7 +127,9 @@ func (a *api) limited(request job.Request) job.Request {
 
 func (a *api) run(w http.ResponseWriter, r *http.Request, request job.Request) {
 	began := time.Now()
+	a.begun.Add(1)
 	result, err := request(r.Context(), a.registry)
+	a.ended.Add(1)
 	outcome, code := "done", http.StatusOK
 	switch {
 	case err != nil && r.Context().Err() != nil:

@@ -25,6 +25,8 @@ const (
 	patience = 400 * time.Millisecond
 	// abortWait is how long cancelled jobs get to remove their temporary files.
 	abortWait = 5 * time.Second
+	// clientWait is how long a stopping daemon that has no job waits for its clients.
+	clientWait = time.Second
 )
 
 // Serve runs the daemon until ctx ends, and then lets the requests in hand finish.
@@ -57,7 +59,8 @@ func Serve(ctx context.Context, source config.Source, reload <-chan os.Signal, s
 
 	requests, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
-	server := newServer(requests, newAPI(reg, w, logger))
+	handler := newAPI(reg, w, logger)
+	server := newServer(requests, handler)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	logger.Log(hclog.Info, "listening", "socket", c.Socket, "pid", os.Getpid())
@@ -69,10 +72,10 @@ func Serve(ctx context.Context, source config.Source, reload <-chan os.Signal, s
 
 	logger.Log(hclog.Info, "draining")
 	limit := reg.Config().Limits.DrainTimeout.Duration
-	if shutdown(server, limit) != nil {
+	defer server.Close()
+	if !drain(server, handler, limit) {
 		abort()
-		_ = shutdown(server, abortWait)
-		_ = server.Close()
+		drain(server, handler, abortWait)
 		logger.Log(hclog.Warn, "cancelled the requests that outlasted limits.drain_timeout", "limit", limit)
 	}
 	return nil
@@ -87,8 +90,18 @@ func newServer(requests context.Context, handler http.Handler) *http.Server {
 	}
 }
 
-func shutdown(server *http.Server, limit time.Duration) error {
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
+// drain stops accepting, and reports whether the jobs ended within the limit. Once there has been no job for
+// clientWait, it stops waiting for clients that are slow to send a request or to read a reply.
+func drain(server *http.Server, a *api, limit time.Duration) bool {
+	whole, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	return server.Shutdown(ctx)
+	for {
+		ended := a.ended.Load()
+		step, cancel := context.WithTimeout(whole, clientWait)
+		err := server.Shutdown(step)
+		cancel()
+		if idle := err == nil || a.begun.Load() == ended; idle || whole.Err() != nil {
+			return idle
+		}
+	}
 }

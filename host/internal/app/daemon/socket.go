@@ -73,7 +73,8 @@ func claim(path string) (*os.File, error) {
 		if err != nil {
 			return nil, fmt.Errorf("cannot lock the socket: %w", err)
 		}
-		if syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil && stillNamed(lock) {
+		// The last holder removes the file before it lets go of the lock.
+		if syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) == nil && janitor.InPlace(lock) {
 			return lock, nil
 		}
 		_ = lock.Close()
@@ -84,13 +85,6 @@ func claim(path string) (*os.File, error) {
 			return nil, diag.Errorf("another daemon holds %s, and may be finishing its last requests", lock.Name()).Tryf("wait for it to end")
 		}
 	}
-}
-
-// stillNamed reports whether an open file is the one that its name leads to: its last holder removes it.
-func stillNamed(file *os.File) bool {
-	opened, _ := file.Stat()
-	named, _ := os.Stat(file.Name())
-	return os.SameFile(opened, named)
 }
 
 func probe(path string) error {

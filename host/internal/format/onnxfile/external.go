@@ -1,6 +1,7 @@
 package onnxfile
 
 import (
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
@@ -56,16 +57,17 @@ func (d *dataFile) close() {
 	}
 }
 
-// StoredIn reports whether the file at a path holds some of the external data.
-func (f *File) StoredIn(path string) bool {
-	info, err := os.Stat(path)
+// Files implements publish.Source.
+func (f *File) Files() []string {
+	paths := []string{f.path}
 	for _, d := range f.data {
-		if err == nil && os.SameFile(info, d.info) {
-			return true
-		}
+		paths = append(paths, d.path)
 	}
-	return false
+	return paths
 }
+
+// Verify implements publish.Source.
+func (f *File) Verify(context.Context) error { return f.source.unchanged() }
 
 // FoundFrom reports whether a model at this path would find the external data where f does.
 func (f *File) FoundFrom(model string) bool {

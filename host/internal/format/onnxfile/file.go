@@ -62,11 +62,12 @@ func (f *File) Read() error {
 }
 
 // Close releases the files.
-func (f *File) Close() {
+func (f *File) Close() error {
 	f.source.close()
 	for _, d := range f.data {
 		d.close()
 	}
+	return nil
 }
 
 // openRegular looks before it opens, since opening a pipe would wait for a writer.

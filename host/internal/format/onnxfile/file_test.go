@@ -55,7 +55,7 @@ func open(t *testing.T, data []byte) (*File, error) {
 	}
 	f, err := Open(path)
 	if err == nil {
-		t.Cleanup(f.Close)
+		t.Cleanup(func() { _ = f.Close() })
 		err = f.Read()
 	}
 	return f, err

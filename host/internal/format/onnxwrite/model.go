@@ -48,20 +48,14 @@ type Written struct {
 	DataFiles []string
 }
 
-// Model writes m, whose values all have names, to path. If it fails, an earlier file there is untouched.
-func Model(ctx context.Context, m *graph.Model, path string, o Options) (*Written, error) {
+// Model writes m, whose values all have names. If it fails, an earlier file is untouched.
+func Model(ctx context.Context, m *graph.Model, out *publish.Output, o Options) (*Written, error) {
 	e := newEncoder()
 	before, after := e.graph(m.Graph, "main")
 	head, tail := e.header(m)
 	if e.err != nil {
 		return nil, e.err
 	}
-	out, err := publish.Begin(path)
-	if err != nil {
-		return nil, err
-	}
-	defer out.Close()
-
 	written := &Written{Nodes: e.nodes}
 	inlineSize := int64(len(before) + len(after) + len(tail))
 	for _, v := range e.constants {
@@ -69,6 +63,7 @@ func Model(ctx context.Context, m *graph.Model, path string, o Options) (*Writte
 	}
 	var data dataFile
 	if o.ExternalData || inlineSize > maxFileSize {
+		var err error
 		if data, err = writeData(ctx, out, e.constants); err != nil {
 			return nil, err
 		}
@@ -88,7 +83,7 @@ func Model(ctx context.Context, m *graph.Model, path string, o Options) (*Writte
 	body.add(tail)
 	head = onnxfield.AppendHead(head, onnxfield.ModelGraph, body.size-int64(len(tail)))
 	if size := int64(len(head)) + body.size; size >= 2<<30 {
-		return nil, diag.Errorf("cannot write %s: the graph takes %d bytes without its weights, and ONNX allows 2 GiB", path, size).
+		return nil, diag.Errorf("cannot write %s: the graph takes %d bytes without its weights, and ONNX allows 2 GiB", out.Path(), size).
 			Tryf("export the model in parts")
 	}
 	written.Bytes = int64(len(head)) + body.size + data.size

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/opdock/opdock/host/internal/format/publish"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -45,7 +46,12 @@ func sample(opset int, typ dtype.Type) (*graph.Model, map[string][]byte) {
 func write(t *testing.T, m *graph.Model, o Options) (*onnx.ModelProto, []byte) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "m.onnx")
-	written, err := Model(t.Context(), m, path, o)
+	out, err := publish.Begin(publish.Target{Path: path})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer out.Close()
+	written, err := Model(t.Context(), m, out, o)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,6 +2,8 @@ package pt2
 
 import (
 	"archive/zip"
+	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -11,6 +13,7 @@ import (
 
 	"github.com/opdock/opdock/host/internal/format/filekind"
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/weights"
 )
 
 // maxDeflateRatio is more than the deflate format can reach.
@@ -28,12 +31,26 @@ type archive struct {
 	unpacked     *os.File
 	unpackedSize int64
 	places       map[*zip.File]place
+	checked      []*checkedEntry
 }
 
 // place is where the bytes of an entry can be read.
 type place struct {
-	file   *os.File
+	file   weights.File
 	offset int64
+}
+
+// Files implements publish.Source.
+func (a *archive) Files() []string { return []string{a.name} }
+
+// Verify compares each entry that holds a weight in use with its checksum, unless reading it has done so already.
+func (a *archive) Verify(ctx context.Context) error {
+	for _, entry := range a.checked {
+		if err := entry.verify(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Close releases the files that the weights refer to.
@@ -110,8 +127,6 @@ func (a *archive) index() error {
 
 func (a *archive) choose(models []string, compiled bool) error {
 	switch {
-	case a.entries["models/model.json"] != nil:
-		a.model = "model"
 	case len(models) == 1:
 		a.model = models[0]
 	case len(models) > 1:
@@ -162,15 +177,7 @@ func (a *archive) text(name string) (string, error) {
 	if f.UncompressedSize64 > maxText {
 		return "", diag.Errorf("%s in %s is larger than the limit of %d GiB", name, a.name, maxText>>30)
 	}
-	data := make([]byte, f.UncompressedSize64)
-	r, err := f.Open()
-	if err == nil {
-		defer func() { _ = r.Close() }()
-		// PyTorch's writer can be told to compute no checksums, and then records zero.
-		if _, err = io.ReadFull(r, data); err == nil && f.CRC32 != 0 {
-			_, err = io.Copy(io.Discard, r) // the checksum is compared at the end
-		}
-	}
+	data, err := readWhole(f)
 	if err != nil {
 		return "", a.damaged("%s: %v", name, err)
 	}
@@ -178,11 +185,39 @@ func (a *archive) text(name string) (string, error) {
 	return unsafe.String(unsafe.SliceData(data), len(data)), nil
 }
 
-// locate tells where the bytes of an entry are, after unpacking them if need be.
-func (a *archive) locate(f *zip.File) (place, error) {
+func readWhole(f *zip.File) ([]byte, error) {
+	r, err := f.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = r.Close() }()
+	data := make([]byte, f.UncompressedSize64)
+	// PyTorch's writer can be told to compute no checksums, and then records zero.
+	if _, err = io.ReadFull(r, data); err == nil && f.CRC32 != 0 {
+		_, err = io.Copy(io.Discard, r) // the checksum is compared at the end
+	}
+	return data, err
+}
+
+// locateWeights is locate for an entry that must match its checksum. It reads or unpacks an entry once.
+func (a *archive) locateWeights(f *zip.File) (place, error) {
 	if known, ok := a.places[f]; ok {
 		return known, nil
 	}
+	at, err := a.locate(f)
+	if err != nil {
+		return place{}, err
+	}
+	if f.Method == zip.Store && f.CRC32 != 0 { // unpacking has checked any other
+		entry := &checkedEntry{File: a.file, archive: a, header: f, start: at.offset}
+		at.file, a.checked = entry, append(a.checked, entry)
+	}
+	a.places[f] = at
+	return at, nil
+}
+
+// locate tells where the bytes of an entry are, after unpacking them if need be.
+func (a *archive) locate(f *zip.File) (place, error) {
 	if f.Method != zip.Store {
 		return a.unpack(f)
 	}
@@ -190,8 +225,7 @@ func (a *archive) locate(f *zip.File) (place, error) {
 	if err != nil || offset > a.size-int64(f.UncompressedSize64) {
 		return place{}, a.damaged("its entry %s is not where the table of contents says", f.Name)
 	}
-	a.places[f] = place{a.file, offset}
-	return a.places[f], nil
+	return place{a.file, offset}, nil
 }
 
 func (a *archive) unpack(f *zip.File) (place, error) {
@@ -211,10 +245,11 @@ func (a *archive) unpack(f *zip.File) (place, error) {
 	}
 	defer func() { _ = r.Close() }()
 	n, err := io.Copy(a.unpacked, r)
-	if err != nil {
+	at := place{a.unpacked, a.unpackedSize}
+	if a.unpackedSize += n; errors.Is(err, zip.ErrChecksum) {
+		return place{}, a.damaged("the weights in %s do not match their checksum", f.Name)
+	} else if err != nil {
 		return place{}, fmt.Errorf("cannot unpack %s in %s: %w", f.Name, a.name, err)
 	}
-	a.places[f] = place{a.unpacked, a.unpackedSize}
-	a.unpackedSize += n
-	return a.places[f], nil
+	return at, nil
 }

@@ -1,6 +1,7 @@
 package pt2
 
 import (
+	"errors"
 	"strconv"
 	"strings"
 
@@ -21,6 +22,8 @@ const (
 	kindGraph  = wire.ArgumentKind_ARGUMENT_KIND_GRAPH
 	// kindRefused never leaves this package. Its text says what the argument is.
 	kindRefused wire.ArgumentKind = -1
+	// kindHuge never leaves it either. It is an integer outside the range of int64, with its digits and its nearest float.
+	kindHuge wire.ArgumentKind = -2
 )
 
 const stridedLayout = 7
@@ -102,7 +105,7 @@ func (d *decoder) argument(a *wire.Argument, tag string, n *rawNode) {
 	case "as_name":
 		a.Kind, a.Text = kindNumber, d.string()
 	case "as_int":
-		a.Kind, a.Int = kindInt, d.int()
+		d.integer(a)
 	case "as_float":
 		a.Kind, a.Float = kindFloat, d.float()
 	case "as_bool":
@@ -142,6 +145,18 @@ func (d *decoder) argument(a *wire.Argument, tag string, n *rawNode) {
 	default:
 		d.skip()
 		a.Kind, a.Text = kindRefused, describeTag(tag)
+	}
+}
+
+func (d *decoder) integer(a *wire.Argument) {
+	digits := d.word()
+	var err error
+	a.Kind = kindInt
+	if a.Int, err = strconv.ParseInt(digits, 10, 64); errors.Is(err, strconv.ErrRange) {
+		a.Kind, a.Int, a.Text = kindHuge, 0, digits
+		a.Float, _ = strconv.ParseFloat(digits, 64) // they are digits, and too many give infinity
+	} else if err != nil {
+		d.expected("an integer")
 	}
 }
 

@@ -334,7 +334,13 @@ func (d *decoder) sizes() (sizes []size) {
 }
 
 func (d *decoder) size() (s size) {
-	hint := func() { s.value, s.hinted = d.int(), true }
+	hint := func() {
+		var n wire.Argument
+		d.integer(&n)
+		if s.value, s.hinted = n.GetInt(), n.GetKind() == kindInt; !s.hinted && s.expr == "" {
+			s.expr = n.GetText() // too large for a size, so it reads as an unknown one
+		}
+	}
 	for key := range d.fields() {
 		switch key {
 		case "as_int":

@@ -6,6 +6,7 @@ import (
 
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/program"
+	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/wire"
 )
 
@@ -45,6 +46,8 @@ func (s *scope) result(a *wire.Argument) (*program.Value, error) {
 		return literal(a)
 	case kindNone:
 		return nil, nil
+	case kindHuge:
+		return nil, diag.Errorf("the program returns the integer %s, which does not fit in an int64", a.GetText()).Tryf("return it as a float")
 	default:
 		return nil, diag.Errorf("the program returns a value that is neither a tensor nor a number: %s", a.GetText()).
 			Tryf("return only tensors, numbers and None")
@@ -107,6 +110,7 @@ func (s *scope) node(op string, raw *rawNode) error {
 		}
 		n.Graphs = append(n.Graphs, sub)
 	}
+	s.convertHuge(raw)
 	moves := s.changesDevice(op, raw)
 	n.Inputs = make([]*program.Value, 0, len(raw.args))
 	if err := s.link(n, raw.args); err != nil {
@@ -130,6 +134,26 @@ func (s *scope) node(op string, raw *rawNode) error {
 		s.values[n.Outputs[0].Name] = s.clone(n.Outputs[0], n.Origin)
 	}
 	return nil
+}
+
+// convertHuge turns an integer that does not fit in an int64 into a float if the call's tensors are floating-point,
+// since PyTorch then does the same. A comparison's result may be boolean.
+func (s *scope) convertHuge(raw *rawNode) {
+	for _, huge := range raw.args {
+		if huge.GetKind() != kindHuge {
+			continue
+		}
+		floating, integral := false, false
+		for _, a := range flatten(flatten(nil, raw.args), raw.outputs) {
+			if m := s.raw.tensors[a.GetText()]; m != nil && a.GetKind() == kindTensor {
+				t, _ := elementType(m.scalarType)
+				floating, integral = floating || t.IsFloat(), integral || !t.IsFloat() && t != dtype.Bool
+			}
+		}
+		if floating && !integral {
+			huge.Kind, huge.Text = kindFloat, ""
+		}
+	}
 }
 
 // changesDevice reports whether a conversion copies because its result is on another device. Rules see no devices.
@@ -165,6 +189,9 @@ func (s *scope) link(n *program.Node, args []*wire.Argument) error {
 			for _, out := range n.Graphs[a.GetInt()].Outputs {
 				a.Items = append(a.Items, &wire.Argument{Kind: kindType, Int: int64(out.Recorded.Type)})
 			}
+		case kindHuge:
+			return diag.Errorf("cannot export %s, which is given the integer %s", n.Call.GetOp(), a.GetText()).Detailf("%s", n.Origin).
+				Detailf("it does not fit in an int64").Tryf("a number of at most 2**63 - 1, or a float")
 		case kindRefused:
 			return diag.Errorf("cannot export %s, which is given %s", n.Call.GetOp(), a.GetText()).Detailf("%s", n.Origin)
 		default:

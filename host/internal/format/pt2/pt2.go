@@ -4,12 +4,12 @@ package pt2
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"slices"
 	"syscall"
 
+	"github.com/opdock/opdock/host/internal/format/publish"
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/sdk/sym"
@@ -44,7 +44,7 @@ type reader struct {
 }
 
 // Open reads the program in a file. Its weights refer to the file, so close that only once they are written.
-func Open(path string, names program.Naming) (*program.Program, io.Closer, error) {
+func Open(path string, names program.Naming) (*program.Program, publish.Source, error) {
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a pipe must not block
 	if problem, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, nil, diag.Errorf("cannot open %s: %v", path, problem.Err)
@@ -103,6 +103,9 @@ func (r *reader) program(names program.Naming) (*program.Program, error) {
 	s.weights = map[string]string{}
 	arguments, err := r.inputs(s)
 	if err != nil {
+		return nil, err
+	}
+	if err := r.checkExamples(arguments); err != nil {
 		return nil, err
 	}
 	guards := r.guards(arguments)
@@ -186,7 +189,9 @@ func (r *reader) outputs(s *scope, p *program.Program, names program.Naming) err
 	p.SetOutputs(outputs, keys, names)
 	for _, in := range p.Graph.Inputs {
 		if final := updates[in]; final != nil {
-			p.AddUpdate(in, final)
+			if err := p.AddUpdate(in, final); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

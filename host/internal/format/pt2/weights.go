@@ -119,7 +119,7 @@ func (a *archive) tensor(name string, p payload, t dtype.Type) (*weights.Tensor,
 	if bytes, ok := end.MulInt(width).Const(); !ok || uint64(bytes) > entry.UncompressedSize64 {
 		return nil, a.damaged("the weight %s reaches past the %d bytes of %s", name, entry.UncompressedSize64, p.entry)
 	}
-	at, err := a.locate(entry)
+	at, err := a.locateWeights(entry)
 	if err != nil {
 		return nil, err
 	}

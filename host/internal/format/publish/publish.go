@@ -1,10 +1,11 @@
-// Package publish puts a model and its data file in place so that no failure, signal or rival writer leaves
-// a model beside the wrong weights.
+// Package publish is the one way in which a job replaces a file. It refuses a target that the user cannot have
+// meant to lose, and it puts a model and its data file in place so that no failure, signal or concurrent writer
+// leaves a model beside the wrong weights.
 //
 // Two files cannot be renamed at once. So a data file is named after its content and goes in first, where it
-// cannot replace different data, and the one rename of the model switches over.
+// cannot replace different data. Renaming the model then switches to both.
 //
-//	out, err := publish.Begin(path)
+//	out, err := publish.Begin(target) // before the work, so that a refusal comes early
 //	defer out.Close()
 //	name, err := out.WriteData(...) // if the model has external data
 //	err = out.Commit(ctx, ...)
@@ -17,42 +18,62 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
 
 	"github.com/opdock/opdock/host/internal/ir/diag"
 )
 
-// maxLinks is the longest chain of symbolic links that is followed, as on Linux.
-const maxLinks = 40
+const (
+	// maxLinks is the longest chain of symbolic links that is followed, as on Linux.
+	maxLinks = 40
+	// maxStem leaves room for a digest and a suffix in the 255 bytes that a file's name may have.
+	maxStem = 255 - len(".") - 2*digestSize - len(dataSuffix)
+)
 
 // Output is a model that is being written. Until Commit succeeds, what is at its path stays as it was.
 type Output struct {
-	asked, path string
+	target Target
+	// path is the target's, with links followed.
+	path string
+	// reads lists the files of the target's source.
+	reads   []string
+	inPlace bool
+	// oldData is the file that has the target's DataName, if it is the data of the model being replaced.
+	oldData os.FileInfo
+
 	model, data *renameio.PendingFile
 	dataName    string
 }
 
-// Begin starts to replace the file at path, or the file that a link there points to.
+// Begin checks that a target may be written. If it is a link, the file that it points to is the one replaced.
 // The new file keeps the old one's permissions.
-func Begin(path string) (*Output, error) {
-	o := &Output{asked: path}
-	var err error
-	if o.path, err = resolve(path); err != nil {
-		return nil, o.explain(err)
+func Begin(target Target) (*Output, error) {
+	o := &Output{target: target}
+	if target.Source != nil {
+		o.reads = target.Source.Files()
+		o.inPlace = o.isInput(target.Path)
 	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		what := "not a regular file"
-		if info.IsDir() {
-			what = "a folder"
-		}
-		return nil, diag.Errorf("cannot write %s: it is %s", path, what).Tryf("name a file, such as model.onnx")
+	var err error
+	if o.path, err = resolve(target.Path); err == nil {
+		err = o.checkModel()
+	}
+	if err == nil && target.HasData {
+		err = o.checkDataFolder()
+	}
+	if err == nil && target.DataName != "" {
+		err = o.checkDataName()
+	}
+	if err == nil {
+		err = unix.Access(o.Dir(), unix.W_OK)
+	}
+	if err != nil {
+		return nil, o.explain(err)
 	}
 	o.removeLeftovers()
-	if o.model, err = o.pending(); err != nil {
-		return nil, o.explain(err)
-	}
 	return o, nil
 }
 
@@ -70,7 +91,9 @@ func resolve(path string) (string, error) {
 		}
 		path = filepath.Join(resolved, name)
 		target, err := os.Readlink(path)
-		if err != nil {
+		if errors.Is(err, syscall.ENAMETOOLONG) {
+			return "", err
+		} else if err != nil {
 			return path, nil //nolint:nilerr // not a link; any other fault shows when the file is created
 		}
 		if path = target; !filepath.IsAbs(target) {
@@ -80,19 +103,27 @@ func resolve(path string) (string, error) {
 	return "", syscall.ELOOP
 }
 
-// SameFile reports whether two paths lead to one file, so that writing one would replace the other.
-func SameFile(a, b string) bool {
-	x, errX := os.Stat(a)
-	y, errY := os.Stat(b)
-	return errX == nil && errY == nil && os.SameFile(x, y)
-}
+// Path is the model's path as the user gave it.
+func (o *Output) Path() string { return o.target.Path }
 
 // Dir is the folder that the model goes in. Its external data is located from there.
 func (o *Output) Dir() string { return filepath.Dir(o.path) }
 
+// stem starts the names of the model's data file and temporary files.
+func (o *Output) stem() string {
+	name := filepath.Base(o.path)
+	if len(name) > maxStem {
+		return strings.ToValidUTF8(name[:maxStem], "")
+	}
+	return name
+}
+
 func (o *Output) pending() (*renameio.PendingFile, error) {
-	f, err := renameio.NewPendingFile(o.path,
-		renameio.WithTempDir(o.Dir()), renameio.WithPermissions(0o666), renameio.WithExistingPermissions())
+	permissions := renameio.WithPermissions(0o666)
+	if old, err := os.Stat(o.path); err == nil {
+		permissions = renameio.WithStaticPermissions(old.Mode().Perm())
+	}
+	f, err := renameio.NewPendingFile(filepath.Join(o.Dir(), o.stem()), renameio.WithTempDir(o.Dir()), permissions)
 	// The lock tells the file from the leftovers of a killed process, and its first byte says that it has been locked.
 	if err == nil && tryLock(f.File) == nil {
 		_ = f.Truncate(1)
@@ -103,6 +134,9 @@ func (o *Output) pending() (*renameio.PendingFile, error) {
 // WriteData writes the model's one data file, and returns the name that it will have in Dir.
 // The name is the same whenever write makes the same calls, in any order. They may be concurrent.
 func (o *Output) WriteData(write func(io.WriterAt) error) (name string, err error) {
+	if err := o.checkDataFolder(); err != nil {
+		return "", err
+	}
 	if o.data, err = o.pending(); err != nil {
 		return "", o.explain(err)
 	}
@@ -113,38 +147,41 @@ func (o *Output) WriteData(write func(io.WriterAt) error) (name string, err erro
 	if err := o.data.Sync(); err != nil {
 		return "", o.explain(err)
 	}
-	o.dataName = filepath.Base(o.path) + "." + w.digest() + dataSuffix
+	o.dataName = o.stem() + "." + w.digest() + dataSuffix
 	return o.dataName, nil
 }
 
-// Draft stores a likely start of the model ahead of Commit, which then need write only what differs from it.
-func (o *Output) Draft(write func(io.WriterAt) error) error {
-	err := write(eager{o.model.File})
-	if err == nil {
-		err = o.model.Sync()
+// writeModel stores the model in a temporary file.
+func (o *Output) writeModel(write func(io.WriterAt) error) (err error) {
+	if o.model, err = o.pending(); err != nil {
+		return err
 	}
-	return o.explain(err)
+	if err := write(eager{o.model.File}); err != nil {
+		return err
+	}
+	return o.model.Sync()
 }
 
-// Cut removes what a draft has past the model's size.
-func (o *Output) Cut(size int64) error { return o.model.Truncate(size) }
-
-// Commit writes the model and puts it and its data in place. It then removes a data file that
-// WriteData made for the replaced model, unless a model in the folder still names it.
+// Commit writes the model and puts it and its data in place. It then removes the data files that WriteData made
+// and the replaced model used, unless a model in the folder still uses them.
 func (o *Output) Commit(ctx context.Context, write func(io.WriterAt) error) error {
 	// The slow part of the replacement comes before the lock, and while it can still be cancelled.
-	if err := o.Draft(write); err != nil {
-		return err
+	if err := o.writeModel(write); err != nil {
+		return o.explain(err)
+	}
+	if o.target.Source != nil {
+		if err := o.target.Source.Verify(ctx); err != nil {
+			return err
+		}
 	}
 	dir, locked := lockFolder(ctx, o.Dir())
 	defer dir.Close() // nil if the folder cannot be listed, which Close allows
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	var names, replaced []string
+	var replaced []string
 	if locked {
-		names, _ = dir.Readdirnames(0) // tidying up is optional
-		replaced = o.dataInUse(names)
+		replaced = o.replacedData()
 	}
 	if o.data != nil {
 		if err := os.Rename(o.data.Name(), filepath.Join(o.Dir(), o.dataName)); err != nil {
@@ -159,15 +196,16 @@ func (o *Output) Commit(ctx context.Context, write func(io.WriterAt) error) erro
 	if err := os.Rename(o.model.Name(), o.path); err != nil {
 		return o.explain(err)
 	}
-	o.sweep(dir, names, replaced)
+	o.sweep(dir, replaced)
 	return nil
 }
 
 // Close removes whatever was not committed.
 func (o *Output) Close() {
-	_ = o.model.Cleanup()
-	if o.data != nil {
-		_ = o.data.Cleanup()
+	for _, f := range []*renameio.PendingFile{o.model, o.data} {
+		if f != nil {
+			_ = f.Cleanup()
+		}
 	}
 }
 
@@ -177,7 +215,7 @@ func (o *Output) explain(err error) error {
 	if pathErr, isPath := errors.AsType[*fs.PathError](err); !ok || isPath && pathErr.Op == "read" {
 		return err
 	}
-	d := diag.Errorf("cannot write %s: %v", o.asked, errno)
+	d := diag.Errorf("cannot write %s: %v", o.target.Path, errno)
 	switch {
 	case errno == syscall.ENOSPC || errno == syscall.EDQUOT:
 		d.Tryf("free some space, or write to another disk")

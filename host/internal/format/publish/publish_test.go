@@ -13,6 +13,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 func writing(text string) func(io.WriterAt) error {
@@ -24,7 +26,7 @@ func writing(text string) func(io.WriterAt) error {
 
 // put publishes data, and a model that consists of the data's name.
 func put(ctx context.Context, path, data string) error {
-	out, err := Begin(path)
+	out, err := Begin(Target{Path: path})
 	if err != nil {
 		return err
 	}
@@ -33,7 +35,7 @@ func put(ctx context.Context, path, data string) error {
 	if err != nil {
 		return err
 	}
-	return out.Commit(ctx, writing("\x08"+name))
+	return out.Commit(ctx, writing(string(protowire.AppendString([]byte("\x08"+locationEntry), name))))
 }
 
 func must(t *testing.T, err error) {
@@ -48,7 +50,8 @@ func expect(t *testing.T, path string, files int, data ...string) {
 	t.Helper()
 	model, err := os.ReadFile(path)
 	must(t, err)
-	got, err := os.ReadFile(filepath.Join(filepath.Dir(path), string(model[1:])))
+	name, _ := protowire.ConsumeString(model[1+len(locationEntry):])
+	got, err := os.ReadFile(filepath.Join(filepath.Dir(path), name))
 	must(t, err)
 	entries, _ := os.ReadDir(filepath.Dir(path))
 	if !slices.Contains(data, string(got)) || len(entries) != files {
@@ -73,7 +76,7 @@ func TestFailureLeavesTheEarlierModel(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "m.onnx")
 	must(t, put(t.Context(), path, "old"))
 
-	out, err := Begin(path)
+	out, err := Begin(Target{Path: path})
 	must(t, err)
 	_, err = out.WriteData(writing("new"))
 	must(t, err)
@@ -92,7 +95,7 @@ func TestFailureLeavesTheEarlierModel(t *testing.T) {
 	expect(t, path, 2, "old")
 }
 
-func TestRivalsDoNotMix(t *testing.T) {
+func TestConcurrentWritersDoNotMix(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "m.onnx")
 	var group sync.WaitGroup
 	for i := range 12 {
@@ -108,8 +111,9 @@ func TestRivalsDoNotMix(t *testing.T) {
 
 func TestLeftoversOfAKilledWriterAreRemoved(t *testing.T) {
 	dir := t.TempDir()
-	killed, err := Begin(filepath.Join(dir, "m.onnx"))
+	killed, err := Begin(Target{Path: filepath.Join(dir, "m.onnx")})
 	must(t, err)
+	must(t, killed.writeModel(writing("model")))
 	must(t, killed.model.File.Close())
 	must(t, os.Rename(killed.model.Name(), filepath.Join(dir, ".m.onnx1234567890123456789")))
 	must(t, os.WriteFile(filepath.Join(dir, ".m.onnx2"), []byte("the user's"), 0o600))
@@ -118,12 +122,13 @@ func TestLeftoversOfAKilledWriterAreRemoved(t *testing.T) {
 }
 
 func TestLinksAreFollowedAndPermissionsKept(t *testing.T) {
-	link, target := filepath.Join(t.TempDir(), "latest.onnx"), filepath.Join(t.TempDir(), "v1.onnx")
+	dir := t.TempDir()
+	link, target := filepath.Join(dir, "latest.onnx"), filepath.Join(dir, "v1.onnx")
 	must(t, os.Symlink(target, link))
 	must(t, put(t.Context(), link, "one"))
 	must(t, os.Chmod(target, 0o600))
 	must(t, put(t.Context(), link, "two"))
-	expect(t, target, 2, "two")
+	expect(t, link, 3, "two")
 	if info, _ := os.Stat(link); info.Mode().Perm() != 0o600 {
 		t.Errorf("the mode became %v", info.Mode())
 	}
@@ -136,8 +141,16 @@ func TestRefusals(t *testing.T) {
 	for name, want := range map[string]string{
 		"missing/m.onnx": "does not exist", ".": "it is a folder", "pipe": "not a regular file", "loop": "symbolic links",
 	} {
-		if _, err := Begin(filepath.Join(dir, name)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Begin(Target{Path: filepath.Join(dir, name)}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", name, err, want)
 		}
+	}
+}
+
+func TestTheLongestName(t *testing.T) {
+	path := filepath.Join(t.TempDir(), strings.Repeat("é", 125)+".onnx")
+	for _, data := range []string{"one", "two"} {
+		must(t, put(t.Context(), path, data))
+		expect(t, path, 2, data)
 	}
 }

@@ -10,18 +10,14 @@ import (
 	"path/filepath"
 )
 
-// RenameData follows Commit. It gives the data file a name of the user's choice, inside Dir, and replaces the
-// model with one that uses it. By now the committed model does not need what had that name, so it is replaced,
-// unless it differs and another model in the folder names it. After a failure the committed model stays, whole.
-func (o *Output) RenameData(ctx context.Context, name string, write func(io.WriterAt) error) error {
+// RenameData follows Commit. It gives the data file the target's DataName, and replaces the model with one that
+// uses that name. After a failure the committed model stays, with its data under the name that WriteData gave it.
+func (o *Output) RenameData(ctx context.Context, write func(io.WriterAt) error) error {
+	name := o.target.DataName
 	dir, locked := lockFolder(ctx, o.Dir())
 	defer dir.Close()
 	if !locked {
 		return errors.New("the folder cannot be locked")
-	}
-	names, err := dir.Readdirnames(0)
-	if err != nil {
-		return err
 	}
 	from, to := filepath.Join(o.Dir(), o.dataName), filepath.Join(o.Dir(), name)
 	if !sameContent(from, to) {
@@ -34,43 +30,35 @@ func (o *Output) RenameData(ctx context.Context, name string, write func(io.Writ
 		_ = dir.Sync() // as in Commit
 	}
 	_ = o.model.Cleanup() // it has been renamed, so this only closes it
-	if o.model, err = o.pending(); err != nil {
+	if err := o.writeModel(write); err != nil {
 		return err
 	}
-	if err := write(o.model.File); err != nil {
-		return err
-	}
-	if err := o.model.CloseAtomicallyReplace(); err != nil {
+	if err := os.Rename(o.model.Name(), o.path); err != nil {
 		return err
 	}
 	if from != to {
-		o.sweep(dir, names, []string{o.dataName})
+		o.sweep(dir, []string{o.dataName})
 	}
 	return nil
 }
 
-// vacate makes room for a file of this name, unless a model needs what is there.
+// vacate makes room for a file of this name. It removes only the data of the model that Commit replaced,
+// and only if no other model uses it.
 func (o *Output) vacate(name string) error {
 	path := filepath.Join(o.Dir(), name)
-	if info, err := os.Lstat(path); err != nil || info.IsDir() {
+	info, err := os.Lstat(path)
+	if err != nil {
 		return os.MkdirAll(filepath.Dir(path), 0o777)
 	}
-	// A model in any folder on the way to the file can name it.
-	for folder := filepath.Dir(path); ; folder = filepath.Dir(folder) {
-		entries, err := os.ReadDir(folder)
-		if err != nil {
-			return err
-		}
-		relative, _ := filepath.Rel(folder, path) // cannot fail: it is inside
-		for _, other := range entries {
-			if found, _ := mentions(filepath.Join(folder, other.Name()), relative); found {
-				return fmt.Errorf("%s is in use by %s", name, other.Name())
-			}
-		}
-		if folder == o.Dir() {
-			return os.Remove(path)
-		}
+	switch user, err := o.userOf(name); {
+	case err != nil:
+		return err
+	case user != "":
+		return fmt.Errorf("%s is in use by %s", name, user)
+	case o.oldData == nil || !os.SameFile(info, o.oldData):
+		return fmt.Errorf("%s is another file", name)
 	}
+	return os.Remove(path)
 }
 
 func sameContent(a, b string) bool {

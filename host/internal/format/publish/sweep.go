@@ -1,10 +1,8 @@
 package publish
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,8 +15,6 @@ import (
 
 const (
 	dataSuffix = ".data"
-	// modelTag is the first byte of an ONNX model, the tag of its IR version.
-	modelTag = 0x08
 	// lockPatience is how long to wait for the folder. Another writer holds it only to rename and sweep.
 	lockPatience = 30 * time.Second
 	// tempDigits is the fewest digits that make a name a temporary file's. Those have up to 19, at random.
@@ -44,32 +40,39 @@ func lockFolder(ctx context.Context, path string) (dir *os.File, locked bool) {
 	return dir, err == nil
 }
 
-// dataInUse picks the data files that WriteData made for this path and that the model now there names.
-func (o *Output) dataInUse(names []string) []string {
-	var used []string
-	for _, name := range names {
-		rest, ours := strings.CutPrefix(name, filepath.Base(o.path)+".")
-		digest, isData := strings.CutSuffix(rest, dataSuffix)
-		if !ours || !isData || len(digest) != 2*digestSize || strings.Trim(digest, "0123456789abcdef") != "" {
-			continue
-		}
-		if found, _ := mentions(o.path, name); found && name != o.dataName {
-			used = append(used, name)
-		}
-	}
-	return used
+// isDataName reports whether WriteData may have given a file this name.
+func isDataName(name string) bool {
+	rest, ok := strings.CutSuffix(name, dataSuffix)
+	digest := strings.TrimPrefix(filepath.Ext(rest), ".")
+	return ok && len(digest) == 2*digestSize && strings.Trim(digest, "0123456789abcdef") == ""
 }
 
-// sweep removes the replaced model's data if no model in the folder names it, as a copy of that model would.
-func (o *Output) sweep(dir *os.File, names, replaced []string) {
-	for _, data := range replaced {
-		needed := slices.ContainsFunc(names, func(name string) bool {
-			found, err := mentions(filepath.Join(o.Dir(), name), data)
-			return found || err != nil && !errors.Is(err, os.ErrNotExist)
-		})
-		if !needed {
+// replacedData lists the files that WriteData made and the model about to be replaced uses. They may have been
+// made for another model, since an inferred model shares the data of its input.
+func (o *Output) replacedData() (names []string) {
+	entries, _ := os.ReadDir(o.Dir()) // tidying up is optional
+	for _, entry := range entries {
+		if isDataName(entry.Name()) && entry.Name() != o.dataName {
+			names = append(names, entry.Name())
+		}
+	}
+	if len(names) == 0 {
+		return nil // which spares reading the model
+	}
+	used, _ := locations(o.path)
+	return slices.DeleteFunc(names, func(name string) bool { return !used[name] })
+}
+
+// sweep removes those of the data files that are writable and that no model uses any more.
+func (o *Output) sweep(dir *os.File, names []string) {
+	for _, name := range names {
+		path := filepath.Join(o.Dir(), name)
+		if info, err := os.Lstat(path); err != nil || info.Mode().Perm()&0o222 == 0 {
+			continue
+		}
+		if user, err := o.userOf(name); user == "" && err == nil {
 			_ = dir.Sync()
-			_ = os.Remove(filepath.Join(o.Dir(), data))
+			_ = os.Remove(path)
 		}
 	}
 }
@@ -80,7 +83,7 @@ func (o *Output) removeLeftovers() {
 	entries, _ := os.ReadDir(o.Dir()) // tidying up is optional
 	for _, entry := range entries {
 		name := entry.Name()
-		digits, ours := strings.CutPrefix(name, "."+filepath.Base(o.path))
+		digits, ours := strings.CutPrefix(name, "."+o.stem())
 		if ours && entry.Type().IsRegular() && len(digits) >= tempDigits && strings.Trim(digits, "0123456789") == "" {
 			removeAbandoned(filepath.Join(o.Dir(), name))
 		}
@@ -96,31 +99,5 @@ func removeAbandoned(path string) {
 	// A writer locks its file just after creating it, so an empty one may be alive and not locked yet.
 	if info, err := f.Stat(); err == nil && info.Size() > 0 && tryLock(f) == nil {
 		_ = os.Remove(path)
-	}
-}
-
-// mentions reports whether the file at path looks like a model and holds a name.
-func mentions(path, name string) (bool, error) {
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || strings.HasSuffix(path, dataSuffix) {
-		return false, err
-	}
-	f, err := os.Open(path)
-	if err != nil {
-		return false, err
-	}
-	defer f.Close()
-	window := make([]byte, 64<<10)
-	for offset := int64(0); ; offset += int64(len(window) - len(name)) {
-		n, err := f.ReadAt(window, offset)
-		switch {
-		case err != nil && err != io.EOF:
-			return false, err
-		case offset == 0 && window[0] != modelTag:
-			return false, nil
-		case bytes.Contains(window[:n], []byte(name)):
-			return true, nil
-		case err == io.EOF:
-			return false, nil
-		}
 	}
 }

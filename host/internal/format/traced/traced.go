@@ -4,13 +4,13 @@ package traced
 
 import (
 	"encoding/json"
-	"io"
 	"os"
 	"strconv"
 
 	"github.com/opdock/opdock/host/internal/format/filekind"
 	"github.com/opdock/opdock/host/internal/format/onnxfile"
 	"github.com/opdock/opdock/host/internal/format/onnxread"
+	"github.com/opdock/opdock/host/internal/format/publish"
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/program"
@@ -55,15 +55,8 @@ func Is(path string) bool {
 	return filekind.IsTraced(file)
 }
 
-type closer struct{ *onnxfile.File }
-
-func (c closer) Close() error {
-	c.File.Close()
-	return nil
-}
-
 // Open reads the program in a file. Its weights refer to the file, so close that only once they are written.
-func Open(path string, names program.Naming) (*program.Program, io.Closer, error) {
+func Open(path string, names program.Naming) (*program.Program, publish.Source, error) {
 	file, err := onnxfile.Open(path)
 	if err != nil {
 		return nil, nil, err
@@ -71,10 +64,10 @@ func Open(path string, names program.Naming) (*program.Program, io.Closer, error
 	r := &reader{path: path, values: map[*graph.Value]*program.Value{}}
 	p, err := r.read(file, names)
 	if err != nil {
-		file.Close()
+		_ = file.Close() // the first error is the one to report
 		return nil, nil, err
 	}
-	return p, closer{file}, nil
+	return p, file, nil
 }
 
 func (r *reader) damaged(format string, args ...any) error {

@@ -80,7 +80,9 @@ func TestOutputNames(t *testing.T) {
 	} {
 		p := &Program{Graph: &Graph{Inputs: []*Value{x}}}
 		p.SetOutputs([]*Value{x, x}, []string{"", "x"}, Naming{Outputs: wanted})
-		p.AddUpdate(x, x)
+		if err := p.AddUpdate(x, x); err != nil {
+			t.Fatal(err)
+		}
 		if got := fmt.Sprintln(p.Graph.OutputNames, p.CheckOutputNames()); !strings.HasPrefix(got, want) {
 			t.Errorf("got %s, want %s", got, want)
 		}

@@ -91,7 +91,17 @@ func (p *Program) SetOutputs(outputs []*Value, keys []string, n Naming) {
 }
 
 // AddUpdate appends an output: the final value of an input that the program writes to.
-func (p *Program) AddUpdate(input, final *Value) { p.addOutput(final, input.Name+"_updated") }
+func (p *Program) AddUpdate(input, final *Value) error {
+	if input.Overlapping != nil {
+		if other := input.Overlapping(); other != nil {
+			return diag.Errorf("the program writes to the input %s, which shared memory with %s when it was captured", input.Name, other.Name).
+				Detailf("the inputs of an ONNX model are separate, so %s would not see the write", other.Name).
+				Tryf("pass one tensor and take the views inside the program, or capture it with clones if they are meant to be separate")
+		}
+	}
+	p.addOutput(final, input.Name+"_updated")
+	return nil
+}
 
 func (p *Program) addOutput(v *Value, name string) {
 	g := p.Graph

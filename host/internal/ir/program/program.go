@@ -46,6 +46,8 @@ type Value struct {
 	Number bool
 	// Data is set for a weight or another constant.
 	Data *weights.Tensor
+	// Overlapping finds another input whose example shared elements with this input's. It may be nil, or return nil.
+	Overlapping func() *Value
 
 	// The stages keep their notes here, since a map of a large program's values is slow.
 	read bool

@@ -42,7 +42,14 @@ func (m *memory) read(_ *reader, dst []byte, offset int64) error {
 	return nil
 }
 
-type external struct{ *os.File }
+// File is where the elements of tensors are stored: an *os.File, or a pointer to something that wraps one.
+type File interface {
+	io.ReaderAt
+	Name() string
+	Stat() (os.FileInfo, error)
+}
+
+type external struct{ File }
 
 func (e external) read(_ *reader, dst []byte, offset int64) error {
 	n, err := e.ReadAt(dst, offset)
@@ -104,7 +111,7 @@ func FromBytes(t dtype.Type, dims []int64, data []byte) *Tensor {
 
 // FromFile returns a reference to elements in f, which must stay open until the tensor is written.
 // The offset counts bytes. Strides count elements and are not negative; nil means row-major.
-func FromFile(f *os.File, offset int64, t dtype.Type, sizes, strides []int64) *Tensor {
+func FromFile(f File, offset int64, t dtype.Type, sizes, strides []int64) *Tensor {
 	tensor := over(external{f}, t, sizes, 1)
 	tensor.offset = offset
 	tensor.opened, _ = f.Stat() // a file that cannot be examined fails when it is read

@@ -140,7 +140,7 @@ func (t *Tensor) chunkSize() int64 {
 }
 
 // files calls visit with each file that t refers to, and the file's state when the reference was made.
-func (t *Tensor) files(visit func(*os.File, os.FileInfo)) {
+func (t *Tensor) files(visit func(File, os.FileInfo)) {
 	switch s := t.store.(type) {
 	case *computed:
 		for _, o := range s.operands {
@@ -155,9 +155,9 @@ func (t *Tensor) files(visit func(*os.File, os.FileInfo)) {
 
 // checkUnchanged catches a file that was saved again in place, which reads without error as a mix of two models.
 func checkUnchanged(placements []Placement) (err error) {
-	seen := map[*os.File]bool{}
+	seen := map[File]bool{}
 	for _, p := range placements {
-		p.Tensor.files(func(f *os.File, before os.FileInfo) {
+		p.Tensor.files(func(f File, before os.FileInfo) {
 			if seen[f] {
 				return
 			}

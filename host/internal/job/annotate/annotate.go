@@ -50,16 +50,15 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		return nil, err
 	}
 	defer file.Close()
-	var out *output
-	if o.Output != "" {
-		out = begin(ctx, file, o)
-		defer out.close()
-	}
 	if err := file.Read(); err != nil {
 		return nil, err
 	}
-	if out != nil {
-		out.plan()
+	var out *output
+	if o.Output != "" {
+		if out, err = begin(file, o); err != nil {
+			return nil, err
+		}
+		defer out.pending.Close()
 	}
 	dims, err := nameInputs(file.Model.Graph, o)
 	if err != nil {

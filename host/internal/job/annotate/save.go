@@ -2,12 +2,10 @@ package annotate
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"io"
 	"math"
 	"path/filepath"
-	"strings"
 
 	"github.com/opdock/opdock/host/internal/app/progress"
 	"github.com/opdock/opdock/host/internal/format/onnxfile"
@@ -30,59 +28,29 @@ type placement struct {
 	offset, length int64
 }
 
-// output is the model being written. Storing one takes about as long as inferring it, so meanwhile the input is
-// copied to its place, which leaves only the shapes to write.
+// output is the model being written.
 type output struct {
 	file    *onnxfile.File
-	options Options
-	// moved lists the tensors that go in a new data file.
-	moved    []*onnx.TensorProto
-	stopCopy context.CancelFunc
-
-	// The rest is set when begun is closed.
-	begun   chan struct{}
 	pending *publish.Output
-	copied  bool
-	err     error
+	// moved lists the tensors that go in a new data file, and location is the name asked for it.
+	moved    []*onnx.TensorProto
+	location string
 }
 
-// begin starts the output, which the caller must close. The file need not have been read.
-func begin(ctx context.Context, file *onnxfile.File, o Options) *output {
-	out := &output{file: file, options: o, begun: make(chan struct{})}
-	ctx, out.stopCopy = context.WithCancel(ctx)
-	go func() {
-		defer close(out.begun)
-		defer diag.Recover(&out.err)
-		if out.pending, out.err = publish.Begin(o.Output); out.err != nil || o.SaveAsExternalData || file.Size() > math.MaxInt32 {
-			return
-		}
-		// A failure that matters comes again when the whole model is written.
-		out.copied = out.pending.Draft(func(w io.WriterAt) error { return file.Copy(ctx, w) }) == nil
-	}()
-	return out
-}
-
-// plan follows reading. External data stays where it is if the output finds it there, and is copied if not.
-func (out *output) plan() {
-	if out.moved = movedTensors(out.file, out.options); len(out.moved) > 0 || !out.file.KeepsLead() {
-		out.stopCopy()
+// begin checks that the output may be written.
+func begin(file *onnxfile.File, o Options) (out *output, err error) {
+	out = &output{file: file, moved: movedTensors(file, o)}
+	// ONNX Runtime's script has the folder "./" as its default.
+	if o.SaveAsExternalData && filepath.Clean(o.ExternalDataLocation) != "." {
+		out.location = o.ExternalDataLocation
 	}
+	out.pending, err = publish.Begin(publish.Target{Path: o.Output, Source: file, InPlace: true, HasData: len(out.moved) > 0, DataName: out.location})
+	return out, err
 }
 
-// close removes whatever was not saved.
-func (out *output) close() {
-	out.stopCopy()
-	if <-out.begun; out.pending != nil {
-		out.pending.Close()
-	}
-}
-
-func (out *output) save(ctx context.Context, result *Result) error {
+func (out *output) save(ctx context.Context, result *Result) (err error) {
 	progress.Start(ctx, "writing the model", 0)
-	location, err := checkTargets(out.file, out.options)
-	if <-out.begun; err != nil || out.err != nil {
-		return cmp.Or(err, out.err)
-	}
+	location := filepath.Clean(out.location)
 	var placements []placement
 	if len(out.moved) > 0 {
 		progress.Start(ctx, "writing weights", 0)
@@ -101,12 +69,12 @@ func (out *output) save(ctx context.Context, result *Result) error {
 	if err != nil {
 		return err
 	}
-	if err := out.pending.Commit(ctx, write); err != nil || location == "" || placements == nil {
+	if err := out.pending.Commit(ctx, write); err != nil || out.location == "" || placements == nil {
 		return err
 	}
 
 	if write, err = out.writer(ctx, placements, location); err == nil {
-		err = out.pending.RenameData(ctx, location, write)
+		err = out.pending.RenameData(ctx, write)
 	}
 	if err != nil {
 		result.Diagnostics = append(result.Diagnostics,
@@ -115,24 +83,6 @@ func (out *output) save(ctx context.Context, result *Result) error {
 		result.DataFile = location
 	}
 	return nil
-}
-
-// checkTargets refuses to write over what the input consists of, unless the model itself is replaced.
-// It returns the name that was asked for the data file, if any.
-func checkTargets(file *onnxfile.File, o Options) (location string, err error) {
-	if file.StoredIn(o.Output) {
-		return "", diag.Errorf("cannot write %s: it holds the input's weights", o.Output).Tryf("name another output")
-	}
-	// ONNX Runtime's script has the folder "./" as its default.
-	if location = o.ExternalDataLocation; !o.SaveAsExternalData || filepath.Clean(location) == "." {
-		return "", nil
-	}
-	folder, name := filepath.Split(o.Output)
-	if !filepath.IsLocal(location) || strings.HasSuffix(location, "/") || filepath.Clean(location) == name || publish.SameFile(folder+location, o.Input) {
-		return "", diag.Errorf("cannot save the weights as %q", location).
-			Tryf("name a file of its own, by a path relative to the output's folder and inside it")
-	}
-	return filepath.Clean(location), nil
 }
 
 // movedTensors returns the tensors that go in a new data file.
@@ -194,15 +144,5 @@ func (out *output) writer(ctx context.Context, placements []placement, name stri
 		return nil, diag.Errorf("the output would take %d bytes, and ONNX readers stop at 2 GiB", encoding.Size()).
 			Tryf("--save_as_external_data")
 	}
-	return func(w io.WriterAt) error {
-		if encoding.Size() < out.file.Size() {
-			if err := out.pending.Cut(encoding.Size()); err != nil {
-				return err
-			}
-		}
-		if out.copied {
-			return encoding.Complete(ctx, w)
-		}
-		return encoding.Write(ctx, w)
-	}, nil
+	return func(w io.WriterAt) error { return encoding.Write(ctx, w) }, nil
 }

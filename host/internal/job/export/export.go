@@ -29,9 +29,6 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err := o.Validate(); err != nil {
 		return nil, err
 	}
-	if publish.SameFile(o.Input, o.Output) {
-		return nil, diag.Errorf("cannot write %s: it is the input", o.Output).Tryf("name another output, such as model.onnx")
-	}
 	progress.Start(ctx, "reading", 0)
 	open := pt2.Open
 	if traced.Is(o.Input) {
@@ -44,6 +41,11 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		return nil, err
 	}
 	defer source.Close()
+	out, err := publish.Begin(publish.Target{Path: o.Output, Source: source, HasData: o.ExternalData})
+	if err != nil {
+		return nil, err
+	}
+	defer out.Close()
 
 	progress.Start(ctx, "lowering", 0)
 	if err := autocast.Run(s, p.Graph); err != nil {
@@ -61,7 +63,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	written, err := onnxwrite.Model(ctx, m, o.Output, onnxwrite.Options{ExternalData: o.ExternalData})
+	written, err := onnxwrite.Model(ctx, m, out, onnxwrite.Options{ExternalData: o.ExternalData})
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,9 @@ func Run(ctx context.Context, s *registry.Session, p *program.Program, opset int
 		return err
 	}
 	for _, update := range updates {
-		p.AddUpdate(update.input, update.final)
+		if err := p.AddUpdate(update.input, update.final); err != nil {
+			return err
+		}
 	}
 	u.prune(p.Graph)
 	return p.CheckOutputNames()

@@ -36,3 +36,10 @@ func Watch(lock *os.File, paths ...string) (remove func()) {
 		_ = lock.Close()
 	}
 }
+
+// InPlace reports whether an open file is still the one that its name leads to.
+func InPlace(file *os.File) bool {
+	opened, _ := file.Stat()
+	named, _ := os.Stat(file.Name())
+	return os.SameFile(opened, named)
+}

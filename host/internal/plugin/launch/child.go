@@ -49,6 +49,10 @@ func newChild(ctx context.Context, spec Spec) *child {
 }
 
 func (c *child) Start(context.Context) error {
+	program, err := c.spec.Program()
+	if err != nil {
+		return err
+	}
 	lifeline, held, err := os.Pipe()
 	if err != nil {
 		return err
@@ -61,7 +65,7 @@ func (c *child) Start(context.Context) error {
 	defer far.Close()
 	stdout, stderr := &lines{each: c.stdoutLine}, c.output.stream()
 	cmd := &exec.Cmd{
-		Path: c.spec.Program, Args: []string{c.spec.Path}, Env: c.env, Dir: "/",
+		Path: program, Args: []string{c.spec.Path}, Env: c.env, Dir: "/",
 		Stdout: stdout, Stderr: stderr, ExtraFiles: []*os.File{lifeline, far},
 		SysProcAttr: processAttributes(), WaitDelay: pipeWait,
 	}

@@ -33,12 +33,21 @@ var ErrKilled = errors.New("it was killed, by another process or for lack of mem
 // Spec says what to run.
 type Spec struct {
 	Name string
-	// Path is the file that the user installed, and Program the one that runs: the same, or a private copy.
-	Path, Program string
+	// Path is the file that the user installed. It is what runs, unless there is a Copy.
+	Path string
+	Copy *Copy
 	// Timeout bounds the time from start to description.
 	Timeout   time.Duration
 	Workspace *Workspace
 	Log       *logs.Logger
+}
+
+// Program returns the path of the file that runs.
+func (s Spec) Program() (string, error) {
+	if s.Copy == nil {
+		return s.Path, nil
+	}
+	return s.Copy.Path()
 }
 
 // Process is a running plugin that has described itself.
@@ -55,6 +64,10 @@ type Process struct {
 func Start(ctx context.Context, spec Spec) (*Process, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, spec.Timeout, fmt.Errorf("it did not answer within %v of starting (limits.start_timeout)", spec.Timeout))
 	defer cancel()
+	dir, err := spec.Workspace.dir()
+	if err != nil {
+		return nil, err
+	}
 	c := newChild(ctx, spec)
 	p := &Process{child: c, client: plugin.NewClient(&plugin.ClientConfig{
 		HandshakeConfig:  wire.Handshake(),
@@ -64,7 +77,7 @@ func Start(ctx context.Context, spec Spec) (*Process, error) {
 			c.env, c.socketDir = append(environment(spec), cmd.Env...), socketDir
 			return c, nil
 		},
-		UnixSocketConfig:    &plugin.UnixSocketConfig{TempDir: spec.Workspace.dir},
+		UnixSocketConfig:    &plugin.UnixSocketConfig{TempDir: dir},
 		SkipHostEnv:         true,
 		StartTimeout:        spec.Timeout + time.Second, // the context ends first
 		Logger:              hclog.NewNullLogger(),
@@ -74,7 +87,7 @@ func Start(ctx context.Context, spec Spec) (*Process, error) {
 		// The socket is removed once connected, so an idle connection could not be made again.
 		GRPCDialOptions: []grpc.DialOption{grpc.WithIdleTimeout(0), grpc.WithDisableRetry()},
 	})}
-	err := p.connect(ctx)
+	err = p.connect(ctx)
 	if !c.started() && err == nil {
 		err = context.Cause(ctx)
 	}

@@ -217,8 +217,9 @@ func (r *Registry) loadAll(ctx context.Context, c *config.Config, files []file, 
 // load starts the plugin in a file. It returns nil if the file holds what old is already running.
 func (r *Registry) load(ctx context.Context, c *config.Config, f file, old *instance) (loaded *instance, err error) {
 	defer diag.Recover(&err) // debug/elf does not promise to survive a damaged file
-	spec := launch.Spec{Name: f.name, Path: f.path, Program: f.path, Timeout: c.Limits.StartTimeout.Duration, Workspace: r.workspace, Log: r.Log}
-	var private launch.Copy
+	spec := launch.Spec{Name: f.name, Path: f.path, Timeout: c.Limits.StartTimeout.Duration, Workspace: r.workspace, Log: r.Log}
+	var private *launch.Copy
+	var sha256 string
 	if pin := c.Plugins[f.name].Pin(); r.Private || pin != "" {
 		if private, err = r.workspace.Copy(f.path); err != nil {
 			return nil, err
@@ -236,9 +237,13 @@ func (r *Registry) load(ctx context.Context, c *config.Config, f file, old *inst
 		case old != nil && old.sha256 == private.SHA256:
 			return nil, nil
 		}
-		spec.Program = private.Path
+		spec.Copy, sha256 = private, private.SHA256
 	}
-	if err := checkComplete(spec.Program); err != nil {
+	program, err := spec.Program()
+	if err == nil {
+		err = checkComplete(program)
+	}
+	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -255,7 +260,7 @@ func (r *Registry) load(ctx context.Context, c *config.Config, f file, old *inst
 		return nil, err
 	}
 	life, retire := context.WithCancel(r.ctx)
-	loaded = &instance{Plugin: plugin, sha256: private.SHA256, retire: retire}
+	loaded = &instance{Plugin: plugin, sha256: sha256, retire: retire}
 	loaded.users.Store(1)
 	r.running.Go(func() {
 		<-life.Done()
