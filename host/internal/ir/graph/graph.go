@@ -33,6 +33,8 @@ type Graph struct {
 	Inputs  []*Value
 	Nodes   []*Node
 	Outputs []*Value
+	// Proto is the message that the graph was read from, or nil. The writer takes from it what has no field here.
+	Proto *onnx.GraphProto
 }
 
 // Value is a graph input, a constant or a node's output.
@@ -45,8 +47,21 @@ type Value struct {
 	Declared *fact.Fact
 	// Data is set for a constant.
 	Data *weights.Tensor
+	// Source is set for a value that a file stores or declares.
+	Source *Source
 	// Mark belongs to the stage that is running, which can find its own notes on the value by it, faster than in a map.
 	Mark int
+}
+
+// Source holds the messages that a value was read from. Any of them may be nil.
+type Source struct {
+	// Info declares the value.
+	Info *onnx.ValueInfoProto
+	// Tensor or Sparse stores it, in Graph. For an input it is the default, which a caller may override.
+	// Any other value that has one and no Data is a constant that can only be passed on, such as strings.
+	Tensor *onnx.TensorProto
+	Sparse *onnx.SparseTensorProto
+	Graph  *onnx.GraphProto
 }
 
 // Node is one ONNX operator. An absent input or output is nil.
@@ -64,12 +79,16 @@ type Node struct {
 	Metadata []*onnx.StringStringEntryProto
 	// Origin is set in an export.
 	Origin *Origin
+	// Proto is the message that the node was read from, or nil. The writer takes from it what has no field here.
+	Proto *onnx.NodeProto
 }
 
 // Subgraph is an attribute that holds a graph.
 type Subgraph struct {
 	Attr  string
 	Graph *Graph
+	// Proto is the attribute that it was read from, or nil. The graphs of a list share one, and are named "attr[i]".
+	Proto *onnx.AttributeProto
 }
 
 // Origin is the place in a PyTorch program that a node comes from.
