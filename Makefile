@@ -64,7 +64,7 @@ FUZZ = go test -run '^$$' -fuzztime $(FUZZTIME) -fuzzminimizetime 0 -fuzz
 fuzz:
 	$(FUZZ) '^FuzzOpen$$' ./host/internal/format/pt2
 	$(FUZZ) '^FuzzText$$' ./sdk/sym
-	$(FUZZ) '^FuzzScan$$' ./host/internal/format/onnxfile
+	$(FUZZ) '^FuzzScan$$' ./host/internal/format/onnxio
 	$(FUZZ) '^FuzzReplies$$' ./host/internal/job
 
 bench: build $(VENV)

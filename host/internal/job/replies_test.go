@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"github.com/opdock/opdock/host/internal/app/config"
-	"github.com/opdock/opdock/host/internal/format/onnxwrite"
+	"github.com/opdock/opdock/host/internal/format/onnxio"
 	"github.com/opdock/opdock/host/internal/format/publish"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/program"
@@ -109,7 +109,7 @@ func (r replayer) run(t *testing.T, data []byte) (failures error) {
 			out, beginErr := publish.Begin(publish.Target{Path: output})
 			plugintest.Check(t, beginErr)
 			defer out.Close()
-			_, err = onnxwrite.Model(t.Context(), m, out, onnxwrite.Options{})
+			_, err = onnxio.Write(t.Context(), m, out, onnxio.Options{})
 		}
 		judge(err)
 	}

@@ -106,6 +106,14 @@ func resolve(path string) (string, error) {
 // Path is the model's path as the user gave it.
 func (o *Output) Path() string { return o.target.Path }
 
+// DataName is the name that the user asked for the data file, or "". RenameData gives the file that name.
+func (o *Output) DataName() string {
+	if o.target.DataName == "" {
+		return ""
+	}
+	return filepath.Clean(o.target.DataName)
+}
+
 // Dir is the folder that the model goes in. Its external data is located from there.
 func (o *Output) Dir() string { return filepath.Dir(o.path) }
 

@@ -13,7 +13,7 @@ import (
 // RenameData follows Commit. It gives the data file the target's DataName, and replaces the model with one that
 // uses that name. After a failure the committed model stays, with its data under the name that WriteData gave it.
 func (o *Output) RenameData(ctx context.Context, write func(io.WriterAt) error) error {
-	name := o.target.DataName
+	name := o.DataName()
 	dir, locked := lockFolder(ctx, o.Dir())
 	defer dir.Close()
 	if !locked {

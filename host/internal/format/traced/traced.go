@@ -8,8 +8,7 @@ import (
 	"strconv"
 
 	"github.com/opdock/opdock/host/internal/format/filekind"
-	"github.com/opdock/opdock/host/internal/format/onnxfile"
-	"github.com/opdock/opdock/host/internal/format/onnxread"
+	"github.com/opdock/opdock/host/internal/format/onnxio"
 	"github.com/opdock/opdock/host/internal/format/publish"
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
@@ -57,7 +56,7 @@ func Is(path string) bool {
 
 // Open reads the program in a file. Its weights refer to the file, so close that only once they are written.
 func Open(path string, names program.Naming) (*program.Program, publish.Source, error) {
-	file, err := onnxfile.Open(path)
+	file, err := onnxio.Open(path)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -74,10 +73,7 @@ func (r *reader) damaged(format string, args ...any) error {
 	return diag.Errorf("%s is not a valid traced graph", r.path).Detailf(format, args...).Tryf("trace the model again")
 }
 
-func (r *reader) read(file *onnxfile.File, names program.Naming) (*program.Program, error) {
-	if err := file.Read(); err != nil {
-		return nil, err
-	}
+func (r *reader) read(file *onnxio.File, names program.Naming) (*program.Program, error) {
 	if version := file.Model.GetModelVersion(); version != formatVersion {
 		return nil, diag.Errorf("%s is a traced graph of version %d, and opdock reads version %d", r.path, version, formatVersion).
 			Tryf("a Python client and an opdock from one install")
@@ -96,19 +92,13 @@ func (r *reader) read(file *onnxfile.File, names program.Naming) (*program.Progr
 		}
 		layout.Recorded = true
 	}
-	m, err := onnxread.Read(file, func(text string) sym.Expr { return sym.Parse(text, nil) })
+	m, err := onnxio.Edit(file, func(text string) sym.Expr { return sym.Parse(text, nil) })
 	if err != nil {
 		return nil, err
 	}
 	p, err := r.start(m.Graph.Inputs, names)
 	if err != nil {
 		return nil, err
-	}
-	for v, t := range m.Scopes[0].Initializers {
-		weight := r.define(v, v.Fact)
-		if weight.Data, err = file.Weight(t); err != nil {
-			return nil, err
-		}
 	}
 	for _, n := range m.Graph.Nodes {
 		node, err := r.node(n)
@@ -166,8 +156,11 @@ func (r *reader) define(v *graph.Value, recorded *fact.Fact) *program.Value {
 func (r *reader) lookUp(values []*graph.Value) ([]*program.Value, error) {
 	found := make([]*program.Value, len(values))
 	for i, v := range values {
+		if v != nil && v.Data != nil && r.values[v] == nil {
+			r.define(v, v.Fact).Data = v.Data
+		}
 		if found[i] = r.values[v]; found[i] == nil {
-			return nil, r.damaged("it reads a value that is absent or sparse")
+			return nil, r.damaged("it reads a value that is absent, or a weight that is not a whole dense tensor")
 		}
 	}
 	return found, nil

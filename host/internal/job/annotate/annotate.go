@@ -7,8 +7,7 @@ import (
 	"errors"
 
 	"github.com/opdock/opdock/host/internal/app/progress"
-	"github.com/opdock/opdock/host/internal/format/onnxfile"
-	"github.com/opdock/opdock/host/internal/format/onnxread"
+	"github.com/opdock/opdock/host/internal/format/onnxio"
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/pass/infer"
@@ -45,14 +44,11 @@ type Options struct {
 // Run does the job.
 func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	progress.Start(ctx, "reading the model", 0)
-	file, err := onnxfile.Open(o.Input)
+	file, err := onnxio.Open(o.Input)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	if err := file.Read(); err != nil {
-		return nil, err
-	}
 	var out *output
 	if o.Output != "" {
 		if out, err = begin(file, o); err != nil {
@@ -70,7 +66,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	}
 
 	r := newRecorder(found.model, dims, found.refuted == nil)
-	r.record(file)
+	r.record()
 	result := summarize(found.model, found.report, r, o.AllValues)
 	if found.refuted != nil {
 		result.Diagnostics = append(result.Diagnostics, diag.Warningf("the declared shapes were not used, since some are stale").
@@ -87,14 +83,14 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 
 // inference is a model whose values have their facts.
 type inference struct {
-	model  *onnxread.Model
+	model  *onnxio.Model
 	report *infer.Report
 	// refuted is the conflict that the declared shapes led to, if they were dropped.
 	refuted *infer.ConflictError
 }
 
 // inferNarrowed infers the model until it shows nothing new about its inputs.
-func inferNarrowed(ctx context.Context, s *registry.Session, file *onnxfile.File, dims *inputDims, o Options) (inference, error) {
+func inferNarrowed(ctx context.Context, s *registry.Session, file *onnxio.File, dims *inputDims, o Options) (inference, error) {
 	for round := 0; ; round++ {
 		sizes := newSurvey()
 		// The first layers mostly show it all, so the first round need not go on.
@@ -111,9 +107,9 @@ func inferNarrowed(ctx context.Context, s *registry.Session, file *onnxfile.File
 }
 
 func inferModel(
-	ctx context.Context, s *registry.Session, file *onnxfile.File, dims *inputDims, o Options, enough func([]*graph.Node) bool,
+	ctx context.Context, s *registry.Session, file *onnxio.File, dims *inputDims, o Options, enough func([]*graph.Node) bool,
 ) (inference, error) {
-	model, err := onnxread.Read(file, dims.parse)
+	model, err := onnxio.Read(file, dims.parse)
 	if err != nil {
 		return inference{}, err
 	}
@@ -129,7 +125,7 @@ func inferModel(
 }
 
 // forgetDeclared drops the declared shapes of computed values, and reports whether there were any.
-func forgetDeclared(m *onnxread.Model) (found bool) {
+func forgetDeclared(m *onnxio.Model) (found bool) {
 	for n := range m.Graph.All() {
 		for _, out := range n.Outputs {
 			if out != nil && out.Declared != nil {

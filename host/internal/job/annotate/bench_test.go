@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/opdock/opdock/host/internal/app/config"
-	"github.com/opdock/opdock/host/internal/format/onnxwrite"
+	"github.com/opdock/opdock/host/internal/format/onnxio"
 	"github.com/opdock/opdock/host/internal/plugin/plugintest"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -43,7 +43,7 @@ func BenchmarkChain(b *testing.B) {
 	for _, kind := range kinds {
 		for _, count := range []int{10_000, 100_000} {
 			b.Run(fmt.Sprint(kind.name, "/", count), func(b *testing.B) {
-				first := &onnx.ValueInfoProto{Name: new("0"), Type: onnxwrite.TypeProto(fact.Tensor(dtype.Float32, sym.Var("B"), sym.Int(1)))}
+				first := &onnx.ValueInfoProto{Name: new("0"), Type: onnxio.TypeProto(fact.Tensor(dtype.Float32, sym.Var("B"), sym.Int(1)))}
 				g := &onnx.GraphProto{Input: []*onnx.ValueInfoProto{first}}
 				for i := range count {
 					n := &onnx.NodeProto{OpType: &kind.ops[i%2], Input: []string{strconv.Itoa(i)}, Output: []string{strconv.Itoa(i + 1)}}

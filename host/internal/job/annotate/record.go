@@ -4,11 +4,7 @@ import (
 	"fmt"
 	"iter"
 
-	"google.golang.org/protobuf/proto"
-
-	"github.com/opdock/opdock/host/internal/format/onnxfile"
-	"github.com/opdock/opdock/host/internal/format/onnxread"
-	"github.com/opdock/opdock/host/internal/format/onnxwrite"
+	"github.com/opdock/opdock/host/internal/format/onnxio"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
@@ -19,7 +15,7 @@ import (
 // recorder puts the inferred facts into the file's messages.
 type recorder struct {
 	*speller
-	model *onnxread.Model
+	model *onnxio.Model
 	// trusting is false once the declared shapes have led to a conflict.
 	trusting bool
 	// stale describes each declaration that inference contradicts.
@@ -53,12 +49,12 @@ const (
 	atOutput
 )
 
-func newRecorder(m *onnxread.Model, inputs *inputDims, trusting bool) *recorder {
+func newRecorder(m *onnxio.Model, inputs *inputDims, trusting bool) *recorder {
 	return &recorder{speller: newSpeller(m, inputs), model: m, trusting: trusting, verdicts: map[claim]verdict{}}
 }
 
 // record visits values in the graph's order, whatever the file declares, since that order numbers the fresh names.
-func (r *recorder) record(file *onnxfile.File) {
+func (r *recorder) record() {
 	for i, s := range r.model.Scopes {
 		r.numberFresh(s.Graph)
 		seen := make(map[*graph.Value]bool, len(s.Proto.ValueInfo)+len(s.Proto.Output))
@@ -81,24 +77,12 @@ func (r *recorder) record(file *onnxfile.File) {
 			update(s.Proto.Output, inSubgraph)
 			update(s.Proto.ValueInfo, inSubgraph)
 		}
-		types := make(map[*fact.Fact][]byte, min(len(s.Graph.Nodes), 56))
 		for v := range computed(s.Graph.Nodes) {
 			if seen[v] {
 				continue
 			}
-			if i > 0 {
-				if t := r.judge(claim{inferred: v.Fact}).written; t != nil {
-					s.Proto.ValueInfo = append(s.Proto.ValueInfo, &onnx.ValueInfoProto{Name: &v.Name, Type: t})
-				}
-				continue
-			}
-			t, ok := types[v.Fact]
-			if !ok {
-				t = onnxwrite.EncodeType(r.spelled(v.Fact))
-				types[v.Fact] = t
-			}
-			if t != nil {
-				file.Declare(v.Name, t)
+			if t := r.judge(claim{inferred: v.Fact}).written; t != nil {
+				s.Proto.ValueInfo = append(s.Proto.ValueInfo, &onnx.ValueInfoProto{Name: &v.Name, Type: t})
 			}
 		}
 	}
@@ -150,7 +134,7 @@ func (r *recorder) judge(c claim) verdict {
 }
 
 func (r *recorder) decide(c claim) verdict {
-	f, declared := c.inferred, onnxread.Declared(c.declared, r.inputs.parse)
+	f, declared := c.inferred, onnxio.Declared(c.declared, r.inputs.parse)
 	if f == nil || declared == nil && c.declared.GetValue() != nil {
 		return verdict{written: c.declared} // a sparse or opaque type, of which facts know less than the file
 	}
@@ -159,11 +143,11 @@ func (r *recorder) decide(c claim) verdict {
 	}
 	written := r.spelled(f)
 	agrees := r.reconcile(written, f, declared, c.declared, c.at)
-	t := onnxwrite.TypeProto(written)
+	t := onnxio.TypeProto(written)
 	if t == nil {
 		return verdict{written: c.declared}
 	}
-	carry(c.declared, t)
+	onnxio.CarryAnnotations(c.declared, t)
 	return verdict{written: t, stale: !agrees}
 }
 
@@ -219,37 +203,4 @@ func differ(a, b sym.Expr) bool {
 		}
 	}
 	return false
-}
-
-// carry copies the denotations and unknown fields of a type into the one that replaces it.
-func carry(from, to *onnx.TypeProto) {
-	if from == nil || to == nil {
-		return
-	}
-	to.Denotation = from.Denotation
-	carryUnknown(from, to)
-	carryUnknown(from.GetTensorType(), to.GetTensorType())
-	carryUnknown(from.GetTensorType().GetShape(), to.GetTensorType().GetShape())
-	carryUnknown(from.GetSequenceType(), to.GetSequenceType())
-	carryUnknown(from.GetOptionalType(), to.GetOptionalType())
-	carryUnknown(from.GetMapType(), to.GetMapType())
-	if old := dimsOf(from); len(old) == len(dimsOf(to)) {
-		for i, dim := range dimsOf(to) {
-			dim.Denotation = old[i].Denotation
-			carryUnknown(old[i], dim)
-		}
-	}
-	carry(elemType(from), elemType(to))
-}
-
-func carryUnknown[M interface {
-	comparable
-	proto.Message
-}](from, to M) {
-	var none M
-	if from != none && to != none {
-		if unknown := from.ProtoReflect().GetUnknown(); len(unknown) > 0 {
-			to.ProtoReflect().SetUnknown(unknown)
-		}
-	}
 }

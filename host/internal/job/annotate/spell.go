@@ -4,7 +4,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/opdock/opdock/host/internal/format/onnxread"
+	"github.com/opdock/opdock/host/internal/format/onnxio"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/sym"
@@ -22,10 +22,10 @@ type speller struct {
 	named map[string]sym.Expr
 }
 
-func newSpeller(m *onnxread.Model, inputs *inputDims) *speller {
+func newSpeller(m *onnxio.Model, inputs *inputDims) *speller {
 	sp := &speller{inputs: inputs, names: map[sym.Symbol]string{}, named: map[string]sym.Expr{}}
 	used := map[string]bool{}
-	adopt := func(s *onnxread.Scope, infos []*onnx.ValueInfoProto, shared bool) {
+	adopt := func(s *onnxio.Scope, infos []*onnx.ValueInfoProto, shared bool) {
 		for _, info := range infos {
 			if v := s.Lookup(info.GetName()); v != nil {
 				sp.adopt(v.Fact, info.Type, used, shared)

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/opdock/opdock/host/internal/format/onnxread"
+	"github.com/opdock/opdock/host/internal/format/onnxio"
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/pass/infer"
@@ -56,7 +56,7 @@ type MissingRule struct {
 	Values int `json:"values"`
 }
 
-func summarize(m *onnxread.Model, report *infer.Report, r *recorder, all bool) *Result {
+func summarize(m *onnxio.Model, report *infer.Report, r *recorder, all bool) *Result {
 	result := &Result{Inputs: []Value{}, Outputs: []Value{}, Unknown: []Value{}, Diagnostics: diag.List{}}
 	for _, in := range m.Graph.Inputs {
 		result.Inputs = append(result.Inputs, valueOf(in.Name, "", r.spelled(in.Fact)))
@@ -206,7 +206,7 @@ func missingRules(rules []MissingRule, start func(string, ...any) *diag.Diagnost
 
 // describe gives a declared type in the file's own words.
 func describe(t *onnx.TypeProto) string {
-	return onnxread.Declared(t, sym.Var).String()
+	return onnxio.Declared(t, sym.Var).String()
 }
 
 func counted(n int, noun string) string {

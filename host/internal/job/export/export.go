@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/opdock/opdock/host/internal/app/progress"
-	"github.com/opdock/opdock/host/internal/format/onnxwrite"
+	"github.com/opdock/opdock/host/internal/format/onnxio"
 	"github.com/opdock/opdock/host/internal/format/pt2"
 	"github.com/opdock/opdock/host/internal/format/publish"
 	"github.com/opdock/opdock/host/internal/format/traced"
@@ -63,7 +63,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	written, err := onnxwrite.Model(ctx, m, out, onnxwrite.Options{ExternalData: o.ExternalData})
+	written, err := onnxio.Write(ctx, m, out, onnxio.Options{ExternalData: o.ExternalData})
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,6 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/opdock/opdock/host/internal/format/onnxfield"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 	"github.com/opdock/opdock/sdk/fact"
@@ -31,10 +30,13 @@ type operator struct {
 	passing bool
 }
 
+// The tags of NodeProto's op_type, attribute and domain. A form's key starts with the node's encoding.
+const opTag, attributeTag, domainTag = 4<<3 | 2, 5<<3 | 2, 7<<3 | 2
+
 func (s scope) formOf(n *graph.Node) (*form, error) {
-	key := onnxfield.Append(s.key[:0], onnxfield.NodeOp, n.Op)
+	key := protowire.AppendString(append(s.key[:0], opTag), n.Op)
 	if n.Domain != "" {
-		key = onnxfield.Append(key, onnxfield.NodeDomain, n.Domain)
+		key = protowire.AppendString(append(key, domainTag), n.Domain)
 	}
 	named := len(key)
 	for _, a := range n.Attrs {
@@ -84,7 +86,7 @@ func (p *pass) appendAttribute(node []byte, a *onnx.AttributeProto) []byte {
 			p.attrs[a] = encoded
 		}
 	}
-	return onnxfield.Append(node, onnxfield.NodeAttribute, encoded)
+	return protowire.AppendBytes(append(node, attributeTag), encoded)
 }
 
 // lightAttribute returns a without weights and the names of tensors.

@@ -1,4 +1,4 @@
-package onnxfile
+package onnxio
 
 import (
 	"errors"

@@ -1,7 +1,6 @@
-package onnxfile
+package onnxio
 
 import (
-	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -10,15 +9,16 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/opdock/opdock/host/internal/format/onnxfield"
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/weights"
+	"github.com/opdock/opdock/sdk/dtype"
 )
 
 const (
-	// MaxNodes is the most nodes in a file.
-	MaxNodes = 2_000_000
+	// maxNodes is the most nodes in a file.
+	maxNodes = 2_000_000
 	// maxEntries is the same for all that graphs list: nodes, initializers and declared values.
-	maxEntries = 5 * MaxNodes
+	maxEntries = 5 * maxNodes
 	// maxSkeleton is the most bytes in a file that are not skipped weights.
 	maxSkeleton = 1 << 30
 	// maxDepth is in messages. Each level of subgraph takes three.
@@ -28,35 +28,29 @@ const (
 	// Any tensor whose elements a fact holds is smaller.
 	smallSize  = 4 << 10
 	windowSize = 64 << 10
-	// wholeSize is that up to which a file is read in one piece. Most are smaller, if their weights are external.
-	wholeSize = 16 << 20
+	// usualSkeleton is more than most models take without their weights.
+	usualSkeleton = 8 << 20
 )
 
-// scanner copies a model's encoding, leaving out the elements of large tensors.
+// scanner copies a model's encoding, and puts references in place of the elements of large tensors.
+// It is written by hand because the protobuf library would read every weight into memory.
 type scanner struct {
-	source io.ReaderAt
-	size   int64
-	// window holds the bytes from offset on.
-	window  []byte
-	offset  int64
-	skipped skipped
-	// The main graph's nodes, initializers and value_info are left out too.
-	mainNodes, mainInitializers, mainInfos fieldList
-	lead                                   lead
+	source     *dataFile
+	size       int64
+	references *references
+	// window holds the bytes of the file from offset on.
+	window []byte
+	offset int64
 
 	nodes, entries int
 	copied         int64
 }
 
-func newScanner(source io.ReaderAt, size int64) *scanner {
-	nonce := rand.Text()
-	mark := protowire.AppendTag(nil, protowire.MaxValidNumber, protowire.BytesType)
-	mark = append(protowire.AppendVarint(mark, uint64(len(nonce)+indexSize)), nonce...)
-	window := int64(windowSize)
-	if size <= wholeSize {
-		window = size
-	}
-	return &scanner{source: source, size: size, window: make([]byte, 0, window), skipped: skipped{mark: mark}}
+// scan returns the skeleton of a model: its encoding without the weights.
+func scan(source *dataFile, r *references) ([]byte, error) {
+	size := source.info.Size()
+	s := &scanner{source: source, size: size, references: r, window: make([]byte, 0, min(size, windowSize))}
+	return s.message(make([]byte, 0, min(size, usualSkeleton)), modelKind, 0, size, 0)
 }
 
 // message appends the fields from start to end, which make a message of kind k.
@@ -72,46 +66,16 @@ func (s *scanner) message(out []byte, k kind, start, end int64, depth int) ([]by
 		if err != nil {
 			return nil, err
 		}
-		inner := k.inside(f.number, f.wireType)
+		inner := k.inside(f)
 		if err := s.count(k, inner); err != nil {
 			return nil, err
 		}
-		if k == graphKind && depth == 1 {
-			out, err = s.mainMember(out, f, inner)
-		} else {
-			out, err = s.member(out, f, inner, depth)
-		}
-		if err != nil {
+		if out, err = s.member(out, f, inner, depth); err != nil {
 			return nil, err
 		}
 		start = f.end
 	}
 	return out, nil
-}
-
-// mainMember appends a field of the main graph, to out or to its own list.
-func (s *scanner) mainMember(out []byte, f field, inner kind) (_ []byte, err error) {
-	s.lead.add(f)
-	var list *fieldList
-	switch {
-	case inner == nodeKind:
-		list = &s.mainNodes
-	case inner == tensorKind:
-		list = &s.mainInitializers
-	case f.number == onnxfield.GraphValueInfo && f.wireType == protowire.BytesType:
-		list = &s.mainInfos
-	default:
-		return s.member(out, f, inner, 1)
-	}
-	// While a list is one stretch of a file that is held whole, it needs no copy.
-	length := int64(len(list.encoded))
-	if int64(len(s.window)) == s.size && f.end-f.body <= smallSize && (length == 0 || list.inPlaceUntil == f.start) {
-		list.encoded, list.inPlaceUntil = s.window[f.start-length:f.end:f.end], f.end
-	} else {
-		list.encoded, err = s.member(list.encoded, f, inner, 1)
-	}
-	list.ends = append(list.ends, len(list.encoded))
-	return out, err
 }
 
 // member appends a field of the message at this depth.
@@ -136,8 +100,8 @@ func (s *scanner) count(outer, inner kind) error {
 	if outer != attributeKind || inner != otherKind {
 		s.entries++
 	}
-	if s.nodes > MaxNodes || s.entries > maxEntries {
-		return diag.Errorf("the model is past the limit of %d nodes, or of %d nodes and values", MaxNodes, maxEntries)
+	if s.nodes > maxNodes || s.entries > maxEntries {
+		return diag.Errorf("the model is past the limit of %d nodes, or of %d nodes and values", maxNodes, maxEntries)
 	}
 	return nil
 }
@@ -151,7 +115,7 @@ func (s *scanner) tensor(out []byte, start, end int64) ([]byte, error) {
 			return nil, err
 		}
 		if holdsElements(f.number) {
-			if data.number != 0 || f.number == onnxfield.TensorStringData || f.end-f.body <= smallSize {
+			if data.number != 0 || f.number == stringData || f.end-f.body <= smallSize {
 				return s.copy(out, start, end)
 			}
 			data = f
@@ -165,7 +129,8 @@ func (s *scanner) tensor(out []byte, start, end int64) ([]byte, error) {
 	if err == nil {
 		out, err = s.copy(out, data.end, end)
 	}
-	return s.skipped.appendReference(out, data), err
+	content := weights.FromFile(s.source, data.body, dtype.Uint8, []int64{data.end - data.body}, nil)
+	return s.references.appendNew(out, elements{data.number, content, s.source, data.body}), err
 }
 
 // field reads the head of the field at start, which must end by end.

@@ -1,16 +1,14 @@
-package onnxwrite
+package onnxio
 
 import (
 	"bytes"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strconv"
 	"testing"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/opdock/opdock/host/internal/format/publish"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -19,8 +17,8 @@ import (
 	"github.com/opdock/opdock/sdk/sym"
 )
 
-// sample has a small, a middling and a large constant. The last is read only in a subgraph.
-func sample(opset int, typ dtype.Type) (*graph.Model, map[string][]byte) {
+// exported has a small, a middling and a large constant. The last is read only in a subgraph.
+func exported(opset int, typ dtype.Type) (*graph.Model, map[string][]byte) {
 	contents := map[string][]byte{}
 	value := func(name string, size int) *graph.Value {
 		v := &graph.Value{Name: name, Fact: fact.Tensor(typ, sym.Var("batch").MulInt(2), sym.Int(3))}
@@ -45,17 +43,12 @@ func sample(opset int, typ dtype.Type) (*graph.Model, map[string][]byte) {
 
 func write(t *testing.T, m *graph.Model, o Options) (*onnx.ModelProto, []byte) {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "m.onnx")
-	out, err := publish.Begin(publish.Target{Path: path})
+	out := begin(t, nil)
+	written, err := Write(t.Context(), m, out, o)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer out.Close()
-	written, err := Model(t.Context(), m, out, o)
-	if err != nil {
-		t.Fatal(err)
-	}
-	file, _ := os.ReadFile(path)
+	file, _ := os.ReadFile(out.Path())
 	var data []byte
 	if o.ExternalData {
 		data, _ = os.ReadFile(written.DataFiles[0])
@@ -75,7 +68,7 @@ func write(t *testing.T, m *graph.Model, o Options) (*onnx.ModelProto, []byte) {
 
 func TestWeightsArriveInlineAndExternal(t *testing.T) {
 	for _, external := range []bool{false, true} {
-		m, contents := sample(11, dtype.Float32)
+		m, contents := exported(11, dtype.Float32)
 		p, data := write(t, m, Options{ExternalData: external})
 		for _, tensor := range p.GetGraph().GetInitializer() {
 			got, place := tensor.GetRawData(), tensor.GetExternalData()
@@ -85,7 +78,7 @@ func TestWeightsArriveInlineAndExternal(t *testing.T) {
 			if place != nil {
 				offset, _ := strconv.Atoi(place[1].GetValue())
 				length, _ := strconv.Atoi(place[2].GetValue())
-				if got = data[offset:][:length]; offset%pageSize != 0 {
+				if got = data[offset:][:length]; offset%lineSize != 0 || length >= pageSize && offset%pageSize != 0 {
 					t.Errorf("%s is at offset %d", tensor.GetName(), offset)
 				}
 			}
@@ -97,7 +90,7 @@ func TestWeightsArriveInlineAndExternal(t *testing.T) {
 }
 
 func TestHeader(t *testing.T) {
-	m, _ := sample(11, dtype.Float32)
+	m, _ := exported(11, dtype.Float32)
 	p, _ := write(t, m, Options{})
 	g := p.GetGraph()
 	got := fmt.Sprintln(p.GetProducerName(), len(p.GetOpsetImport()), p.GetMetadataProps()[0].GetKey(), len(g.GetInput()),
@@ -113,7 +106,7 @@ func TestIRVersionIsTheLowestThatFits(t *testing.T) {
 		typ   dtype.Type
 		want  int64
 	}{{9, dtype.Float32, 4}, {11, dtype.Float32, 6}, {18, dtype.BFloat16, 8}, {18, dtype.Int4, 10}} {
-		m, _ := sample(c.opset, c.typ)
+		m, _ := exported(c.opset, c.typ)
 		if p, _ := write(t, m, Options{}); p.GetIrVersion() != c.want {
 			t.Errorf("opset %d with %s: got %d, want %d", c.opset, c.typ, p.GetIrVersion(), c.want)
 		}

@@ -1,11 +1,8 @@
-// Package onnxread links the messages of an ONNX file into a graph: it resolves names, sorts nodes, gives
-// constants their facts and copies out functions. The messages stay as they are.
-package onnxread
+package onnxio
 
 import (
 	"maps"
 
-	"github.com/opdock/opdock/host/internal/format/onnxfile"
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/fact"
@@ -15,20 +12,46 @@ import (
 
 const mlDomain = "ai.onnx.ml"
 
-// Model is a file's graph. Its inputs and constants have facts, and other values what the file declares.
-// A constant has no Data: Scope.Initializers leads to its tensor.
+// Model is a file's graph, with its names resolved and its nodes sorted. Its inputs and constants have facts,
+// and other values have what the file declares.
 type Model struct {
 	graph.Model
 	// Scopes holds the main graph, then its subgraphs at any depth.
 	Scopes []*Scope
 
-	file      *onnxfile.File
+	file      *File
+	editing   bool
 	functions map[string]*onnx.FunctionProto
 }
 
-// Read links the model in file. The function dim gives the expression for a dim's text, or sym.Unknown.
-func Read(file *onnxfile.File, dim func(text string) sym.Expr) (*Model, error) {
-	m := &Model{file: file, functions: map[string]*onnx.FunctionProto{}}
+// Read links the messages of a file into a graph to infer on, and leaves them as they are. Its constants have no Data.
+// The function dim gives the expression for a dim's text, or sym.Unknown.
+func Read(file *File, dim func(text string) sym.Expr) (*Model, error) { return read(file, dim, false) }
+
+// Edit is Read for a graph that will be changed and given to Write. Initializers and Constant nodes, in any graph
+// or function, become values with Data, and those nodes are gone. Three kinds have no Data:
+//   - An initializer that is also an input, from IR version 4 on, is an input, since a caller may override it.
+//   - An initializer of strings, a sparse one or a malformed one is a value that no node computes.
+//   - A Constant node of those kinds stays a node.
+func Edit(file *File, dim func(text string) sym.Expr) (*Model, error) {
+	m, err := read(file, dim, true)
+	if err == nil {
+		file.pinned = pinnedIn(file.Model, m.Scopes[0])
+	}
+	return m, err
+}
+
+func functionsOf(p *onnx.ModelProto) map[string]*onnx.FunctionProto {
+	functions := make(map[string]*onnx.FunctionProto, len(p.Functions))
+	for _, fn := range p.Functions {
+		functions[qualified(fn.GetDomain(), fn.GetName(), fn.GetOverload())] = fn
+	}
+	return functions
+}
+
+func read(file *File, dim func(text string) sym.Expr, editing bool) (*Model, error) {
+	m := &Model{file: file, editing: editing, functions: functionsOf(file.Model)}
+	m.Metadata = metadataMap(file.Model.MetadataProps)
 	var err error
 	if m.Opsets, err = opsets(map[string]int{}, file.Model.OpsetImport); err != nil {
 		return nil, err
@@ -36,13 +59,10 @@ func Read(file *onnxfile.File, dim func(text string) sym.Expr) (*Model, error) {
 	if len(m.Opsets) == 0 {
 		m.Opsets[""] = 1 // the file is from before there were others
 	}
-	for _, fn := range file.Model.Functions {
-		m.functions[qualified(fn.GetDomain(), fn.GetName(), fn.GetOverload())] = fn
-	}
 	if err := m.checkExpansion(); err != nil {
 		return nil, err
 	}
-	l := linker{file: file, dim: dim, opsets: m.Opsets, declared: map[*onnx.TypeProto]*fact.Fact{}}
+	l := linker{file: file, editing: editing, dim: dim, opsets: m.Opsets, declared: map[*onnx.TypeProto]*fact.Fact{}}
 	if m.Graph, err = l.graph(file.Model.Graph, nil); err != nil {
 		return nil, err
 	}
@@ -95,7 +115,10 @@ func (m *Model) Body(n *graph.Node) (*graph.Model, error) {
 	}
 	// A function's dim names are its own, and stand for other sizes in each call.
 	unnamed := func(string) sym.Expr { return sym.Unknown() }
-	l := linker{file: m.file, dim: unnamed, opsets: versions, caller: n, defaults: fn.AttributeProto, declared: map[*onnx.TypeProto]*fact.Fact{}}
+	l := linker{
+		file: m.file, editing: m.editing, dim: unnamed, opsets: versions,
+		caller: n, defaults: fn.AttributeProto, declared: map[*onnx.TypeProto]*fact.Fact{},
+	}
 	s := l.open(&onnx.GraphProto{Node: fn.Node, ValueInfo: fn.ValueInfo}, nil)
 	for i, name := range fn.Input {
 		var in *graph.Value

@@ -1,4 +1,4 @@
-package onnxfile
+package onnxio
 
 import (
 	"bytes"
@@ -8,8 +8,10 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/opdock/opdock/host/internal/format/publish"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/onnx"
 )
@@ -56,65 +58,30 @@ func open(t *testing.T, data []byte) (*File, error) {
 	f, err := Open(path)
 	if err == nil {
 		t.Cleanup(func() { _ = f.Close() })
-		err = f.Read()
 	}
 	return f, err
 }
 
-// memory is a file that counts the bytes written to it.
-type memory struct {
-	data    []byte
-	written int
-}
-
-func (m *memory) WriteAt(p []byte, offset int64) (int, error) {
-	m.data = append(m.data, make([]byte, max(0, int(offset)+len(p)-len(m.data)))...)
-	m.written += copy(m.data[offset:], p)
-	return len(p), nil
-}
-
-// encode writes the model as the infer job does, over a copy of the input.
-func encode(t *testing.T, f *File) (*memory, error) {
-	out := &memory{}
-	if err := f.Copy(t.Context(), out); err != nil {
-		return nil, err
+func begin(t *testing.T, source *File) *publish.Output {
+	target := publish.Target{Path: filepath.Join(t.TempDir(), "out.onnx")}
+	if source != nil {
+		target.Source = source
 	}
-	e, err := f.Encode()
+	out, err := publish.Begin(target)
 	if err != nil {
 		t.Fatal(err)
 	}
-	out.written = 0
-	err = e.Complete(t.Context(), out)
-	if out.data = out.data[:min(e.Size(), int64(len(out.data)))]; err == nil && int64(len(out.data)) != e.Size() {
-		t.Errorf("wrote %d bytes, but Size is %d", len(out.data), e.Size())
-	}
-	return out, err
+	t.Cleanup(out.Close)
+	return out
 }
 
-// The graph's length comes before the lead. It takes a byte more from 16 KiB on, which a declaration may bring about.
-func TestTheLeadIsWrittenOnceUnlessItMoves(t *testing.T) {
-	moved := 0
-	for size := 16<<10 - 100; size < 16<<10; size++ {
-		w := &onnx.TensorProto{Name: new("w"), DataType: new(int32(dtype.Uint8)), Dims: []int64{int64(size)}, RawData: bytes.Repeat([]byte{7}, size)}
-		model := &onnx.ModelProto{DocString: new("d"), Graph: &onnx.GraphProto{Name: new("g"), Node: []*onnx.NodeProto{{}}, Initializer: []*onnx.TensorProto{w}}}
-		f, err := open(t, marshal(t, model))
-		if err != nil {
-			t.Fatal(err)
-		}
-		info := &onnx.ValueInfoProto{Name: new("a value"), Type: &onnx.TypeProto{Denotation: new("t")}}
-		f.Declare(info.GetName(), marshal(t, info.Type))
-		model.Graph.ValueInfo = append(model.Graph.ValueInfo, info)
-		got, err := encode(t, f)
-		if err != nil || !bytes.Equal(got.data, marshal(t, model)) {
-			t.Fatalf("%d bytes: the model is wrong (error %v)", size, err)
-		}
-		if got.written > size {
-			moved++
-		}
+// saved writes the model as the infer job does, and returns the file's content.
+func saved(t *testing.T, f *File) ([]byte, error) {
+	out := begin(t, f)
+	if _, err := f.Save(t.Context(), out, Storage{}); err != nil {
+		return nil, err
 	}
-	if moved == 0 || moved > 20 {
-		t.Errorf("the lead was written twice for %d sizes, and the declaration has 16 bytes", moved)
-	}
+	return os.ReadFile(out.Path())
 }
 
 func TestRoundTripKeepsEveryByte(t *testing.T) {
@@ -124,14 +91,12 @@ func TestRoundTripKeepsEveryByte(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := encode(t, f); err != nil || !bytes.Equal(got.data, data) {
+		if got, err := saved(t, f); err != nil || !bytes.Equal(got, data) {
 			t.Errorf("%d elements: the model changed (error %v)", count, err)
 		}
-		for tensor := range f.Tensors() {
-			var raw bytes.Buffer
-			size, _ := RawSize(tensor)
-			if err := f.WriteRaw(t.Context(), &raw, tensor); err != nil || int64(raw.Len()) != size {
-				t.Errorf("%d elements of %s: got %d bytes (error %v)", count, tensor.Type(), raw.Len(), err)
+		for tensor := range f.tensors() {
+			if weight, err := f.Weight(tensor); err != nil || weight.Count() != int64(count) {
+				t.Errorf("%d elements of %s: got %v (error %v)", count, tensor.Type(), weight, err)
 			}
 		}
 	}
@@ -145,7 +110,7 @@ func TestWeightsAreNotLoaded(t *testing.T) {
 		t.Fatal(err)
 	}
 	runtime.ReadMemStats(&after)
-	if used := after.TotalAlloc - before.TotalAlloc; used > 1<<20 {
+	if used := after.TotalAlloc - before.TotalAlloc; used > usualSkeleton+1<<20 {
 		t.Errorf("opening a model of %d bytes allocated %d", len(data), used)
 	}
 }
@@ -158,7 +123,7 @@ func TestInputCutWhileOpen(t *testing.T) {
 	if err := os.Truncate(f.path, windowSize); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := encode(t, f); err == nil || !strings.Contains(err.Error(), "cut short") {
+	if _, err := saved(t, f); err == nil || !strings.Contains(err.Error(), "cut short") {
 		t.Errorf("got error %v", err)
 	}
 }
@@ -172,14 +137,13 @@ func TestInputChangedWhileOpen(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := encode(t, f); err == nil || !strings.Contains(err.Error(), "was changed") {
+	if _, err := saved(t, f); err == nil || !strings.Contains(err.Error(), "was changed") {
 		t.Errorf("got error %v", err)
 	}
 }
 
 func TestTooManyNodes(t *testing.T) {
-	s := newScanner(bytes.NewReader(bytes.Repeat([]byte{0x0a, 0}, MaxNodes+1)), 2*(MaxNodes+1))
-	if _, err := s.message(nil, graphKind, 0, s.size, 0); err == nil || !strings.Contains(err.Error(), "limit") {
+	if _, err := open(t, protowire.AppendBytes([]byte{0x3a}, bytes.Repeat([]byte{0x0a, 0}, maxNodes+1))); err == nil || !strings.Contains(err.Error(), "limit") {
 		t.Errorf("got error %v", err)
 	}
 }
@@ -194,7 +158,7 @@ func FuzzScan(f *testing.F) {
 		if err != nil {
 			return
 		}
-		written, err := encode(t, file)
+		written, err := saved(t, file)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -203,11 +167,11 @@ func FuzzScan(f *testing.F) {
 		if proto.Unmarshal(data, &want) != nil {
 			return
 		}
-		if proto.Unmarshal(written.data, &got) != nil || !proto.Equal(&want, &got) {
+		if proto.Unmarshal(written, &got) != nil || !proto.Equal(&want, &got) {
 			t.Error("the model changed")
 		}
 		for i, tensor := range file.Model.Graph.Initializer {
-			if _, skipped := file.skipped.of(tensor); !skipped && !proto.Equal(tensor, want.Graph.Initializer[i]) {
+			if _, skipped := file.references.of(tensor); !skipped && !proto.Equal(tensor, want.Graph.Initializer[i]) {
 				t.Errorf("initializer %d was read as %v", i, tensor)
 			}
 		}

@@ -1,4 +1,4 @@
-package onnxread
+package onnxio
 
 import (
 	"github.com/opdock/opdock/host/internal/ir/diag"
@@ -20,6 +20,9 @@ func (l *linker) declare(v *graph.Value, info *onnx.ValueInfoProto) error {
 		if len(f.Dims) > fact.MaxRank {
 			return rankError(v.Name, len(f.Dims))
 		}
+	}
+	if l.editing && v.Source == nil {
+		v.Source = &graph.Source{Info: info}
 	}
 	if v.Declared == nil {
 		v.Declared = declared

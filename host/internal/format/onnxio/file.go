@@ -1,70 +1,82 @@
-// Package onnxfile reads an .onnx file without its weights, and writes it back with them.
-//
-// The bytes of a large tensor stay where they are, in the model file or beside it. The decoded model holds a
-// reference in their place, so memory grows with the graph and not with the weights.
-package onnxfile
+package onnxio
 
 import (
+	"context"
 	"errors"
-	"io"
 	"io/fs"
 	"iter"
+	"maps"
 	"os"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	"github.com/opdock/opdock/host/internal/format/filekind"
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/onnx"
 )
 
 // File is an open model. It is not safe for concurrent use.
 type File struct {
-	// Model may be changed before Encode is called, except for the nodes and initializers of its main graph.
-	// Of those only subgraphs may, and tensors by Relocate, and a node's metadata may be missing.
-	// Its value_info shares types, so replace those and never change them. Use Load or Stored for a tensor's data.
+	// Model may be changed before Save or Write. Its large tensors lack their elements, which Weight finds.
 	Model *onnx.ModelProto
 
-	path    string
-	lead    lead
-	source  dataFile
-	skipped skipped
-	nodes   nodeList
-	// initializers is the encoding of the main graph's, which holds until a tensor is relocated.
-	initializers []byte
-	relocated    bool
-	// declared holds what Declare added.
-	declared []byte
-	external map[*onnx.TensorProto]Span
+	path       string
+	source     *dataFile
+	references *references
 	// data holds the external files by location.
 	data map[string]*dataFile
+	// pinned lists the constants that Write keeps even if no node reads them.
+	pinned []*graph.Value
 }
 
-// Open opens a model's file. Read must come next.
+// Open decodes a model, and checks that the external data that it names is there.
+// Weights refer to the File, so close it only once they are written.
 func Open(path string) (*File, error) {
 	source, info, err := openRegular(path)
 	if err != nil {
 		return nil, diag.Errorf("cannot read %s: %v", path, cause(err))
 	}
-	return &File{path: path, source: dataFile{path: path, info: info, held: source}, data: map[string]*dataFile{}}, nil
+	f := &File{path: path, source: &dataFile{path: path, info: info, held: source}, references: newReferences(), data: map[string]*dataFile{}}
+	if err = f.decode(); err == nil {
+		err = f.findExternal()
+	} else if wrong := filekind.Mismatch(path, source, info.Size(), filekind.ONNX); wrong != nil {
+		err = wrong
+	}
+	if err != nil {
+		_ = f.Close()
+		return nil, err
+	}
+	return f, nil
 }
 
-// Read decodes Model, and checks that the external data that it names is there.
-func (f *File) Read() error {
-	err := f.decode(f.source.held, f.Size())
-	if err == nil {
-		return f.findExternal()
-	}
-	if wrong := filekind.Mismatch(f.path, f.source.held, f.Size(), filekind.ONNX); wrong != nil {
-		return wrong
-	}
-	return err
+// files lists the model file, and then its data files.
+func (f *File) files() []*dataFile {
+	return slices.AppendSeq([]*dataFile{f.source}, maps.Values(f.data))
 }
 
-// Close releases the files.
+// Files implements publish.Source.
+func (f *File) Files() (paths []string) {
+	for _, d := range f.files() {
+		paths = append(paths, d.path)
+	}
+	return paths
+}
+
+// Verify fails if one of the files has been written to since it was opened, as its parts were read at different times.
+func (f *File) Verify(context.Context) error {
+	for _, d := range f.files() {
+		if err := d.use(d.unchanged); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close releases the files. It cannot fail, since they were only read.
 func (f *File) Close() error {
-	f.source.close()
-	for _, d := range f.data {
+	for _, d := range f.files() {
 		d.close()
 	}
 	return nil
@@ -98,20 +110,17 @@ func cause(err error) error {
 	return err
 }
 
-func (f *File) decode(r io.ReaderAt, size int64) error {
-	s := newScanner(r, size)
-	skeleton, err := s.message(nil, modelKind, 0, size, 0)
-	f.Model, f.skipped, f.nodes = &onnx.ModelProto{}, s.skipped, nodeList{fieldList: s.mainNodes}
+func (f *File) decode() error {
+	skeleton, err := scan(f.source, f.references)
+	f.Model = &onnx.ModelProto{}
 	switch {
 	case err != nil:
 	case proto.Unmarshal(skeleton, f.Model) != nil:
-		err = errNotProtobuf
+		err = errors.New("part of it is not protobuf")
 	case f.Model.Graph == nil:
 		err = errors.New("it holds no graph")
 	case len(f.Model.OpsetImport) == 0 && f.Model.GetIrVersion() >= int64(onnx.Version_IR_VERSION_2017_11_3):
 		err = errors.New("it imports no opset")
-	default:
-		err = f.decodeLists(s)
 	}
 	if _, ok := errors.AsType[*diag.Diagnostic](err); ok || err == nil {
 		return err
@@ -120,21 +129,8 @@ func (f *File) decode(r io.ReaderAt, size int64) error {
 		Tryf("download or export it again")
 }
 
-func (f *File) decodeLists(s *scanner) (err error) {
-	g := f.Model.Graph
-	f.initializers, f.lead = s.mainInitializers.encoded, s.lead
-	if g.Node, err = f.nodes.decode(f.skipped.mark); err != nil {
-		return err
-	}
-	if g.Initializer, err = decodeInitializers(s.mainInitializers, &f.skipped); err != nil {
-		return err
-	}
-	g.ValueInfo, err = decodeInfos(s.mainInfos)
-	return err
-}
-
-// Tensors yields every tensor in the model, and whether it is a dense initializer.
-func (f *File) Tensors() iter.Seq2[*onnx.TensorProto, bool] {
+// tensors yields every tensor in the model, and whether it is a dense initializer.
+func (f *File) tensors() iter.Seq2[*onnx.TensorProto, bool] {
 	return func(yield func(*onnx.TensorProto, bool) bool) {
 		v := visitor{yield: yield}
 		v.graph(f.Model.Graph)

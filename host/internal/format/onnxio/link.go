@@ -1,12 +1,13 @@
-package onnxread
+package onnxio
 
 import (
+	"cmp"
 	"strconv"
 
-	"github.com/opdock/opdock/host/internal/format/onnxfile"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
-	"github.com/opdock/opdock/host/internal/ir/slab"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/sym"
@@ -55,10 +56,12 @@ func (s *Scope) use(name string) (*graph.Value, bool) {
 
 // linker reads the main graph or one call of a function.
 type linker struct {
-	file   *onnxfile.File
-	dim    func(string) sym.Expr
-	opsets map[string]int
-	scopes []*Scope
+	file *File
+	// editing is set by Edit.
+	editing bool
+	dim     func(string) sym.Expr
+	opsets  map[string]int
+	scopes  []*Scope
 	// declared holds the fact of each type, since values share them.
 	declared map[*onnx.TypeProto]*fact.Fact
 	// caller and defaults give the attributes that a function's nodes refer to.
@@ -68,7 +71,7 @@ type linker struct {
 
 func (l *linker) open(p *onnx.GraphProto, outer *Scope) *Scope {
 	s := &Scope{
-		Proto: p, Graph: &graph.Graph{}, outer: outer,
+		Proto: p, Graph: &graph.Graph{Proto: p}, outer: outer,
 		Initializers: make(map[*graph.Value]*onnx.TensorProto, len(p.Initializer)),
 		names:        make(map[string]binding, len(p.Input)+len(p.Initializer)+len(p.Node)),
 	}
@@ -92,9 +95,11 @@ func (l *linker) graph(p *onnx.GraphProto, outer *Scope) (*graph.Graph, error) {
 		case earlier.Fact == nil:
 			return nil, diag.Errorf("the graph has two inputs named %q", in.Name)
 		case !overridable:
+			earlier.Source.Info = info
 			continue
-		case in.Declared == nil:
-			in.Declared = fact.Unranked(earlier.Fact.Type)
+		default:
+			in.Declared = cmp.Or(in.Declared, fact.Unranked(earlier.Fact.Type))
+			in.Source = &graph.Source{Info: info, Tensor: earlier.Source.Tensor, Sparse: earlier.Source.Sparse, Graph: p}
 		}
 		s.names[in.Name] = binding{in, noProducer}
 		s.Graph.Inputs = append(s.Graph.Inputs, in)
@@ -106,83 +111,20 @@ func (l *linker) graph(p *onnx.GraphProto, outer *Scope) (*graph.Graph, error) {
 	return s.Graph, l.body(s, outputs)
 }
 
-func (l *linker) constants(s *Scope) error {
-	for _, t := range s.Proto.Initializer {
-		held, err := l.small(t)
+// body links the nodes and outputs of a scope whose inputs and constants are bound.
+func (l *linker) body(s *Scope, outputs []string) error {
+	nodes := make([]*graph.Node, 0, len(s.Proto.Node))
+	for _, p := range s.Proto.Node {
+		n, err := l.define(s, p, len(nodes))
 		if err != nil {
 			return err
 		}
-		v := &graph.Value{Name: t.GetName(), Fact: fact.OfTensor(held)}
-		s.names[v.Name], s.Initializers[v] = binding{v, noProducer}, t
-	}
-	for _, sparse := range s.Proto.SparseInitializer {
-		dense := &onnx.TensorProto{Name: new(sparse.GetValues().GetName()), DataType: new(sparse.GetValues().GetDataType()), Dims: sparse.Dims}
-		if err := checkTensor(dense); err != nil {
-			return err
+		if n != nil {
+			nodes = append(nodes, n)
 		}
-		s.names[dense.GetName()] = binding{&graph.Value{Name: dense.GetName(), Fact: fact.OfTensor(dense)}, noProducer}
 	}
-	return nil
-}
-
-// small checks a tensor, and loads its elements if a fact would hold them.
-func (l *linker) small(t *onnx.TensorProto) (*onnx.TensorProto, error) {
-	if err := checkTensor(t); err != nil {
-		return nil, err
-	}
-	if count, _ := t.Count(); !fact.Holds(t.Type(), count) {
-		return t, nil
-	}
-	return l.file.Load(t)
-}
-
-func checkTensor(t *onnx.TensorProto) error {
-	switch _, ok := t.Count(); {
-	case len(t.Dims) > fact.MaxRank:
-		return rankError(t.GetName(), len(t.Dims))
-	case !ok:
-		return diag.Errorf("tensor %q has the impossible dims %v", t.GetName(), t.Dims)
-	case !t.Type().Valid():
-		return diag.Errorf("tensor %q has element type %d, which opdock does not know", t.GetName(), t.GetDataType())
-	}
-	return nil
-}
-
-// body links the nodes and outputs of a scope whose inputs and constants are bound.
-func (l *linker) body(s *Scope, outputs []string) error {
-	nodes := make([]*graph.Node, len(s.Proto.Node))
-	var room struct {
-		nodes  slab.Of[graph.Node]
-		values slab.Of[graph.Value]
-		lists  slab.Of[*graph.Value]
-	}
-	for i, p := range s.Proto.Node {
-		n := room.nodes.One()
-		*n = graph.Node{
-			Name: p.GetName(), Domain: onnx.CanonicalDomain(p.GetDomain()), Op: overloaded(p.GetOpType(), p.GetOverload()),
-			Inputs: room.lists.Take(len(p.Input)), Outputs: room.lists.Take(len(p.Output)),
-		}
-		for k, name := range p.Output {
-			if name == "" {
-				continue
-			}
-			n.Outputs[k] = room.values.One()
-			n.Outputs[k].Name = name
-			before := len(s.names)
-			if s.names[name] = (binding{n.Outputs[k], i}); len(s.names) == before {
-				return diag.Errorf("the value %q is defined twice, the second time by %s", name, n)
-			}
-		}
-		if _, ok := l.opsets[n.Domain]; !ok {
-			if n.Domain == "" {
-				return diag.Errorf("the model imports no ONNX opset, which %s needs", n)
-			}
-			l.opsets[n.Domain] = 1 // ONNX Runtime runs its own operators without an import
-		}
-		nodes[i] = n
-	}
-	for i, n := range nodes {
-		if err := l.node(s, n, s.Proto.Node[i]); err != nil {
+	for _, n := range nodes {
+		if err := l.node(s, n); err != nil {
 			return err
 		}
 		s.order.next()
@@ -196,10 +138,14 @@ func (l *linker) body(s *Scope, outputs []string) error {
 	}
 	for _, infos := range [][]*onnx.ValueInfoProto{s.Proto.Output, s.Proto.ValueInfo} {
 		for _, info := range infos {
-			if b, ok := s.names[info.GetName()]; ok && b.producer != noProducer {
+			switch b := s.names[info.GetName()]; {
+			case b.value == nil:
+			case b.producer != noProducer:
 				if err := l.declare(b.value, info); err != nil {
 					return err
 				}
+			case b.value.Source != nil:
+				b.value.Source.Info = cmp.Or(b.value.Source.Info, info)
 			}
 		}
 	}
@@ -208,8 +154,47 @@ func (l *linker) body(s *Scope, outputs []string) error {
 	return err
 }
 
-func (l *linker) node(s *Scope, n *graph.Node, p *onnx.NodeProto) error {
-	for k, name := range p.Input {
+// define binds the outputs of the node with this index. It returns nil if that has become a constant.
+func (l *linker) define(s *Scope, p *onnx.NodeProto, index int) (*graph.Node, error) {
+	n := &graph.Node{
+		Name: p.GetName(), Domain: onnx.CanonicalDomain(p.GetDomain()), Op: overloaded(p.GetOpType(), p.GetOverload()),
+		Inputs: make([]*graph.Value, len(p.Input)), Outputs: make([]*graph.Value, len(p.Output)), Metadata: p.MetadataProps, Proto: p,
+	}
+	var constant *graph.Value
+	if l.editing {
+		var err error
+		if constant, err = l.lift(s, p); err != nil {
+			return nil, err
+		}
+	}
+	for k, name := range p.Output {
+		if name == "" {
+			continue
+		}
+		b := binding{constant, noProducer}
+		if constant == nil {
+			b = binding{&graph.Value{Name: name}, index}
+		}
+		before := len(s.names)
+		if s.names[name], n.Outputs[k] = b, b.value; len(s.names) == before {
+			return nil, diag.Errorf("the value %q is defined twice, the second time by %s", name, n)
+		}
+	}
+	if _, ok := l.opsets[n.Domain]; !ok {
+		if n.Domain == "" {
+			return nil, diag.Errorf("the model imports no ONNX opset, which %s needs", n)
+		}
+		l.opsets[n.Domain] = 1 // ONNX Runtime runs its own operators without an import
+	}
+	if constant != nil {
+		return nil, nil
+	}
+	return n, nil
+}
+
+// node links the inputs and attributes of a node.
+func (l *linker) node(s *Scope, n *graph.Node) error {
+	for k, name := range n.Proto.Input {
 		if name == "" {
 			continue
 		}
@@ -218,7 +203,7 @@ func (l *linker) node(s *Scope, n *graph.Node, p *onnx.NodeProto) error {
 			return diag.Errorf("%s reads %q, which nothing in the graph defines", n, name)
 		}
 	}
-	for _, a := range p.Attribute {
+	for _, a := range n.Proto.Attribute {
 		if err := l.attribute(s, n, a.GetName(), a); err != nil {
 			return err
 		}
@@ -232,10 +217,10 @@ func (l *linker) attribute(s *Scope, n *graph.Node, name string, a *onnx.Attribu
 	case a.GetRefAttrName() != "" && l.caller != nil:
 		return l.reference(s, n, name, a.GetRefAttrName())
 	case a.G != nil:
-		return l.subgraph(s, n, name, a.G)
+		return l.subgraph(s, n, name, a, a.G)
 	case len(a.Graphs) > 0:
 		for i, g := range a.Graphs {
-			if err := l.subgraph(s, n, name+"["+strconv.Itoa(i)+"]", g); err != nil {
+			if err := l.subgraph(s, n, name+"["+strconv.Itoa(i)+"]", a, g); err != nil {
 				return err
 			}
 		}
@@ -249,10 +234,8 @@ func (l *linker) attribute(s *Scope, n *graph.Node, name string, a *onnx.Attribu
 		}
 	}
 	if name != a.GetName() || t != a.T {
-		a = &onnx.AttributeProto{
-			Name: &name, Type: a.Type, F: a.F, I: a.I, S: a.S, T: t, SparseTensor: a.SparseTensor, Tp: a.Tp,
-			Floats: a.Floats, Ints: a.Ints, Strings: a.Strings, Tensors: a.Tensors, SparseTensors: a.SparseTensors, TypeProtos: a.TypeProtos,
-		}
+		a = proto.CloneOf(a)
+		a.Name, a.T = &name, t
 	}
 	n.Attrs = append(n.Attrs, a)
 	return nil
@@ -279,8 +262,8 @@ func (l *linker) reference(s *Scope, n *graph.Node, name, target string) error {
 	return plain.attribute(s, n, name, a)
 }
 
-func (l *linker) subgraph(s *Scope, n *graph.Node, name string, p *onnx.GraphProto) error {
+func (l *linker) subgraph(s *Scope, n *graph.Node, name string, a *onnx.AttributeProto, p *onnx.GraphProto) error {
 	g, err := l.graph(p, s)
-	n.Subgraphs = append(n.Subgraphs, graph.Subgraph{Attr: name, Graph: g})
+	n.Subgraphs = append(n.Subgraphs, graph.Subgraph{Attr: name, Graph: g, Proto: a})
 	return err
 }

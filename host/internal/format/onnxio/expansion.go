@@ -1,7 +1,6 @@
-package onnxread
+package onnxio
 
 import (
-	"github.com/opdock/opdock/host/internal/format/onnxfile"
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/onnx"
@@ -37,8 +36,8 @@ func (x expansion) count(nodes []*onnx.NodeProto) (int, error) {
 			}
 			size += inner
 		}
-		if total += 1 + size; total > onnxfile.MaxNodes {
-			return 0, diag.Errorf("with its functions inlined, the model is past the limit of %d nodes", onnxfile.MaxNodes)
+		if total += 1 + size; total > maxNodes {
+			return 0, diag.Errorf("with its functions inlined, the model is past the limit of %d nodes", maxNodes)
 		}
 	}
 	return total, nil

@@ -1,4 +1,4 @@
-package onnxread
+package onnxio
 
 import (
 	"github.com/opdock/opdock/host/internal/ir/diag"
