@@ -62,6 +62,15 @@ def test_dim_mistakes(saved):
         run(source, "--dim", wrong, status=2)
 
 
+def test_auto_merge_gives_merged_input_dims_one_name(saved, tmp_path):
+    source = saved("""g (float[A,K] x, float[B,K] z, float[C,L] v, float[M,3] w) => (float[B,L] y, float[] p) {
+        s = Add(x, z)  y = Add(v, s)  p = MatMul(x, w) }""")
+    done = run(source, "-o", tmp_path / "out.onnx", "--auto_merge")
+    graph = onnx.load(tmp_path / "out.onnx").graph
+    assert [dims_in(graph, name) for name in "xzvwy"] == [["C", "L"], ["C", "L"], ["C", "L"], ["L", 3], ["C", "L"]]
+    assert done.stderr == ""
+
+
 @pytest.mark.parametrize(
     ("text", "flag", "guess"),
     [

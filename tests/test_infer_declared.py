@@ -1,8 +1,10 @@
 """What `opdock infer` makes of the names and the shapes that a model declares."""
 
+import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
+from oracle.dims import check_dims
 from oracle.inference import parse
 
 
@@ -37,11 +39,32 @@ def test_data_dependent_dims_are_equal_only_where_they_must_be(inferred):
     assert result.dims("z") == [2, "2*unk__0"]
 
 
-def test_one_name_on_two_outputs_does_not_spread(inferred):
-    result = inferred("""g (float[B] x, float[B] w) => (int64[1,n] y, int64[1,n] z) {
-        a = NonZero(x)  b = NonZero(w)  y = Identity(a)  z = Identity(b) }""")
-    assert result.dims("a") != result.dims("b")
-    assert result.dims("y") == result.dims("z") == [1, "n"]
+@pytest.mark.parametrize(
+    ("nodes", "y", "z"),
+    [
+        ("y = NonZero(x)  z = NonZero(w)", "unk__0", "unk__1"),
+        ("y = Identity(x)  z = Concat <axis=1> (x, x)", "B", "2*B"),
+        ("y = NonZero(x)  z = Identity(w)", "unk__0", "B"),
+        ("y = Concat <axis=1> (x, x)  z = Concat <axis=1> (w, x)", "dim", "dim"),
+        ("y = NonZero(x)  z = Identity(y)", "dim", "dim"),
+    ],
+)
+def test_one_name_stays_on_two_outputs_only_if_they_are_equal(nodes, y, z, inferred):
+    result = inferred(f"g (int64[2,B] x, int64[2,B] w) => (int64[2,dim] y, int64[2,dim] z) {{ {nodes} }}")
+    assert (result.dims("y"), result.dims("z")) == ([2, y], [2, z])
+
+
+def test_one_name_does_not_make_two_counts_equal(inferred):
+    result = inferred("""g (float[B] x, float[B] w) => (int64[] y) <int64[1,n] a, int64[1,n] b> {
+        a = NonZero(x)  b = NonZero(w)  y = Concat <axis=1> (a, b) }""")
+    assert result.dims("y") == [1, "unk__0+unk__1"]
+
+
+def test_an_output_dim_that_is_wrong_only_at_size_one_is_replaced(inferred):
+    result = inferred("""g (float[1,1,L] x) => (float[1,1,"L//2"] y) {
+        y = MaxPool <kernel_shape=[2], strides=[2]> (x) }""")
+    assert (result.dims("y"), result.stderr) == ([1, 1, "max(1,L//2)"], "")
+    result.assert_holds(dict(L=1), dict(L=5))
 
 
 def test_declared_shapes_bridge_an_operator_without_a_rule(inferred):
@@ -50,10 +73,36 @@ def test_declared_shapes_bridge_an_operator_without_a_rule(inferred):
     assert result.dims("y") == [6, "2*T", "B"]
 
 
-def test_a_declared_dim_reaches_the_rest_of_its_region(inferred):
-    result = inferred("""g (float[B,4] x) => (int64[] y) <int64[2,7] a> {
-        r = Relu(x)  a = NonZero(r)  b = Concat <axis=1> (a, a)  y = Transpose(b) }""")
+def test_a_declared_shape_may_come_some_nodes_after_an_operator_without_a_rule(inferred):
+    result = inferred("""g (float[B,4] x) => (float[] y) <float[2,7] a> {
+        r = x.Custom(x)  a = Relu(r)  b = Concat <axis=1> (a, a)  y = Transpose(b) }""")
     assert result.dims("y") == [14, 2]
+
+
+def test_a_declared_dim_stays_where_a_missing_rule_leaves_it_open(inferred):
+    result = inferred("g (float[B,4] x) => (float[B,5] y) <float[?,?] t> { t = x.Custom(x)  y = Relu(t) }")
+    assert result.dims("y") == ["B", 5]
+
+
+@pytest.mark.parametrize(
+    ("k", "node", "given"),
+    [
+        ("int64[2] k", "t = Reshape(x, k)", [3, 4]),
+        ("int64[N] k", "t = Reshape(x, k)", [3, 4]),
+        ("int64[1] k", "t, i = TopK(x, k)", [5]),
+        ("int64[4] k", "t = Pad(x, k)", [1, 0, 1, 0]),
+        ("bool[N] k", "t = Compress <axis=1> (x, k)", [True, False]),
+    ],
+)
+def test_a_declared_number_on_a_dim_that_depends_on_data_is_dropped(k, node, given, inferred):
+    result = inferred(f"g (float[2,6] x, {k}) => (float[2,3] y) <float[2,3] t> {{ {node}  r = Relu(t)  y = Neg(r) }}")
+    assert check_dims(result.path, [[np.ones((2, 6), np.float32), np.array(given)]]).wrong == []
+    assert ": 0 of" in result.stdout
+
+
+def test_a_declared_rank_that_depends_on_a_size_is_dropped(inferred):
+    result = inferred("g (float[B,4] x) => (int64 y) <float[4] t> { t = Squeeze(x)  r = Relu(t)  y = Size(r) }")
+    assert (result.dims("t"), result.dims("r")) == (None, None)
 
 
 @pytest.mark.parametrize("stale", ["float[1,S]", "float[S,B]", "float[B]", "int64[B,S]"])
@@ -65,11 +114,10 @@ def test_inference_wins_over_a_stale_shape(stale, inferred):
 
 
 def test_a_conflict_that_rests_on_a_declared_shape_is_no_error(inferred):
-    result = inferred("""g (float[B] x, int64[1,3] z) => (int64[] y) <int64[1,7] a> {
-        a = NonZero(x)  y = Add(a, z) }""")
-    assert result.dims("y") == [1, 3]
+    result = inferred("""g (float[B] x, float[1,3] z) => (float[] y) <float[1,7] a> {
+        a = x.Custom(x)  y = Add(a, z) }""")
+    assert (result.dims("a"), result.dims("y")) == (None, None)
     assert "stale" in result.stderr
-    result.assert_holds(dict(B=3), dict(B=1))
 
 
 def test_the_least_size_of_an_input_changes_no_name_and_no_declared_shape(inferred):
@@ -83,9 +131,9 @@ def test_the_least_size_of_an_input_changes_no_name_and_no_declared_shape(inferr
     assert result.stderr == ""
 
 
-def test_a_refuted_shape_gives_no_input_a_least_size(inferred):
-    result = inferred("""g (float[L] x, int64[1,3] z) => (int64[] y)
-        <int64[1,"L-50"] a, int64[1,7] b, int64[1] zero = {0}, int64[1] end = {20}> {
-        head = Slice(x, zero, end)  a = NonZero(x)  b = NonZero(head)  y = Add(b, z) }""")
+@pytest.mark.parametrize("op", ["NonZero", "x.Custom"])
+def test_a_declared_shape_gives_no_input_a_least_size(op, inferred):
+    result = inferred(f"""g (float[L] x) => (int64[] y)
+        <int64[1,"L-50"] a, int64[1] zero = {{0}}, int64[1] end = {{20}}> {{
+        head = Slice(x, zero, end)  a = {op}(x)  y = Neg(a) }}""")
     assert result.dims("head") == ["min(20,L)"]
-    assert "stale" in result.stderr

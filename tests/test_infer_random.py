@@ -33,13 +33,6 @@ def runs(path, feed):
         return False
 
 
-def reshapes_an_empty_tensor(model, path, feed):
-    """Reshape reads a computed 0 as "copy". docs/infer.md states this limit for an empty result and what reads it."""
-    reshaped = {node.output[0] for node in model.graph.node if node.op_type == "Reshape" and not node.attribute}
-    outputs = zip(model.graph.output, Session(path).run(feed), strict=True)
-    return any(value.name in reshaped and not tensor.size for value, tensor in outputs)
-
-
 def check(seeds, folder):
     source, inferred = folder / "in.onnx", folder / "out.onnx"
     counts, wrong = Counter(), []
@@ -57,7 +50,7 @@ def check(seeds, folder):
                 except WouldNotRun:
                     continue
                 counts.update(runs=1, exact=len(report.exact), inexact=len(report.inexact))
-                if report.wrong and not reshapes_an_empty_tensor(model, source, feed):
+                if report.wrong:
                     wrong.append(f"seed {seed}: {report.wrong[0]}")
                     break
     print(dict(counts))

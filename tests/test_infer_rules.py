@@ -72,10 +72,11 @@ ROWS = [
         "?,?",
     ),
     ("float[3,S] x", f"{DIM}  g = Identity(d)  {GUARD}  {RESHAPE}", "S,3"),
-    ("float[N] x, float[3,S] z", f"s = Shape(z)  d = Gather(s, one)  g = Div(d, two)  {GUARD}  {RESHAPE}", "S//2,3"),
+    # Where the guard gives -1, the dim is what x leaves.
+    ("float[N] x, float[3,S] z", f"s = Shape(z)  d = Gather(s, one)  g = Div(d, two)  {GUARD}  {RESHAPE}", "N//3,3"),
     (
-        "float[N] x, float[3,S] z",
-        f"s = Shape(z)  d = Gather(s, one)  g = Mod(d, two)  {GUARD}  {RESHAPE}",
+        "float[S] z",
+        f"d = Shape(z)  g = Mod(d, two)  k = Concat<axis=0>(rest, g)  x = ConstantOfShape(k)  {GUARD}  {RESHAPE}",
         "S-2*(S//2),3",
     ),
     ("float[B,S] x", f"{DIM}  c = GreaterOrEqual(d, two)  g = Where(c, d, two)  {SIZED}", "max(2,S)"),

@@ -1,6 +1,9 @@
 """Models that shape inference is known to get wrong."""
 
+import numpy as np
 import pytest
+
+from oracle.dims import check_dims
 
 TRAPS = {
     "shape_start_end": (
@@ -98,6 +101,51 @@ def test_an_empty_cache(inferred):
     result.assert_holds({"B": 2, "S": 3, "P": 0}, {"B": 2, "S": 1, "P": 3})
 
 
+# The first element is B*S. Where S is 0, it copies B, and the -1 becomes 0.
+FOLD = "b = Shape <end=1> (x)  s = Shape <start=1, end=2> (x)  n = Mul(b, s)  t = Concat <axis=0> (n, rest)"
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "y = ReduceSum <keepdims=0> (r, one)",
+        "d = Shape <end=1> (r)  y = ConstantOfShape(d)",
+        "w = Transpose(r)  y = MatMul(r, w)",
+        "p = Constant <value_ints=[1,1,1,1]> ()  y = Pad(r, p)",
+        """c = Constant <value=bool {1}> ()
+           y = If(c) <then_branch = a () => (p) { p = ReduceSum(r, one) }, else_branch = b () => (q) { q = Neg(r) }>""",
+    ],
+)
+def test_a_computed_zero_that_copies_a_dim_reaches_a_tensor_that_is_not_empty(use, inferred):
+    result = inferred(
+        f"""g (float[B,S,8] x) => (float[] y) <int64[1] one = {{1}}, int64[1] rest = {{-1}}> {{
+            {FOLD}  r = Reshape(x, t)  {use} }}"""
+    )
+    assert result.dims("r") == ["B*S", 8]
+    assert not any("unk" in str(dim) for dim in result.dims("y"))
+    feeds = [[np.ones((b, s, 8), np.float32)] for b, s in ((2, 0), (1, 0), (2, 3))]
+    assert check_dims(result.path, feeds).wrong == []
+
+
+def test_dims_stay_plain_if_the_model_cannot_run_on_an_empty_input(inferred):
+    result = inferred(
+        f"""g (float[B,S,8] x, float[8,3] w) => (float[] y) <int64[1] rest = {{-1}}> {{
+            {FOLD}  r = Reshape(x, t)  m = MatMul(r, w)  d = Shape(m)  y = ConstantOfShape(d) }}"""
+    )
+    assert result.dims("y") == ["B*S", 3]
+
+
+def test_dims_stay_plain_in_a_branch_that_cannot_run_on_an_empty_input(inferred):
+    result = inferred(
+        f"""g (float[B,S,8] x, float[8,3] w, bool c) => (float[] y) <int64[1] rest = {{-1}}> {{
+            {FOLD}  r = Reshape(x, t)
+            y = If(c) <then_branch = a () => (p) {{ p = MatMul(r, w) }},
+                       else_branch = b () => (q) {{ q = MatMul(r, w) }}>
+        }}"""
+    )
+    assert (result.dims("y"), result.stderr) == (["B*S", 3], "")
+
+
 def test_an_initializer_that_is_an_input_can_be_overridden(inferred):
     text = "g (float[B,6] x, int64[2] to) => (float[] y) <int64[2] to = {-1, 3}> { y = Reshape(x, to) }"
     assert inferred(text, ir=3, opset=8).dims("y") == ["2*B", 3]
@@ -110,7 +158,16 @@ def test_an_initializer_that_is_an_input_can_be_overridden(inferred):
         ("Add <broadcast=1, axis=1> (x, b)", 6, ["N", 3, "W"]),
         ("PRelu(x, b)", 6, ["N", 3, "W"]),
         ("Reshape <shape=[0,-1]> (x)", 4, ["N", "3*W"]),
+        ("Pad <paddings=[0,1,2,0,3,4]> (x)", 1, ["N", 7, "W+6"]),
+        ('Cast <to="INT32"> (x)', 1, ["N", 3, "W"]),
+        ("Concat(x, x)", 1, ["N", 6, "W"]),
+        ("Tile(x, two, one)", 1, ["N", 6, "W"]),
+        ("Split(x)", 1, ["N", 3, "W"]),
+        ("Split <axis=1> (x, three)", 1, ["N", 3, "W"]),
+        ("Upsample <height_scale=2.0, width_scale=3.0> (image)", 1, ["N", 3, "2*W", 6]),
     ],
 )
 def test_forms_from_before_opset_7(node, opset, want, inferred):
-    assert inferred(f"g (float[N,3,W] x, float[3] b) => (y) {{ y = {node} }}", opset=opset, ir=3).dims("y") == want
+    text = f"""g (float[N,3,W] x, float[3] b, float[N,3,W,2] image) => (y)
+        <float one = {{1}}, float two = {{2}}, float[1] three = {{3}}> {{ y = {node} }}"""
+    assert inferred(text, opset=opset, ir=3).dims("y") == want

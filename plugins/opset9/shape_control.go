@@ -30,7 +30,7 @@ func ifShape(n *shape.Node) {
 	default:
 		results = branch("then_branch")
 		for i, other := range branch("else_branch") {
-			results[i] = infer.JoinBy(results[i], other, func(a, b sym.Expr) sym.Expr {
+			results[i] = fact.Join(results[i], other, func(a, b sym.Expr) sym.Expr {
 				if !a.Equal(b) && (cond.HasFresh() || a.HasFresh() || b.HasFresh()) {
 					return sym.Unknown()
 				}

@@ -3,11 +3,14 @@ package main
 import (
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/opdock/opdock/plugins/internal/fold"
 	"github.com/opdock/opdock/plugins/internal/infer"
 	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -45,13 +48,23 @@ var elementwiseShapes = append(infer.Each(shape.LikeInput,
 	sdk.Shape("Greater", fold.Comparison(fold.Greater, func(a, b float64) bool { return a > b }).Shape),
 	sdk.Shape("Where", fold.Where),
 
-	sdk.Shape("Cast", func(n *shape.Node) { fold.Cast(n, n.Type("to")) }),
+	sdk.Shape("Cast", castShape),
 	sdk.Shape("Clip", clipShape),
 	sdk.Shape("Dropout", infer.TwoLikeInput),
 	sdk.Shape("Identity", infer.Identity),
 )
 
 func atLeastZero(e sym.Expr) sym.Expr { return sym.Max(e, sym.Int(0)) }
+
+func castShape(n *shape.Node) {
+	if n.Opset() >= 6 {
+		fold.Cast(n, n.Type("to"))
+	} else if to, ok := onnx.TensorProto_DataType_value[strings.ToUpper(n.Text("to"))]; ok {
+		fold.Cast(n, dtype.Type(to))
+	} else {
+		n.Invalid("attribute \"to\" is %q, which is no element type", n.Text("to"))
+	}
+}
 
 func preluShape(n *shape.Node) {
 	if n.Opset() < 7 { // there is a slope for each channel

@@ -26,7 +26,7 @@ var movementShapes = []sdk.Rule{
 func concatShape(n *shape.Node) {
 	inputs := n.Inputs()
 	rank := inputs[max(slices.IndexFunc(inputs, shape.Input.Ranked), 0)].Rank()
-	axis := n.Axis("axis", rank)
+	axis := concatAxis(n, rank)
 	parts := make([][]sym.Expr, len(inputs))
 	for i, in := range inputs {
 		parts[i] = in.OfRank(rank)
@@ -51,9 +51,16 @@ func concatShape(n *shape.Node) {
 	})
 }
 
+func concatAxis(n *shape.Node, rank int) int {
+	if n.Opset() < 4 {
+		return n.Wrap(n.IntOr("axis", 1), rank)
+	}
+	return n.Axis("axis", rank)
+}
+
 func splitShape(n *shape.Node) {
 	dims := n.In(0).Dims()
-	axis := n.Axis("axis", len(dims))
+	axis := n.Wrap(n.IntOr("axis", 0), len(dims))
 	sizes := splitSizes(n, dims[axis])
 	n.Same(dims[axis], sym.Sum(sizes...))
 	var start int64
@@ -72,6 +79,8 @@ func splitShape(n *shape.Node) {
 func splitSizes(n *shape.Node, d sym.Expr) []sym.Expr {
 	count := n.NumOutputs()
 	switch {
+	case n.Has(1) && n.In(1).Type().IsFloat(): // at opset 1 the sizes have the type of the data
+		return wholeNumbers(n, n.In(1), count)
 	case n.Has(1) && !n.In(1).Dim(0).Is(0):
 		return infer.SizesOf(n, n.In(1), count)
 	case len(n.Ints("split")) > 0:
@@ -83,6 +92,17 @@ func splitSizes(n *shape.Node, d sym.Expr) []sym.Expr {
 	}
 	sizes := slices.Repeat([]sym.Expr{d.CeilDiv(sym.Int(int64(count)))}, count-1)
 	return append(sizes, d.Sub(sym.Sum(sizes...)))
+}
+
+// wholeNumbers returns count sizes that an input of an early opset holds in floating point.
+func wholeNumbers(n *shape.Node, in shape.Input, count int) []sym.Expr {
+	sizes := n.FreshDims(count)
+	if reals := fold.Reals(in.Fact()); len(reals) == count {
+		for i, r := range reals {
+			sizes[i] = fold.Truncate(r)
+		}
+	}
+	return sizes
 }
 
 func transposeShape(n *shape.Node) {
@@ -113,7 +133,22 @@ func expandShape(n *shape.Node) {
 	n.Out(0).SetNoZeros(fold.NoZeros(in))
 }
 
+// tileOneAxisShape is the rule of Tile below opset 6.
+func tileOneAxisShape(n *shape.Node) {
+	dims := n.In(0).Dims()
+	n.Out(0).Set(n.FreshDims(len(dims))...)
+	if given, known := wholeNumbers(n, n.In(2), 1)[0].Const(); known {
+		axis := n.Wrap(given, len(dims))
+		dims[axis] = dims[axis].Mul(wholeNumbers(n, n.In(1), 1)[0])
+		n.Out(0).Set(dims...)
+	}
+}
+
 func tileShape(n *shape.Node) {
+	if n.Opset() < 6 && n.Has(2) {
+		tileOneAxisShape(n)
+		return
+	}
 	var dims []sym.Expr
 	if n.In(0).Ranked() {
 		dims = n.In(0).Dims()
@@ -144,9 +179,12 @@ func padShape(n *shape.Node) {
 		axes = n.WrapAll(given, len(dims))
 	}
 	var pads []sym.Expr
-	if n.Opset() < 11 {
+	switch {
+	case n.HasAttr("paddings"): // its name at opset 1
+		pads = sym.Ints(n.IntsOf("paddings", 2*len(axes), 0)...)
+	case n.Opset() < 11:
 		pads = sym.Ints(n.IntsOf("pads", 2*len(axes), 0)...)
-	} else {
+	default:
 		pads = n.In(1).ElementsOf(2 * len(axes))
 	}
 	for i, axis := range axes {

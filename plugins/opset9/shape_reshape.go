@@ -79,8 +79,15 @@ func reshapeShape(n *shape.Node) {
 		r.total = sym.Product(r.input...)
 	}
 	r.readNumbers()
+	target := slices.Clone(r.dims)
 	r.readSymbols()
+	if n.FromFile() {
+		r.allowForEmpty(target)
+	}
 	if r.open >= 0 {
+		if n.FromFile() && !n.Bool("allowzero") && slices.ContainsFunc(r.dims, isZero) {
+			n.Invalid("the -1 in %s could be any size, since another dim is 0", fact.FormatDims(r.dims))
+		}
 		r.dims[r.open] = r.rest(r.open)
 	}
 	if count := sym.Product(r.dims...); count.Eq(r.total) == sym.No {
@@ -89,12 +96,18 @@ func reshapeShape(n *shape.Node) {
 	setReshaped(n, r.dims...)
 }
 
+func isZero(e sym.Expr) bool { return e.Is(0) }
+
 // reshaping turns the elements of Reshape's second input into dims.
 type reshaping struct {
 	n           *shape.Node
 	input, dims []sym.Expr
 	total       sym.Expr // the input's elements
 	open        int      // where the -1 is, or -1
+	// counted means that the dims were found from the number of elements, or agree with it.
+	counted bool
+	// general lists the dims that hold whatever their element is.
+	general []int
 }
 
 func (r *reshaping) readNumbers() {
@@ -111,10 +124,14 @@ func (r *reshaping) readNumbers() {
 	}
 }
 
-// readSymbols deals with the symbolic elements that may be -1 or a copying 0 in some run.
+// readSymbols deals with the symbolic elements that may be -1 or a copying 0 in some run. The dims that it
+// finds hold if the input is not empty.
 func (r *reshaping) readSymbols() {
 	guarded := make([]bool, len(r.dims))
 	for i, e := range r.dims {
+		if _, number := e.Const(); number {
+			continue
+		}
 		if d, ok := guardedDim(e); ok && r.open < 0 {
 			r.dims[i], guarded[i] = d, true
 		} else if d := sym.Max(e, sym.Int(0)); slices.ContainsFunc(r.input, d.Equal) {
@@ -127,7 +144,7 @@ func (r *reshaping) readSymbols() {
 		}
 	}
 	// Elements that account for the whole input are plain: one that were 0 or -1 would leave it empty.
-	if r.open < 0 && !r.total.Is(0) && sym.Product(r.dims...).Equal(r.total) {
+	if r.counted = r.open < 0 && !r.total.Is(0) && sym.Product(r.dims...).Equal(r.total); r.counted {
 		return
 	}
 	var doubtful []int
@@ -138,17 +155,83 @@ func (r *reshaping) readSymbols() {
 	}
 	if r.open < 0 && len(doubtful) == 1 && !r.total.IsUnknown() {
 		if rest := r.rest(doubtful[0]); !rest.HasFresh() || r.dims[doubtful[0]].HasFresh() {
-			r.dims[doubtful[0]] = rest
+			r.dims[doubtful[0]], r.counted = rest, true
 			return
 		}
 	}
 	for _, i := range doubtful {
-		if e := r.dims[i]; r.mayBeOpen(e) || e.HasFresh() && !fold.NonNegative(e) {
-			r.dims[i] = r.n.Fresh()
-		} else {
-			r.dims[i] = fold.Select(fold.Equal(e, sym.Int(0)), r.n.In(0).Dim(i), e)
+		r.dims[i], r.general = r.generalDim(i, r.dims[i]), append(r.general, i)
+	}
+}
+
+// generalDim is the dim that element i gives, whether or not it is 0 or -1.
+func (r *reshaping) generalDim(i int, e sym.Expr) sym.Expr {
+	switch {
+	case r.mayBeOpen(e) || e.HasFresh() && !fold.NonNegative(e):
+		return r.n.Fresh()
+	case r.zeroStays(i, e):
+		return e
+	}
+	return fold.Select(fold.Equal(e, sym.Int(0)), r.n.In(0).Dim(i), e)
+}
+
+// allowForEmpty corrects the dims for the runs in which the input is empty. An element that is 0 then copies
+// a dim that need not be 0, and a later operator may carry that dim into a tensor that is not empty.
+func (r *reshaping) allowForEmpty(target []sym.Expr) {
+	var unsure []int
+	var elements []sym.Expr
+	changed := false
+	for i, e := range target {
+		if !r.holdsWhenEmpty(i, e) {
+			unsure, elements, changed = append(unsure, i), append(elements, e), changed || !e.Equal(r.dims[i])
 		}
 	}
+	if len(unsure) == 0 {
+		return
+	}
+	// Where all the other dims are positive, the number of elements leaves one no choice.
+	others := slices.Delete(slices.Clone(r.dims), unsure[0], unsure[0]+1)
+	alone := r.counted && len(unsure) == 1
+	switch _, numbers := sym.Consts(others); {
+	case numbers && r.open < 0 && !r.total.IsUnknown() && r.n.AssumePositive(others...):
+		if !r.counted {
+			r.dims[unsure[0]] = r.rest(unsure[0])
+		}
+	case !changed && r.n.AssumePositive(elements...):
+	case alone && r.n.AssumePositive(others...):
+	case !r.total.IsUnknown() && !r.total.HasFresh() && r.n.AssumePositive(r.input...):
+	default:
+		for _, i := range unsure {
+			if r.dims[i] = r.generalDim(i, target[i]); r.dims[i].HasFresh() && !r.dims[i].Equal(target[i]) {
+				r.dims[i] = r.n.Fresh() // it says as much, and stays short
+			}
+		}
+	}
+}
+
+// holdsWhenEmpty reports whether the dim found for element i is right even if the input is empty.
+func (r *reshaping) holdsWhenEmpty(i int, e sym.Expr) bool {
+	if _, number := e.Const(); number || slices.Contains(r.general, i) {
+		return true
+	}
+	if d, guarded := guardedDim(e); guarded && r.counted && d.Equal(r.dims[i]) {
+		return true
+	}
+	return e.Equal(r.dims[i]) && !r.mayBeOpen(e) && r.zeroStays(i, e)
+}
+
+// zeroStays reports whether element i gives a dim of 0 in every run in which it is 0.
+func (r *reshaping) zeroStays(i int, e sym.Expr) bool {
+	switch {
+	case r.n.Bool("allowzero") || e.Eq(sym.Int(0)) == sym.No:
+		return true
+	case !r.n.In(0).Ranked():
+		return false
+	case i >= len(r.input): // there is no dim to copy, so the run fails
+		return true
+	}
+	_, factor := r.input[i].ExactDiv(e)
+	return factor || shape.WhenFilled(fold.Equal(e, sym.Int(0)), r.input[i]).Is(0)
 }
 
 func (r *reshaping) mayBeOpen(e sym.Expr) bool {
@@ -186,9 +269,10 @@ func (r *reshaping) rest(i int) sym.Expr {
 		return sym.Unknown()
 	}
 	// Equal dims cancel first, so that a long product does not pass the size cap of expressions.
+	// With allowzero, ONNX Runtime lets a 0 cancel too.
 	input, others := slices.Clone(r.input), sym.Int(1)
 	for j, d := range r.dims {
-		if k := slices.IndexFunc(input, d.Equal); j != i && k >= 0 && !d.Is(0) {
+		if k := slices.IndexFunc(input, d.Equal); j != i && k >= 0 && (!d.Is(0) || r.n.Bool("allowzero")) {
 			input = slices.Delete(input, k, k+1)
 		} else if j != i {
 			others = others.Mul(d)

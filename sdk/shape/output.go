@@ -91,7 +91,7 @@ func (n *Node) finish(f *fact.Fact) *fact.Fact {
 	}
 	n.checkRank(len(f.Dims))
 	for _, d := range f.Dims {
-		if size, ok := d.Const(); ok && size < 0 {
+		if _, most := d.Bounds(); most < 0 {
 			n.Invalid("the output would be %s, with a negative dim", f)
 		}
 	}

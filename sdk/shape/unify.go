@@ -5,6 +5,7 @@ import (
 
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/sym"
+	"github.com/opdock/opdock/sdk/wire"
 )
 
 // Same returns the more informative of two dims that the operator needs to be equal.
@@ -16,7 +17,7 @@ func (n *Node) Same(a, b sym.Expr) sym.Expr {
 	if a.Eq(b) == sym.No {
 		n.Invalid("dims %s and %s must be equal", a, b)
 	}
-	return better(a, b)
+	return n.merge(a, b)
 }
 
 // SameDims applies Same to two shapes, which must have one rank.
@@ -26,14 +27,19 @@ func (n *Node) SameDims(a, b []sym.Expr) []sym.Expr {
 		if len(a) != len(b) || a[i].Eq(b[i]) == sym.No {
 			n.Invalid("shapes %s and %s must be equal", fact.FormatDims(a), fact.FormatDims(b))
 		}
-		dims[i] = better(a[i], b[i])
+		dims[i] = n.merge(a[i], b[i])
 	}
 	return dims
 }
 
-func better(a, b sym.Expr) sym.Expr {
+// merge returns the more informative of two equal dims. If the user asked to merge dims, it tells the host of two names.
+func (n *Node) merge(a, b sym.Expr) sym.Expr {
 	if vagueness(b) < vagueness(a) {
-		return b
+		a, b = b, a
+	}
+	kept, lone := a.Symbol()
+	if dropped, ok := b.Symbol(); n.walk.GetMergeDims() && lone && ok && !dropped.Fresh() && kept != dropped {
+		n.walk.answer.Merged = append(n.walk.answer.Merged, &wire.MergedDims{Kept: kept.Name, Dropped: dropped.Name})
 	}
 	return a
 }
@@ -87,13 +93,13 @@ func (n *Node) broadcast(a, b sym.Expr) (sym.Expr, bool) {
 	aFull, bFull := a.Eq(one) == sym.No, b.Eq(one) == sym.No
 	switch {
 	case aFull && bFull:
-		return better(a, b), a.Eq(b) != sym.No
+		return n.merge(a, b), a.Eq(b) != sym.No
 	case aFull:
 		return a, true
 	case bFull:
 		return b, true
 	case n.walk.GetMergeDims():
-		return better(a, b), true
+		return n.merge(a, b), true
 	case decides(a, b):
 		return a, true
 	case decides(b, a):

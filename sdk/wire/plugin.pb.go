@@ -1828,7 +1828,12 @@ type InferQuestion struct {
 	// A node with subgraphs comes alone. When it comes again after its rule asked: the output facts for each question so far.
 	Subgraphs []*Facts `protobuf:"bytes,7,rep,name=subgraphs,proto3" json:"subgraphs,omitempty"`
 	// Assume that two symbolic dims that broadcast together are equal. A guess, made only when the user asks.
-	MergeDims     bool `protobuf:"varint,8,opt,name=merge_dims,json=mergeDims,proto3" json:"merge_dims,omitempty"`
+	MergeDims bool `protobuf:"varint,8,opt,name=merge_dims,json=mergeDims,proto3" json:"merge_dims,omitempty"`
+	// The nodes were read from a file, so the facts must hold on empty tensors too, and in every runtime.
+	// Otherwise lowering rules wrote them, and have seen to both.
+	FromFile bool `protobuf:"varint,9,opt,name=from_file,json=fromFile,proto3" json:"from_file,omitempty"`
+	// The answer may rest on least sizes of named symbols, if it lists them in assumed.
+	MayAssume     bool `protobuf:"varint,10,opt,name=may_assume,json=mayAssume,proto3" json:"may_assume,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1915,6 +1920,20 @@ func (x *InferQuestion) GetSubgraphs() []*Facts {
 func (x *InferQuestion) GetMergeDims() bool {
 	if x != nil {
 		return x.MergeDims
+	}
+	return false
+}
+
+func (x *InferQuestion) GetFromFile() bool {
+	if x != nil {
+		return x.FromFile
+	}
+	return false
+}
+
+func (x *InferQuestion) GetMayAssume() bool {
+	if x != nil {
+		return x.MayAssume
 	}
 	return false
 }
@@ -2058,10 +2077,14 @@ type InferAnswer struct {
 	// How many nodes come before that one.
 	Nodes int32 `protobuf:"varint,1,opt,name=nodes,proto3" json:"nodes,omitempty"`
 	// For each of their outputs, the index of its fact: in the question's facts, followed by those here.
-	Outputs       []int32           `protobuf:"varint,2,rep,packed,name=outputs,proto3" json:"outputs,omitempty"`
-	Facts         [][]byte          `protobuf:"bytes,3,rep,name=facts,proto3" json:"facts,omitempty"`
-	Failure       *Failure          `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
-	Asks          *SubgraphQuestion `protobuf:"bytes,5,opt,name=asks,proto3" json:"asks,omitempty"`
+	Outputs []int32           `protobuf:"varint,2,rep,packed,name=outputs,proto3" json:"outputs,omitempty"`
+	Facts   [][]byte          `protobuf:"bytes,3,rep,name=facts,proto3" json:"facts,omitempty"`
+	Failure *Failure          `protobuf:"bytes,4,opt,name=failure,proto3" json:"failure,omitempty"`
+	Asks    *SubgraphQuestion `protobuf:"bytes,5,opt,name=asks,proto3" json:"asks,omitempty"`
+	// The facts hold only where each of these symbols has at least its size. The host infers smaller sizes separately.
+	Assumed []*LeastSize `protobuf:"bytes,6,rep,name=assumed,proto3" json:"assumed,omitempty"`
+	// With merge_dims, the named symbols that were taken to be equal.
+	Merged        []*MergedDims `protobuf:"bytes,7,rep,name=merged,proto3" json:"merged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2131,6 +2154,124 @@ func (x *InferAnswer) GetAsks() *SubgraphQuestion {
 	return nil
 }
 
+func (x *InferAnswer) GetAssumed() []*LeastSize {
+	if x != nil {
+		return x.Assumed
+	}
+	return nil
+}
+
+func (x *InferAnswer) GetMerged() []*MergedDims {
+	if x != nil {
+		return x.Merged
+	}
+	return nil
+}
+
+type LeastSize struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Symbol        string                 `protobuf:"bytes,1,opt,name=symbol,proto3" json:"symbol,omitempty"`
+	Size          int64                  `protobuf:"varint,2,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LeastSize) Reset() {
+	*x = LeastSize{}
+	mi := &file_wire_plugin_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LeastSize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LeastSize) ProtoMessage() {}
+
+func (x *LeastSize) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LeastSize.ProtoReflect.Descriptor instead.
+func (*LeastSize) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *LeastSize) GetSymbol() string {
+	if x != nil {
+		return x.Symbol
+	}
+	return ""
+}
+
+func (x *LeastSize) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+type MergedDims struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Kept          string                 `protobuf:"bytes,1,opt,name=kept,proto3" json:"kept,omitempty"`
+	Dropped       string                 `protobuf:"bytes,2,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MergedDims) Reset() {
+	*x = MergedDims{}
+	mi := &file_wire_plugin_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MergedDims) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MergedDims) ProtoMessage() {}
+
+func (x *MergedDims) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MergedDims.ProtoReflect.Descriptor instead.
+func (*MergedDims) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *MergedDims) GetKept() string {
+	if x != nil {
+		return x.Kept
+	}
+	return ""
+}
+
+func (x *MergedDims) GetDropped() string {
+	if x != nil {
+		return x.Dropped
+	}
+	return ""
+}
+
 // Asks for the facts of a subgraph's outputs, given those of its inputs.
 // The last question about each subgraph decides the facts written into it.
 type SubgraphQuestion struct {
@@ -2143,7 +2284,7 @@ type SubgraphQuestion struct {
 
 func (x *SubgraphQuestion) Reset() {
 	*x = SubgraphQuestion{}
-	mi := &file_wire_plugin_proto_msgTypes[23]
+	mi := &file_wire_plugin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2155,7 +2296,7 @@ func (x *SubgraphQuestion) String() string {
 func (*SubgraphQuestion) ProtoMessage() {}
 
 func (x *SubgraphQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[23]
+	mi := &file_wire_plugin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2168,7 +2309,7 @@ func (x *SubgraphQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubgraphQuestion.ProtoReflect.Descriptor instead.
 func (*SubgraphQuestion) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{23}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SubgraphQuestion) GetAttribute() string {
@@ -2296,7 +2437,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x04kind\"\a\n" +
 	"\x05Sizes\"\x06\n" +
 	"\x04Open\"\a\n" +
-	"\x05Close\"\xe6\x01\n" +
+	"\x05Close\"\xa2\x02\n" +
 	"\rInferQuestion\x12\x14\n" +
 	"\x05facts\x18\x01 \x03(\fR\x05facts\x12\x14\n" +
 	"\x05forms\x18\x02 \x03(\fR\x05forms\x12\x14\n" +
@@ -2306,7 +2447,11 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x06places\x18\x06 \x03(\x05R\x06places\x12.\n" +
 	"\tsubgraphs\x18\a \x03(\v2\x10.opdock.v1.FactsR\tsubgraphs\x12\x1d\n" +
 	"\n" +
-	"merge_dims\x18\b \x01(\bR\tmergeDims\"\xa1\x01\n" +
+	"merge_dims\x18\b \x01(\bR\tmergeDims\x12\x1b\n" +
+	"\tfrom_file\x18\t \x01(\bR\bfromFile\x12\x1d\n" +
+	"\n" +
+	"may_assume\x18\n" +
+	" \x01(\bR\tmayAssume\"\xa1\x01\n" +
 	"\x04Form\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\x05R\x04rule\x12\x14\n" +
 	"\x05opset\x18\x02 \x01(\x05R\x05opset\x12\x16\n" +
@@ -2315,13 +2460,22 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\aomitted\x18\x05 \x03(\x05R\aomitted\x12#\n" +
 	"\x04node\x18\x06 \x01(\v2\x0f.onnx.NodeProtoR\x04node\"\x1d\n" +
 	"\x05Facts\x12\x14\n" +
-	"\x05facts\x18\x01 \x03(\fR\x05facts\"\xb2\x01\n" +
+	"\x05facts\x18\x01 \x03(\fR\x05facts\"\x91\x02\n" +
 	"\vInferAnswer\x12\x14\n" +
 	"\x05nodes\x18\x01 \x01(\x05R\x05nodes\x12\x18\n" +
 	"\aoutputs\x18\x02 \x03(\x05R\aoutputs\x12\x14\n" +
 	"\x05facts\x18\x03 \x03(\fR\x05facts\x12,\n" +
 	"\afailure\x18\x04 \x01(\v2\x12.opdock.v1.FailureR\afailure\x12/\n" +
-	"\x04asks\x18\x05 \x01(\v2\x1b.opdock.v1.SubgraphQuestionR\x04asks\"H\n" +
+	"\x04asks\x18\x05 \x01(\v2\x1b.opdock.v1.SubgraphQuestionR\x04asks\x12.\n" +
+	"\aassumed\x18\x06 \x03(\v2\x14.opdock.v1.LeastSizeR\aassumed\x12-\n" +
+	"\x06merged\x18\a \x03(\v2\x15.opdock.v1.MergedDimsR\x06merged\"7\n" +
+	"\tLeastSize\x12\x16\n" +
+	"\x06symbol\x18\x01 \x01(\tR\x06symbol\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\x03R\x04size\":\n" +
+	"\n" +
+	"MergedDims\x12\x12\n" +
+	"\x04kept\x18\x01 \x01(\tR\x04kept\x12\x18\n" +
+	"\adropped\x18\x02 \x01(\tR\adropped\"H\n" +
 	"\x10SubgraphQuestion\x12\x1c\n" +
 	"\tattribute\x18\x01 \x01(\tR\tattribute\x12\x16\n" +
 	"\x06inputs\x18\x02 \x03(\fR\x06inputs*c\n" +
@@ -2369,7 +2523,7 @@ func file_wire_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_wire_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_wire_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_wire_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_wire_plugin_proto_goTypes = []any{
 	(RuleKind)(0),            // 0: opdock.v1.RuleKind
 	(FailureKind)(0),         // 1: opdock.v1.FailureKind
@@ -2398,9 +2552,11 @@ var file_wire_plugin_proto_goTypes = []any{
 	(*Form)(nil),             // 24: opdock.v1.Form
 	(*Facts)(nil),            // 25: opdock.v1.Facts
 	(*InferAnswer)(nil),      // 26: opdock.v1.InferAnswer
-	(*SubgraphQuestion)(nil), // 27: opdock.v1.SubgraphQuestion
-	(*onnx.NodeProto)(nil),   // 28: onnx.NodeProto
-	(*onnx.TensorProto)(nil), // 29: onnx.TensorProto
+	(*LeastSize)(nil),        // 27: opdock.v1.LeastSize
+	(*MergedDims)(nil),       // 28: opdock.v1.MergedDims
+	(*SubgraphQuestion)(nil), // 29: opdock.v1.SubgraphQuestion
+	(*onnx.NodeProto)(nil),   // 30: onnx.NodeProto
+	(*onnx.TensorProto)(nil), // 31: onnx.TensorProto
 }
 var file_wire_plugin_proto_depIdxs = []int32{
 	6,  // 0: opdock.v1.Description.rules:type_name -> opdock.v1.Rule
@@ -2424,25 +2580,27 @@ var file_wire_plugin_proto_depIdxs = []int32{
 	14, // 18: opdock.v1.LowerQuestion.call:type_name -> opdock.v1.Call
 	16, // 19: opdock.v1.LowerQuestion.layouts:type_name -> opdock.v1.Layout
 	19, // 20: opdock.v1.LowerAnswer.steps:type_name -> opdock.v1.Step
-	28, // 21: opdock.v1.Step.node:type_name -> onnx.NodeProto
+	30, // 21: opdock.v1.Step.node:type_name -> onnx.NodeProto
 	14, // 22: opdock.v1.Step.call:type_name -> opdock.v1.Call
-	29, // 23: opdock.v1.Step.constant:type_name -> onnx.TensorProto
+	31, // 23: opdock.v1.Step.constant:type_name -> onnx.TensorProto
 	20, // 24: opdock.v1.Step.sizes:type_name -> opdock.v1.Sizes
 	21, // 25: opdock.v1.Step.open:type_name -> opdock.v1.Open
 	22, // 26: opdock.v1.Step.close:type_name -> opdock.v1.Close
 	25, // 27: opdock.v1.InferQuestion.subgraphs:type_name -> opdock.v1.Facts
-	28, // 28: opdock.v1.Form.node:type_name -> onnx.NodeProto
+	30, // 28: opdock.v1.Form.node:type_name -> onnx.NodeProto
 	11, // 29: opdock.v1.InferAnswer.failure:type_name -> opdock.v1.Failure
-	27, // 30: opdock.v1.InferAnswer.asks:type_name -> opdock.v1.SubgraphQuestion
-	4,  // 31: opdock.v1.Plugin.Describe:input_type -> opdock.v1.DescribeRequest
-	7,  // 32: opdock.v1.Plugin.Ask:input_type -> opdock.v1.Questions
-	5,  // 33: opdock.v1.Plugin.Describe:output_type -> opdock.v1.Description
-	8,  // 34: opdock.v1.Plugin.Ask:output_type -> opdock.v1.Answers
-	33, // [33:35] is the sub-list for method output_type
-	31, // [31:33] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	29, // 30: opdock.v1.InferAnswer.asks:type_name -> opdock.v1.SubgraphQuestion
+	27, // 31: opdock.v1.InferAnswer.assumed:type_name -> opdock.v1.LeastSize
+	28, // 32: opdock.v1.InferAnswer.merged:type_name -> opdock.v1.MergedDims
+	4,  // 33: opdock.v1.Plugin.Describe:input_type -> opdock.v1.DescribeRequest
+	7,  // 34: opdock.v1.Plugin.Ask:input_type -> opdock.v1.Questions
+	5,  // 35: opdock.v1.Plugin.Describe:output_type -> opdock.v1.Description
+	8,  // 36: opdock.v1.Plugin.Ask:output_type -> opdock.v1.Answers
+	35, // [35:37] is the sub-list for method output_type
+	33, // [33:35] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_wire_plugin_proto_init() }
@@ -2476,7 +2634,7 @@ func file_wire_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_plugin_proto_rawDesc), len(file_wire_plugin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   24,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,7 +27,9 @@ func Scale(n *shape.Node, dims []sym.Expr, axes []int, scales []fact.Real) {
 // Upsample is the rule of Upsample, and of Resize at opset 10.
 func Upsample(n *shape.Node) {
 	scales := fold.Numbers(n.Floats("scales"))
-	if n.Has(1) {
+	if n.HasAttr("height_scale") { // below opset 7
+		scales = fold.Numbers([]float64{1, 1, n.Float("height_scale"), n.Float("width_scale")})
+	} else if n.Has(1) {
 		scales = n.In(1).Fact().Reals
 	}
 	dims := n.In(0).Dims()

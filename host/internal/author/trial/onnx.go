@@ -17,6 +17,7 @@ import (
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/schema"
+	"github.com/opdock/opdock/sdk/sym"
 )
 
 func inferNode(ctx context.Context, s *registry.Session, call *calltext.Call, opset int) (*Result, error) {
@@ -38,8 +39,7 @@ func inferNode(ctx context.Context, s *registry.Session, call *calltext.Call, op
 	if err := lowering.CheckNode(n, version); err != nil {
 		return nil, err
 	}
-	m := &graph.Model{Graph: &graph.Graph{Nodes: []*graph.Node{n}, Outputs: n.Outputs}, Opsets: map[string]int{"": opset, n.Domain: version}}
-	_, err = infer.New(s, infer.Options{}).Model(ctx, m, nil)
+	err = infer.New(s, infer.Options{}).Lowered(ctx, []*graph.Node{n}, func(string) int { return version }, sym.FreshMark, 0)
 	if _, fault := errors.AsType[*infer.RuleError](err); fault {
 		return nil, FaultError{err}
 	} else if err != nil {

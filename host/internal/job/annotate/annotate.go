@@ -4,15 +4,13 @@ package annotate
 
 import (
 	"context"
-	"errors"
 
 	"github.com/opdock/opdock/host/internal/app/progress"
 	"github.com/opdock/opdock/host/internal/format/onnxio"
 	"github.com/opdock/opdock/host/internal/ir/diag"
-	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/pass/infer"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
-	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/sym"
 )
 
 // Options is the body of POST /v1/infer.
@@ -56,22 +54,21 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		}
 		defer out.pending.Close()
 	}
-	dims, err := nameInputs(file.Model.Graph, o)
+	model, err := onnxio.Read(file, sym.Var)
 	if err != nil {
 		return nil, err
 	}
-	found, err := inferNarrowed(ctx, s, file, dims, o)
+	progress.Start(ctx, "inferring shapes", 0)
+	report, err := infer.Model(ctx, s, &model.Model, infer.Options{
+		Dims: o.Dims, Body: model.Body, MergeDims: o.AutoMerge, MaxDim: o.IntMax, GuessRank: o.GuessOutputRank,
+	})
 	if err != nil {
 		return nil, err
 	}
 
-	r := newRecorder(found.model, dims, found.refuted == nil)
+	r := newRecorder(model, report, len(o.Dims) > 0)
 	r.record()
-	result := summarize(found.model, found.report, r, o.AllValues)
-	if found.refuted != nil {
-		result.Diagnostics = append(result.Diagnostics, diag.Warningf("the declared shapes were not used, since some are stale").
-			Detailf("with them, %v", found.refuted))
-	}
+	result := summarize(model, report, r, o.AllValues)
 	if o.Strict && len(result.MissingRules) > 0 {
 		return nil, missingRules(result.MissingRules, diag.Errorf)
 	}
@@ -79,92 +76,4 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		err = out.save(ctx, result)
 	}
 	return result, err
-}
-
-// inference is a model whose values have their facts.
-type inference struct {
-	model  *onnxio.Model
-	report *infer.Report
-	// refuted is the conflict that the declared shapes led to, if they were dropped.
-	refuted *infer.ConflictError
-}
-
-// inferNarrowed infers the model until it shows nothing new about its inputs.
-func inferNarrowed(ctx context.Context, s *registry.Session, file *onnxio.File, dims *inputDims, o Options) (inference, error) {
-	for round := 0; ; round++ {
-		sizes := newSurvey()
-		// The first layers mostly show it all, so the first round need not go on.
-		enough := func(done []*graph.Node) bool { return round == 0 && sizes.narrows(done) }
-		found, err := inferModel(ctx, s, file, dims, o, enough)
-		if err != nil && !errors.Is(err, infer.ErrEnough) {
-			return found, err
-		}
-		if !sizes.narrows(found.model.Graph.Nodes) || round == maxNarrowings {
-			return found, nil
-		}
-		dims.narrow(sizes.least)
-	}
-}
-
-func inferModel(
-	ctx context.Context, s *registry.Session, file *onnxio.File, dims *inputDims, o Options, enough func([]*graph.Node) bool,
-) (inference, error) {
-	model, err := onnxio.Read(file, dims.parse)
-	if err != nil {
-		return inference{}, err
-	}
-	progress.Start(ctx, "inferring shapes", 0)
-	engine := infer.New(s, infer.Options{MergeDims: o.AutoMerge, GuessRank: o.GuessOutputRank, Body: model.Body})
-	report, err := engine.Model(ctx, &model.Model, enough)
-	// A conflict is proven only if it does not rest on a declared shape.
-	refuted, _ := errors.AsType[*infer.ConflictError](err)
-	if refuted != nil && forgetDeclared(model) {
-		report, err = engine.Model(ctx, &model.Model, nil)
-	}
-	return inference{model, report, refuted}, explain(err)
-}
-
-// forgetDeclared drops the declared shapes of computed values, and reports whether there were any.
-func forgetDeclared(m *onnxio.Model) (found bool) {
-	for n := range m.Graph.All() {
-		for _, out := range n.Outputs {
-			if out != nil && out.Declared != nil {
-				found = found || out.Declared.Ranked || out.Declared.Elem != nil
-				out.Declared = withoutShape(out.Declared)
-			}
-		}
-	}
-	return found
-}
-
-func withoutShape(f *fact.Fact) *fact.Fact {
-	if f == nil {
-		return nil
-	}
-	return &fact.Fact{Kind: f.Kind, Type: f.Type, Length: f.Length, Elem: withoutShape(f.Elem)}
-}
-
-func explain(err error) error {
-	if conflict, ok := errors.AsType[*infer.ConflictError](err); ok {
-		return detailConflict(diag.Errorf("the model cannot run: %s", conflict.Message), conflict)
-	}
-	if fault, ok := errors.AsType[*infer.RuleError](err); ok {
-		return diag.Errorf("the shape rule for %s in plugin %s failed", fault.Rule.Op, fault.Rule.Plugin).
-			Detailf("at %s", fault.Node).Detailf("%v", fault.Err).
-			Tryf("report it to the plugin's author; the model is not at fault")
-	}
-	return err
-}
-
-func detailConflict(d *diag.Diagnostic, conflict *infer.ConflictError) *diag.Diagnostic {
-	d.Detailf("at %s", conflict.Node)
-	for _, caller := range conflict.Callers {
-		d.Detailf("in the function called by %s", caller)
-	}
-	for i, in := range conflict.Node.Inputs[:min(len(conflict.Inputs), maxListed)] {
-		if in != nil {
-			d.Detailf("input %q is %s", in.Name, conflict.Inputs[i])
-		}
-	}
-	return d
 }

@@ -3,9 +3,11 @@ package annotate
 import (
 	"fmt"
 	"iter"
+	"slices"
 
 	"github.com/opdock/opdock/host/internal/format/onnxio"
 	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/pass/infer"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
@@ -15,9 +17,10 @@ import (
 // recorder puts the inferred facts into the file's messages.
 type recorder struct {
 	*speller
-	model *onnxio.Model
-	// trusting is false once the declared shapes have led to a conflict.
-	trusting bool
+	model  *onnxio.Model
+	report *infer.Report
+	// fixed reports that the user fixed some dim.
+	fixed bool
 	// stale describes each declaration that inference contradicts.
 	stale []string
 	// verdicts holds each decision. Most values of a deep model share a few.
@@ -43,14 +46,14 @@ type place uint8
 const (
 	// inSubgraph keeps nothing: a traced loop body declares the dims of one iteration.
 	inSubgraph place = iota
-	// inMain keeps the dims that inference cannot tell.
+	// inMain keeps the dims that a missing rule left open.
 	inMain
 	// atOutput keeps names too.
 	atOutput
 )
 
-func newRecorder(m *onnxio.Model, inputs *inputDims, trusting bool) *recorder {
-	return &recorder{speller: newSpeller(m, inputs), model: m, trusting: trusting, verdicts: map[claim]verdict{}}
+func newRecorder(m *onnxio.Model, report *infer.Report, fixed bool) *recorder {
+	return &recorder{speller: newSpeller(m, report), model: m, report: report, fixed: fixed, verdicts: map[claim]verdict{}}
 }
 
 // record visits values in the graph's order, whatever the file declares, since that order numbers the fresh names.
@@ -70,6 +73,7 @@ func (r *recorder) record() {
 			}
 		}
 		if i == 0 {
+			r.recordInputs(s)
 			update(s.Proto.Output, atOutput)
 			update(s.Proto.ValueInfo, inMain)
 		} else {
@@ -83,6 +87,26 @@ func (r *recorder) record() {
 			}
 			if t := r.judge(claim{inferred: v.Fact}).written; t != nil {
 				s.Proto.ValueInfo = append(s.Proto.ValueInfo, &onnx.ValueInfoProto{Name: &v.Name, Type: t})
+			}
+		}
+	}
+}
+
+// recordInputs writes the dims of the model's inputs that were named, fixed or merged.
+func (r *recorder) recordInputs(s *onnxio.Scope) {
+	for _, info := range s.Proto.Input {
+		f, t := r.inputs.Type(s.Lookup(info.GetName())), info.Type
+		for f != nil && f.Elem != nil {
+			f, t = f.Elem, elemType(t)
+		}
+		for i, dim := range dimsOf(t) {
+			if f == nil || f.Dims[i].IsUnknown() {
+				continue
+			}
+			if size, ok := f.Dims[i].Const(); ok {
+				dim.Value = &onnx.TensorShapeProto_Dimension_DimValue{DimValue: size}
+			} else {
+				dim.Value = &onnx.TensorShapeProto_Dimension_DimParam{DimParam: f.Dims[i].String()}
 			}
 		}
 	}
@@ -134,12 +158,13 @@ func (r *recorder) judge(c claim) verdict {
 }
 
 func (r *recorder) decide(c claim) verdict {
-	f, declared := c.inferred, onnxio.Declared(c.declared, r.inputs.parse)
+	f, declared := c.inferred, onnxio.Declared(c.declared, r.inputs.Parse)
 	if f == nil || declared == nil && c.declared.GetValue() != nil {
 		return verdict{written: c.declared} // a sparse or opaque type, of which facts know less than the file
 	}
-	if r.trusting {
-		f = f.Fill(declared, func(sym.Symbol) bool { return false })
+	if c.at == atOutput && declared != nil {
+		// ONNX's checker demands a rank of an output, so the declared one stays where none is known.
+		f = f.Fill(declared.Map(func(sym.Expr) sym.Expr { return sym.Unknown() }), func(sym.Symbol) bool { return false })
 	}
 	written := r.spelled(f)
 	agrees := r.reconcile(written, f, declared, c.declared, c.at)
@@ -166,22 +191,27 @@ func (r *recorder) reconcile(written, f, declared *fact.Fact, old *onnx.TypeProt
 		_, number := got.Const()
 		switch open := got.HasFresh() || got.IsUnknown(); {
 		case stated.IsUnknown():
-			if (at == atOutput || got.IsUnknown()) && r.isOwnName(text) && (!number || !r.inputs.fixed) {
+			if (at == atOutput || got.IsUnknown()) && r.keeps(text) && (!number || !r.fixed) {
 				written.Dims[i] = sym.Var(text)
 			}
 		case open && got.Eq(stated) == sym.No, !open && differ(got, stated):
 			agrees = false
-		case open && at != inSubgraph && r.trusting:
+		case open && at != inSubgraph && r.report.Refuted == nil && r.undetermined(got):
 			written.Dims[i] = r.spell(stated)
-		case !open && at == atOutput && text != "" && !r.inputs.fixed:
+		case !open && at == atOutput && text != "" && !r.fixed && !r.inputs.Replaced(text) && got.Eq(stated) == sym.Yes:
 			written.Dims[i] = sym.Var(text)
 		}
 	}
 	return agrees
 }
 
-// differ reports whether two dims are unequal at some sample of the inputs' sizes. It leaves out sizes of
-// 0 and 1, at which a declared dim need not hold, and those at which either has no value.
+// undetermined reports whether a dim is open only because a rule is missing. The file may then know better.
+func (r *recorder) undetermined(d sym.Expr) bool {
+	return d.HasFresh() && !slices.ContainsFunc(d.Symbols(), func(s sym.Symbol) bool { return s.Fresh() && !r.report.Undetermined[s] })
+}
+
+// differ reports whether two dims are unequal at some sample of the inputs' sizes. It decides only whether to warn,
+// so it leaves out sizes of 0 and 1, which exporters do not consider, and those at which either has no value.
 func differ(a, b sym.Expr) bool {
 	if a.Equal(b) {
 		return false
@@ -203,4 +233,19 @@ func differ(a, b sym.Expr) bool {
 		}
 	}
 	return false
+}
+
+// elemType returns the type of what a container holds, or nil for any other type.
+func elemType(t *onnx.TypeProto) *onnx.TypeProto {
+	switch {
+	case t.GetSequenceType() != nil:
+		return t.GetSequenceType().ElemType
+	case t.GetOptionalType() != nil:
+		return t.GetOptionalType().ElemType
+	}
+	return t.GetMapType().GetValueType()
+}
+
+func dimsOf(t *onnx.TypeProto) []*onnx.TensorShapeProto_Dimension {
+	return t.GetTensorType().GetShape().GetDim()
 }

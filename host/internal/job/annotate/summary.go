@@ -3,7 +3,6 @@ package annotate
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/opdock/opdock/host/internal/format/onnxio"
 	"github.com/opdock/opdock/host/internal/ir/diag"
@@ -81,7 +80,7 @@ func summarize(m *onnxio.Model, report *infer.Report, r *recorder, all bool) *Re
 			}
 		}
 		if conflict := report.Conflicts[n]; conflict != nil && len(conflicts) < maxListed {
-			conflicts = append(conflicts, detailConflict(diag.Warningf("a subgraph fails if it runs: %s", conflict.Message), conflict))
+			conflicts = append(conflicts, conflict.Locate(diag.Warningf("a subgraph fails if it runs: %s", conflict.Message)))
 		}
 	}
 	result.MissingRules = blame(m.Graph, report)
@@ -90,6 +89,10 @@ func summarize(m *onnxio.Model, report *infer.Report, r *recorder, all bool) *Re
 		d := diag.Warningf("replaced %s that inference contradicts", counted(len(r.stale), "stale declared shape"))
 		d.Details = r.stale[:min(len(r.stale), maxListed)]
 		result.Diagnostics = append(result.Diagnostics, d)
+	}
+	if report.Refuted != nil {
+		result.Diagnostics = append(result.Diagnostics, diag.Warningf("the declared shapes were not used, since some are stale").
+			Detailf("with them, %v", report.Refuted))
 	}
 	return result
 }
@@ -214,14 +217,4 @@ func counted(n int, noun string) string {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
-}
-
-func listed(names []string) string {
-	switch {
-	case len(names) == 0:
-		return "none"
-	case len(names) > maxListed:
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:maxListed], ", "), len(names)-maxListed)
-	}
-	return strings.Join(names, ", ")
 }

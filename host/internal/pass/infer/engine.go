@@ -11,18 +11,24 @@ import (
 
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
-	"github.com/opdock/opdock/sdk/onnx"
-	"github.com/opdock/opdock/sdk/sym"
 )
 
-// Options changes how an Engine infers. The zero value guesses nothing.
+// Options changes how a model is inferred. The zero value guesses nothing.
 type Options struct {
+	// Dims fixes input dims, by name.
+	Dims map[string]int64
+	// Proven is for a caller that changes the model by the facts. None then rests on a shape that the file
+	// declares, apart from the inputs', and they hold for empty tensors too.
+	Proven bool
+	// Body returns a new copy of the function that a node calls, or nil if it calls none. It may be nil.
+	Body func(*graph.Node) (*graph.Model, error)
+
 	// MergeDims guesses that two symbolic dims that broadcast together are equal.
 	MergeDims bool
+	// MaxDim, if positive, guesses that no input dim is larger.
+	MaxDim int64
 	// GuessRank guesses that an output of unknown rank has the rank of the node's first input.
 	GuessRank bool
-	// Body returns a new copy of the function that a node calls, or nil if it calls none.
-	Body func(*graph.Node) (*graph.Model, error)
 }
 
 // Engine serves one request. It is safe for concurrent use on distinct nodes.
@@ -33,14 +39,6 @@ type Engine struct {
 	// mu is held throughout a walk, except while a plugin is asked.
 	mu sync.Mutex
 	memo
-}
-
-// Report lists what kept a model from being inferred in full.
-type Report struct {
-	// Unruled gives, for a node, the operators without a rule: its own, or those in the function that it calls.
-	Unruled map[*graph.Node][]string
-	// Conflicts holds the nodes that cannot run but lie in a subgraph, which may never be entered.
-	Conflicts map[*graph.Node]*ConflictError
 }
 
 // New returns an engine that asks the rules of s.
@@ -54,25 +52,8 @@ func New(s *registry.Session, o Options) *Engine {
 func (e *Engine) Lowered(ctx context.Context, nodes []*graph.Node, version func(domain string) int, prefix string, first int) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	s := scope{pass: &pass{Engine: e, settled: true}, version: version}
+	s := scope{pass: &pass{Engine: e, lowered: true}, version: version}
 	return s.walk(ctx, nodes, naming{prefix, first})
-}
-
-// Model sets Fact on every value of m and of its subgraphs. The inputs of m and all constants have theirs.
-// A node's failure is a *ConflictError or a *RuleError.
-//
-// Unless enough is nil, it is shown the first nodes of the main graph as they are done, for as long as the rules
-// leave nothing open. So what it sees does not rest on declared shapes. If it returns true, Model ends with ErrEnough.
-func (e *Engine) Model(ctx context.Context, m *graph.Model, enough func(done []*graph.Node) bool) (*Report, error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	p := &pass{Engine: e, walks: map[*graph.Graph]int{}, attrs: map[*onnx.AttributeProto][]byte{}, enough: enough}
-	s := scope{pass: p, version: versions(m), report: newReport()}
-	return s.report, s.walk(ctx, m.Graph.Nodes, naming{fresh: sym.FreshMark})
-}
-
-func newReport() *Report {
-	return &Report{Unruled: map[*graph.Node][]string{}, Conflicts: map[*graph.Node]*ConflictError{}}
 }
 
 func versions(m *graph.Model) func(string) int {

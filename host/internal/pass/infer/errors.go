@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 	"github.com/opdock/opdock/sdk/fact"
 )
 
-// ErrEnough says that the caller of Model has seen all that it wanted to.
-var ErrEnough = errors.New("inference was ended early")
+// maxListed is the most items that a message lists.
+const maxListed = 10
 
 // ConflictError says that a node cannot run on its inputs, whatever their sizes.
 type ConflictError struct {
@@ -46,3 +47,30 @@ func (e *RuleError) Error() string {
 }
 
 func (e *RuleError) Unwrap() error { return e.Err }
+
+// explain turns the failure of a node into a message for the user.
+func explain(err error) error {
+	if conflict, ok := errors.AsType[*ConflictError](err); ok {
+		return conflict.Locate(diag.Errorf("the model cannot run: %s", conflict.Message))
+	}
+	if fault, ok := errors.AsType[*RuleError](err); ok {
+		return diag.Errorf("the shape rule for %s in plugin %s failed", fault.Rule.Op, fault.Rule.Plugin).
+			Detailf("at %s", fault.Node).Detailf("%v", fault.Err).
+			Tryf("report it to the plugin's author; the model is not at fault")
+	}
+	return err
+}
+
+// Locate adds the node and its inputs to a message.
+func (e *ConflictError) Locate(d *diag.Diagnostic) *diag.Diagnostic {
+	d.Detailf("at %s", e.Node)
+	for _, caller := range e.Callers {
+		d.Detailf("in the function called by %s", caller)
+	}
+	for i, in := range e.Node.Inputs[:min(len(e.Inputs), maxListed)] {
+		if in != nil {
+			d.Detailf("input %q is %s", in.Name, e.Inputs[i])
+		}
+	}
+	return d
+}

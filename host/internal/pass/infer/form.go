@@ -79,11 +79,14 @@ func (s scope) formOf(n *graph.Node) (*form, error) {
 }
 
 func (p *pass) appendAttribute(node []byte, a *onnx.AttributeProto) []byte {
-	encoded, ok := p.attrs[a]
-	if !ok {
+	var encoded []byte
+	if !p.lowered {
+		encoded = p.job.attrs[a]
+	}
+	if encoded == nil {
 		encoded, _ = proto.Marshal(lightAttribute(a)) // no field is required, so this cannot fail
-		if p.attrs != nil {
-			p.attrs[a] = encoded
+		if !p.lowered {
+			p.job.attrs[a] = encoded
 		}
 	}
 	return protowire.AppendBytes(append(node, attributeTag), encoded)

@@ -27,6 +27,7 @@ func (w *walker) call(ctx context.Context, i int, body *graph.Model) error {
 	for k, in := range body.Graph.Inputs {
 		if in != nil {
 			in.Fact = factOf(s.Inputs[k])
+			w.noteDoubt(in, w.unproven[s.Inputs[k]])
 		}
 	}
 	prefix := w.prefix(i)

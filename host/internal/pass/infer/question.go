@@ -19,7 +19,7 @@ type question struct {
 // question describes the nodes at these indices. Each input is known, or is an output of an earlier one of them,
 // or stands for such a value.
 func (w *walker) question(indices []int) question {
-	q := question{InferQuestion: &wire.InferQuestion{MergeDims: w.options.MergeDims, Fresh: w.fresh}}
+	q := question{InferQuestion: &wire.InferQuestion{MergeDims: w.options.MergeDims, Fresh: w.fresh, FromFile: !w.lowered, MayAssume: w.mayAssume}}
 	w.questions++
 	inputs := 0
 	for _, i := range indices {
@@ -108,6 +108,13 @@ func (w *walker) ask(ctx context.Context, s *step, q question) (reply, error) {
 	if len(a.GetOutputs()) != outputs {
 		return reply{}, s.faultf("it gave %d facts for %d outputs", len(a.GetOutputs()), outputs)
 	}
+	for _, least := range a.GetAssumed() {
+		if !w.mayAssume || !w.job.inputs.Has(least.GetSymbol()) || least.GetSize() < 1 {
+			return reply{}, s.faultf("it assumed that %q is at least %d, which it may not", least.GetSymbol(), least.GetSize())
+		}
+		w.assumed[least.GetSymbol()] = max(w.assumed[least.GetSymbol()], least.GetSize())
+	}
+	w.merged = append(w.merged, a.GetMerged()...)
 	return reply{a, w, append(slices.Clip(q.facts), make([]*known, len(a.GetFacts()))...)}, nil
 }
 

@@ -18,6 +18,13 @@ func (w *walker) settle(i int, a answer) (changed bool) {
 	if len(a.unruled) > 0 && w.report != nil {
 		w.report.Unruled[s.Node] = a.unruled
 	}
+	inherited := w.doubtOf(s.Inputs)
+	for _, sub := range s.Subgraphs {
+		inherited = max(inherited, w.doubtOf(sub.Graph.Outputs))
+	}
+	if len(a.unruled) > 0 {
+		inherited = rankMissing
+	}
 	var names namer
 	for k, out := range s.Outputs {
 		if out == nil {
@@ -31,19 +38,27 @@ func (w *walker) settle(i int, a answer) (changed bool) {
 		}
 		final := given
 		if !given.exact || out.Declared != nil && len(out.Declared.Ints) > 0 {
-			w.enough = nil
 			if names.prefix == "" {
 				names.prefix = w.prefix(i)
 			}
-			f := given.Fill(out.Declared, startsWith(names.prefix))
+			var f *fact.Fact
+			if w.lowered {
+				f = given.Fill(out.Declared, startsWith(names.prefix))
+			} else {
+				f = w.complete(out, given.Fact, inherited)
+			}
 			if w.options.GuessRank && len(s.Inputs) > 0 {
 				f = f.Fill(rankOf(factOf(s.Inputs[0])), never)
 			}
 			if f = names.complete(f); f != given.Fact {
 				final = w.intern(f)
 			}
+			if inherited == rankMissing && w.report != nil {
+				w.report.noteUndetermined(f, names.prefix)
+			}
 		}
 		s.out[k].fact, out.Fact, changed = final, final.Fact, changed || final != given
+		w.noteDoubt(out, inherited)
 	}
 	return changed
 }

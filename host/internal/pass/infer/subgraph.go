@@ -2,6 +2,7 @@ package infer
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 
@@ -40,11 +41,13 @@ func (w *walker) control(ctx context.Context, i int) error {
 	for k, sub := range s.Subgraphs {
 		var err error
 		switch prefix := w.inner(i, maxRounds+k); {
-		case w.settled:
+		case w.lowered:
+		case last[k] == nil && s.rule != nil && w.small != nil:
+			w.small.skip(sub.Graph)
 		case last[k] == nil:
-			err = w.enter(ctx, sub.Graph, nil, prefix, unasked)
+			err = w.enter(ctx, s, sub.Graph, nil, prefix, unasked)
 		case !last[k].walked:
-			err = w.enter(ctx, sub.Graph, last[k].inputs, prefix, perhaps)
+			err = w.enter(ctx, s, sub.Graph, last[k].inputs, prefix, perhaps)
 		}
 		if err != nil {
 			return err
@@ -87,7 +90,7 @@ func (w *walker) converse(ctx context.Context, i int, last []*inquiry) error {
 			return s.faultf("%w", err)
 		}
 		last[k] = &inquiry{inputs: inputs}
-		outputs, err := w.respond(ctx, s.Subgraphs[k].Graph, last[k], w.inner(i, round))
+		outputs, err := w.respond(ctx, s, s.Subgraphs[k].Graph, last[k], w.inner(i, round))
 		if err != nil {
 			return err
 		}
@@ -101,23 +104,23 @@ func invalid(message string) *wire.Failure {
 }
 
 // respond gives the facts of a subgraph's outputs.
-func (w *walker) respond(ctx context.Context, g *graph.Graph, q *inquiry, prefix string) ([]*fact.Fact, error) {
-	if q.walked = !w.settled && w.walks[g] < maxWalks; q.walked {
+func (w *walker) respond(ctx context.Context, s *step, g *graph.Graph, q *inquiry, prefix string) ([]*fact.Fact, error) {
+	if q.walked = !w.lowered && w.walks[g] < maxWalks; q.walked {
 		w.walks[g]++
-		if err := w.enter(ctx, g, q.inputs, prefix, perhaps); err != nil {
+		if err := w.enter(ctx, s, g, q.inputs, prefix, perhaps); err != nil {
 			return nil, err
 		}
 	}
 	outputs := make([]*fact.Fact, len(g.Outputs))
 	for k, out := range g.Outputs {
-		if outputs[k] = factOf(out); !q.walked && !w.settled {
+		if outputs[k] = factOf(out); !q.walked && !w.lowered {
 			outputs[k] = typeOf(outputs[k])
 		}
 	}
 	return outputs, nil
 }
 
-// typeOf keeps what does not change from one iteration to the next.
+// typeOf keeps only the kind and the element type.
 func typeOf(f *fact.Fact) *fact.Fact {
 	if f == nil {
 		return nil
@@ -125,8 +128,8 @@ func typeOf(f *fact.Fact) *fact.Fact {
 	return &fact.Fact{Kind: f.Kind, Type: f.Type, Elem: typeOf(f.Elem), Length: sym.Unknown()}
 }
 
-// enter infers a subgraph from the given facts of its inputs. Those past the end have their declared facts.
-func (w *walker) enter(ctx context.Context, g *graph.Graph, given []*fact.Fact, prefix string, r reach) error {
+// enter infers a subgraph of s from the given facts of its inputs. Those past the end have their declared facts.
+func (w *walker) enter(ctx context.Context, s *step, g *graph.Graph, given []*fact.Fact, prefix string, r reach) error {
 	inner, err := w.deeper()
 	if err != nil {
 		return err
@@ -134,13 +137,19 @@ func (w *walker) enter(ctx context.Context, g *graph.Graph, given []*fact.Fact, 
 	inner.reach = max(w.reach, r)
 	names := namer{prefix: prefix}
 	for k, in := range g.Inputs {
-		f := &fact.Fact{}
+		f, inherited := &fact.Fact{}, rankMissing
 		if k < len(given) {
-			f = asDeclared(given[k], in.Declared)
+			f, inherited = asDeclared(given[k], in.Declared), w.doubtOf(s.Inputs)
 		}
-		in.Fact = names.complete(f.Fill(in.Declared, never))
+		in.Fact = names.complete(w.complete(in, f, inherited))
+		w.noteDoubt(in, inherited)
 	}
-	return inner.walk(ctx, g.Nodes, naming{fresh: prefix})
+	err = inner.walk(ctx, g.Nodes, naming{fresh: prefix})
+	if _, conflict := errors.AsType[*ConflictError](err); conflict && w.small != nil {
+		w.small.skip(g)
+		return nil
+	}
+	return err
 }
 
 // asDeclared gives a single element the rank that the subgraph declares for it. Runtimes do the same

@@ -6,26 +6,37 @@ import (
 	"fmt"
 
 	"github.com/opdock/opdock/host/internal/ir/graph"
-	"github.com/opdock/opdock/host/internal/ir/slab"
 	"github.com/opdock/opdock/sdk/fact"
-	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/wire"
 )
 
 // pass is the state of one call of Model or Lowered.
 type pass struct {
 	*Engine
-	// settled means that subgraphs have their final facts.
-	settled bool
+	// lowered means that lowering rules wrote the nodes: subgraphs have their final facts, and what is declared is true.
+	// The other fields are then not set.
+	lowered bool
+
+	job *modelJob
+	// sizes limits the inputs' dims.
+	sizes ranges
+	// small is set if they are limited to sizes that an earlier pass assumed away.
+	small *smallCase
+	// assumed holds the least sizes that the rules' answers rest on. It stays empty without mayAssume.
+	assumed   map[string]int64
+	mayAssume bool
+	merged    []*wire.MergedDims
+	// unproven holds the values downstream of a missing rule.
+	unproven map[*graph.Value]doubt
+	// stopEarly, if set, is shown the nodes of the main graph that are done, and ends the pass by returning true.
+	stopEarly func([]*graph.Node) bool
 	// walks counts how often each subgraph was inferred.
 	walks map[*graph.Graph]int
-	// attrs holds the encodings of attributes, which the nodes of a file share. It is nil for short lists.
-	attrs map[*onnx.AttributeProto][]byte
 	// expanded counts the nodes of the function bodies inferred so far.
 	expanded int
-	// enough is the argument of Model, up to the first fact that a declared one could complete.
-	enough func([]*graph.Node) bool
 }
+
+var errStopped = errors.New("inference was ended early")
 
 // scope is what the nodes of one graph have in common.
 type scope struct {
@@ -72,7 +83,6 @@ type step struct {
 
 // slot is a value's place in a walk.
 type slot struct {
-	value *graph.Value
 	// fact is nil until the value's node is done, or while a region is asked about, a guess.
 	fact *known
 	regional
@@ -85,8 +95,8 @@ func (s scope) walk(ctx context.Context, nodes []*graph.Node, names naming) erro
 	}
 	for i := range w.steps {
 		for !w.steps[i].done {
-			if w.depth == 0 && w.enough != nil && w.enough(nodes[:i]) {
-				return ErrEnough
+			if w.depth == 0 && w.stopEarly != nil && w.stopEarly(nodes[:i]) {
+				return errStopped
 			}
 			if err := w.advance(ctx, i); err != nil {
 				if err = w.tolerate(i, err); err != nil {
@@ -106,29 +116,22 @@ func (w *walker) place(nodes []*graph.Node) error {
 	}
 	w.steps = make([]step, len(nodes))
 	in, out := make([]*slot, 0, inputs), make([]slot, 0, outputs)
-	var outer slab.Of[slot]
+	slots := make(map[*graph.Value]*slot, inputs)
 	for i, n := range nodes {
 		f, err := w.formOf(n)
 		if err != nil {
 			return err
 		}
 		for _, v := range n.Inputs {
-			var at *slot
-			switch {
-			case v == nil:
-			case v.Mark < len(out) && out[v.Mark].value == v:
-				at = &out[v.Mark]
-			default:
-				at = outer.One()
-				at.value, at.fact = v, w.intern(factOf(v))
+			if v != nil && slots[v] == nil {
+				slots[v] = &slot{fact: w.intern(factOf(v))}
 			}
-			in = append(in, at)
+			in = append(in, slots[v])
 		}
 		for _, v := range n.Outputs {
-			if v != nil {
-				v.Fact, v.Mark = nil, len(out)
+			if out = append(out, slot{}); v != nil {
+				v.Fact, slots[v] = nil, &out[len(out)-1]
 			}
-			out = append(out, slot{value: v})
 		}
 		w.steps[i] = step{Node: n, form: f, in: in[len(in)-len(n.Inputs):], out: out[len(out)-len(n.Outputs):]}
 		if w.report != nil {
@@ -168,7 +171,7 @@ func (w *walker) advance(ctx context.Context, i int) error {
 // tolerate turns a conflict at node i into unknown outputs, if the node may never run.
 func (w *walker) tolerate(i int, err error) error {
 	conflict, ok := errors.AsType[*ConflictError](err)
-	if !ok || w.reach == always {
+	if !ok || w.reach == always || w.small != nil {
 		return err
 	}
 	if w.reach == perhaps {
