@@ -28,7 +28,7 @@ func describe(t *testing.T, binary string) *wire.Description {
 	if err != nil {
 		t.Fatal(err)
 	}
-	description, err := service.(wire.Service).Describe(t.Context(), &wire.DescribeRequest{})
+	description, err := service.(wire.PluginClient).Describe(t.Context(), &wire.DescribeRequest{})
 	if err != nil {
 		t.Fatal(err)
 	}

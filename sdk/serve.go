@@ -32,46 +32,35 @@ type Plugin struct {
 
 // Serve answers the host that started this program, and returns when the host stops it.
 func Serve(p Plugin) {
-	// Little is live between calls, so the collector would run every few of them. Untouched memory puts it off at no cost.
+	// The heap is so small between calls that the garbage collector would run every few of them.
+	// A ballast makes it run less often, and costs nothing since its pages are never touched.
 	defer runtime.KeepAlive(make([]byte, 8<<20))
 	go exitWithHost()
-	s := &service{Plugin: p, line: inherited(wire.LineEnv)}
-	if s.line != nil {
-		go s.serveLine()
-	}
 	plugin.Serve(&plugin.ServeConfig{
 		HandshakeConfig: wire.Handshake(),
-		Plugins:         wire.Plugins(s),
+		Plugins:         wire.Plugins(&service{Plugin: p}),
 		Logger:          hclog.NewNullLogger(),
 		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
-			// Standing workers keep their grown stacks, which a goroutine per call would grow again each time.
+			// A pool of workers saves growing a new goroutine's stack for each call.
 			workers := grpc.NumStreamWorkers(uint32(runtime.GOMAXPROCS(0)))
 			return grpc.NewServer(append(options, grpc.MaxRecvMsgSize(wire.MaxMessage), workers)...)
 		},
 	})
 }
 
-// inherited returns the file whose descriptor an environment variable gives, or nil. No child of the plugin gets it.
-func inherited(variable string) *os.File {
-	fd, err := strconv.Atoi(os.Getenv(variable))
-	if err != nil {
-		return nil
-	}
-	syscall.CloseOnExec(fd)
-	return os.NewFile(uintptr(fd), variable)
-}
-
 // exitWithHost ends the process when the host's end of the lifeline closes, as it does even on SIGKILL.
 func exitWithHost() {
-	if lifeline := inherited(wire.LifelineEnv); lifeline != nil {
-		_, _ = io.Copy(io.Discard, lifeline)
-		os.Exit(0)
+	fd, err := strconv.Atoi(os.Getenv(wire.LifelineEnv))
+	if err != nil {
+		return
 	}
+	syscall.CloseOnExec(fd)
+	_, _ = io.Copy(io.Discard, os.NewFile(uintptr(fd), "lifeline"))
+	os.Exit(0)
 }
 
 type service struct {
 	Plugin
-	line   *os.File
 	latest atomic.Pointer[request]
 }
 
@@ -81,19 +70,8 @@ type request struct {
 	decoder wire.Decoder
 }
 
-// serveLine closes the line on any error. The host then starts the plugin again.
-func (s *service) serveLine() {
-	defer s.line.Close()
-	line := wire.Line{Stream: s.line}
-	for batch := new(wire.Questions); line.Receive(batch) == nil; batch.Reset() {
-		if answers, err := s.Ask(context.Background(), batch); err != nil || line.Queue(answers) != nil {
-			return
-		}
-	}
-}
-
 func (s *service) Describe(context.Context, *wire.DescribeRequest) (*wire.Description, error) {
-	d := &wire.Description{Name: s.Name, Version: s.Version, Rules: make([]*wire.Rule, len(s.Rules)), Line: s.line != nil}
+	d := &wire.Description{Name: s.Name, Version: s.Version, Rules: make([]*wire.Rule, len(s.Rules))}
 	for i, r := range s.Rules {
 		d.Rules[i] = r.describe()
 	}

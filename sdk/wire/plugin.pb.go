@@ -315,9 +315,7 @@ type Description struct {
 	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Version string                 `protobuf:"bytes,2,opt,name=version,proto3" json:"version,omitempty"`
 	// A question names a rule by its index here.
-	Rules []*Rule `protobuf:"bytes,3,rep,name=rules,proto3" json:"rules,omitempty"`
-	// The plugin also answers on its line, a socket that it inherits. That is optional, and faster than gRPC.
-	Line          bool `protobuf:"varint,4,opt,name=line,proto3" json:"line,omitempty"`
+	Rules         []*Rule `protobuf:"bytes,3,rep,name=rules,proto3" json:"rules,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -371,13 +369,6 @@ func (x *Description) GetRules() []*Rule {
 		return x.Rules
 	}
 	return nil
-}
-
-func (x *Description) GetLine() bool {
-	if x != nil {
-		return x.Line
-	}
-	return false
 }
 
 type Rule struct {
@@ -2331,12 +2322,11 @@ var File_wire_plugin_proto protoreflect.FileDescriptor
 const file_wire_plugin_proto_rawDesc = "" +
 	"\n" +
 	"\x11wire/plugin.proto\x12\topdock.v1\x1a\x0fonnx/onnx.proto\"\x11\n" +
-	"\x0fDescribeRequest\"v\n" +
+	"\x0fDescribeRequest\"n\n" +
 	"\vDescription\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12%\n" +
-	"\x05rules\x18\x03 \x03(\v2\x0f.opdock.v1.RuleR\x05rules\x12\x12\n" +
-	"\x04line\x18\x04 \x01(\bR\x04line\"\xf6\x02\n" +
+	"\x05rules\x18\x03 \x03(\v2\x0f.opdock.v1.RuleR\x05rulesJ\x04\b\x04\x10\x05R\x04line\"\xf6\x02\n" +
 	"\x04Rule\x12'\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x13.opdock.v1.RuleKindR\x04kind\x12\x0e\n" +
 	"\x02op\x18\x02 \x01(\tR\x02op\x12\x14\n" +

@@ -1,8 +1,8 @@
-// Command protogen turns .proto files into Go messages without protoc. A package runs it with
+// Command protogen turns .proto files into Go messages and gRPC services without protoc. A package runs it with
 //
 //	//go:generate go run ../internal/protogen .. wire/plugin.proto
 //
-// The first argument is the include root and the rest are files under it. Each FILE.pb.go lands beside its source.
+// The first argument is the include root and the rest are files under it. The output lands beside its source.
 package main
 
 import (
@@ -37,11 +37,25 @@ func generate(root string, names []string) error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command("go", "tool", "protoc-gen-go")
-	cmd.Stdin, cmd.Stderr = bytes.NewReader(request), os.Stderr
+	// A server need not embed a stub, since the service only gains kinds of question and never methods.
+	return errors.Join(
+		run(root, request, "protoc-gen-go", "paths=source_relative"),
+		run(root, request, "protoc-gen-go-grpc", "paths=source_relative,require_unimplemented_servers=false"),
+	)
+}
+
+// run writes the files that a generator makes of a request.
+func run(root string, request *pluginpb.CodeGeneratorRequest, generator, parameter string) error {
+	request.Parameter = &parameter
+	encoded, err := proto.Marshal(request)
+	if err != nil {
+		return err
+	}
+	cmd := exec.Command("go", "tool", generator)
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(encoded), os.Stderr
 	reply, err := cmd.Output()
 	if err != nil {
-		return fmt.Errorf("protoc-gen-go: %w", err)
+		return fmt.Errorf("%s: %w", generator, err)
 	}
 	var response pluginpb.CodeGeneratorResponse
 	if err := proto.Unmarshal(reply, &response); err != nil {
@@ -58,8 +72,8 @@ func generate(root string, names []string) error {
 	return nil
 }
 
-// compile returns the encoded request that protoc would send to a generator.
-func compile(root string, names []string) ([]byte, error) {
+// compile returns the request that protoc would send to a generator.
+func compile(root string, names []string) (*pluginpb.CodeGeneratorRequest, error) {
 	compiler := protocompile.Compiler{
 		Resolver:       protocompile.WithStandardImports(&protocompile.SourceResolver{ImportPaths: []string{root}}),
 		SourceInfoMode: protocompile.SourceInfoStandard,
@@ -68,7 +82,7 @@ func compile(root string, names []string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	request := &pluginpb.CodeGeneratorRequest{FileToGenerate: names, Parameter: proto.String("paths=source_relative")}
+	request := &pluginpb.CodeGeneratorRequest{FileToGenerate: names}
 	seen := map[string]bool{}
 	var add func(protoreflect.FileDescriptor)
 	add = func(file protoreflect.FileDescriptor) {
@@ -84,7 +98,7 @@ func compile(root string, names []string) ([]byte, error) {
 	for _, file := range files {
 		add(file)
 	}
-	return proto.Marshal(request)
+	return request, nil
 }
 
 // lazyAsBytes makes each lazy field hold its message's encoding, which is the same on the wire.

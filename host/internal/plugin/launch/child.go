@@ -26,7 +26,6 @@ type child struct {
 	env       []string
 	socketDir string
 	output    *output
-	line      *line
 
 	handshake *io.PipeReader
 	greeting  *io.PipeWriter
@@ -36,7 +35,7 @@ type child struct {
 	exited chan struct{}
 	state  *os.ProcessState // once exited is closed
 
-	// started ends the start's hold on the process, and reports whether the process was spared.
+	// Until started is called, the end of ctx kills the process. It returns false if that has happened.
 	started func() bool
 	ctx     context.Context
 }
@@ -53,20 +52,15 @@ func (c *child) Start(context.Context) error {
 	if err != nil {
 		return err
 	}
-	lifeline, held, err := os.Pipe()
+	lifeline, held, err := socketPair()
 	if err != nil {
 		return err
 	}
 	defer lifeline.Close()
-	var far *os.File
-	if c.line, far, err = newLine(); err != nil {
-		return errors.Join(err, held.Close())
-	}
-	defer far.Close()
 	stdout, stderr := &lines{each: c.stdoutLine}, c.output.stream()
 	cmd := &exec.Cmd{
 		Path: program, Args: []string{c.spec.Path}, Env: c.env, Dir: "/",
-		Stdout: stdout, Stderr: stderr, ExtraFiles: []*os.File{lifeline, far},
+		Stdout: stdout, Stderr: stderr, ExtraFiles: []*os.File{lifeline, lifeline},
 		SysProcAttr: processAttributes(), WaitDelay: pipeWait,
 	}
 	started := make(chan error)
@@ -75,7 +69,6 @@ func (c *child) Start(context.Context) error {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		defer held.Close()
-		defer c.line.close()
 		err := cmd.Start()
 		if err == nil {
 			c.pid = cmd.Process.Pid
@@ -96,6 +89,19 @@ func (c *child) Start(context.Context) error {
 	}
 	c.started = context.AfterFunc(c.ctx, c.kill)
 	return nil
+}
+
+// socketPair returns two connected sockets that no child inherits by accident.
+func socketPair() (a, b *os.File, err error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	syscall.CloseOnExec(fds[0])
+	syscall.CloseOnExec(fds[1])
+	return os.NewFile(uintptr(fds[0]), "lifeline"), os.NewFile(uintptr(fds[1]), "lifeline"), nil
 }
 
 // execError leaves out the path, which may be that of a private copy.

@@ -18,6 +18,8 @@ import (
 	"github.com/hashicorp/go-plugin"
 	"github.com/hashicorp/go-plugin/runner"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/opdock/opdock/host/internal/app/logs"
 	"github.com/opdock/opdock/sdk/wire"
@@ -29,6 +31,9 @@ const exitWait = 250 * time.Millisecond
 
 // ErrKilled is the end of a process by SIGKILL, which comes from outside it.
 var ErrKilled = errors.New("it was killed, by another process or for lack of memory")
+
+// ErrDropped is the cause of a call whose connection broke.
+var ErrDropped = errors.New("it dropped the connection")
 
 // Spec says what to run.
 type Spec struct {
@@ -54,7 +59,7 @@ func (s Spec) Program() (string, error) {
 type Process struct {
 	Description *wire.Description
 
-	service wire.Service
+	service wire.PluginClient
 	child   *child
 	client  *plugin.Client
 	stop    sync.Once
@@ -85,7 +90,9 @@ func Start(ctx context.Context, spec Spec) (*Process, error) {
 		SyncStdout:          c.output.stream(),
 		SyncStderr:          c.output.stream(),
 		// The socket is removed once connected, so an idle connection could not be made again.
-		GRPCDialOptions: []grpc.DialOption{grpc.WithIdleTimeout(0), grpc.WithDisableRetry()},
+		GRPCDialOptions: []grpc.DialOption{
+			grpc.WithIdleTimeout(0), grpc.WithDisableRetry(), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(wire.MaxMessage)),
+		},
 	})}
 	err = p.connect(ctx)
 	if !c.started() && err == nil {
@@ -109,7 +116,7 @@ func (p *Process) connect(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.service = service.(wire.Service)
+	p.service = service.(wire.PluginClient)
 	p.Description, err = p.service.Describe(ctx, &wire.DescribeRequest{})
 	return err
 }
@@ -134,7 +141,8 @@ func (p *Process) startError(ctx context.Context, err error) error {
 
 // environment is all that a plugin sees of the host's, which may hold secrets.
 func environment(spec Spec) []string {
-	env := []string{wire.LifelineEnv + "=3", wire.LineEnv + "=4", "OPDOCK_PLUGIN_FILE=" + spec.Path}
+	// Protocol 1 promises a socket at OPDOCK_LINE_FD. The host sends nothing on it, so a copy of the lifeline serves.
+	env := []string{wire.LifelineEnv + "=3", "OPDOCK_LINE_FD=4", "OPDOCK_PLUGIN_FILE=" + spec.Path}
 	for _, name := range []string{"HOME", "TMPDIR", "LANG", "LC_ALL", "TZ"} {
 		if value, ok := os.LookupEnv(name); ok {
 			env = append(env, name+"="+value)
@@ -149,6 +157,21 @@ func environment(spec Spec) []string {
 	return append(env, "PATH="+strings.Join(path, ":"))
 }
 
+// Ask makes one call. Calls may overlap.
+func (p *Process) Ask(ctx context.Context, batch *wire.Questions) (*wire.Answers, error) {
+	reply, err := p.service.Ask(ctx, batch)
+	switch status.Code(err) {
+	case codes.OK:
+		return reply, nil
+	case codes.DeadlineExceeded:
+		return nil, context.DeadlineExceeded
+	case codes.Unavailable, codes.Canceled:
+		return nil, ErrDropped
+	default:
+		return nil, fmt.Errorf("the call failed: %s", status.Convert(err).Message())
+	}
+}
+
 // PID is the process's id.
 func (p *Process) PID() int { return p.child.pid }
 
@@ -160,7 +183,7 @@ func (p *Process) Exited() <-chan struct{} { return p.child.exited }
 func (p *Process) Explain(err error) error {
 	select {
 	case <-p.child.exited:
-		if status, ok := p.child.state.Sys().(syscall.WaitStatus); ok && status.Signal() == syscall.SIGKILL {
+		if end, ok := p.child.state.Sys().(syscall.WaitStatus); ok && end.Signal() == syscall.SIGKILL {
 			return ErrKilled
 		}
 		return fmt.Errorf("it ended (%s)%s", p.child.state, p.child.output.lastWords())

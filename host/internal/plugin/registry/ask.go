@@ -60,8 +60,8 @@ func (s *Session) Ask(ctx context.Context, rule *Rule, q *wire.Question) (*wire.
 	if p.size > wire.MaxMessage-maxBatch {
 		return nil, fmt.Errorf("a question for the plugin %s takes %d MiB, above the limit of %d", rule.Plugin, p.size>>20, (wire.MaxMessage-maxBatch)>>20)
 	}
-	if l := s.lane(rule); l.add(p) {
-		l.lead(p)
+	if b := s.batcher(rule); b.add(p) {
+		b.sendFirst(p)
 	}
 	select {
 	case <-p.done:
@@ -73,9 +73,9 @@ func (s *Session) Ask(ctx context.Context, rule *Rule, q *wire.Question) (*wire.
 	}
 }
 
-// A lane carries one session's questions to one plugin, one call at a time. A question that finds it idle is
+// A batcher carries one session's questions to one plugin, one call at a time. A question that finds it idle is
 // sent by its own goroutine. Those that arrive during a call make up the next one.
-type lane struct {
+type batcher struct {
 	session  *Session
 	member   member
 	settings string
@@ -84,7 +84,7 @@ type lane struct {
 	busy  bool
 	queue []*pending
 
-	// blamed belongs to whoever made the lane busy.
+	// blamed belongs to whoever made the batcher busy.
 	blamed map[*Rule]*blame
 }
 
@@ -93,88 +93,89 @@ type blame struct {
 	fault  *FaultError
 }
 
-func (s *Session) lane(rule *Rule) *lane {
-	if l, ok := s.lanes.Load(rule.member); ok {
-		return l.(*lane)
+func (s *Session) batcher(rule *Rule) *batcher {
+	if b, ok := s.batchers.Load(rule.member); ok {
+		return b.(*batcher)
 	}
-	l := &lane{session: s, member: s.snapshot.members[rule.member], blamed: map[*Rule]*blame{}}
+	b := &batcher{session: s, member: s.snapshot.members[rule.member], blamed: map[*Rule]*blame{}}
 	if settings := s.settings(rule.Plugin); len(settings) > 0 {
 		text, _ := json.Marshal(settings) // checked when the configuration was read
-		l.settings = string(text)
+		b.settings = string(text)
 	}
-	first, _ := s.lanes.LoadOrStore(rule.member, l)
-	return first.(*lane)
+	first, _ := s.batchers.LoadOrStore(rule.member, b)
+	return first.(*batcher)
 }
 
-// add queues a question, unless the lane is idle. It then reports that the caller must lead.
-func (l *lane) add(p *pending) (leads bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if leads, l.busy = !l.busy, true; !leads {
-		l.queue = append(l.queue, p)
+// add queues a question, unless the batcher is idle. The caller must then pass it to sendFirst.
+func (b *batcher) add(p *pending) (idle bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if idle, b.busy = !b.busy, true; !idle {
+		b.queue = append(b.queue, p)
 	}
-	return leads
+	return idle
 }
 
-// lead sends one question, and leaves a failure, and all that queued meanwhile, to a goroutine.
-func (l *lane) lead(p *pending) {
+// sendFirst sends one question from the caller's goroutine. If that fails, or others have queued meanwhile,
+// it starts a goroutine to deal with them.
+func (b *batcher) sendFirst(p *pending) {
 	var failed []*pending
-	if batch := []*pending{p}; !l.settled(p) && !l.send(p.ctx, batch, p.size) {
+	if batch := []*pending{p}; !b.settled(p) && !b.send(p.ctx, batch, p.size) {
 		failed = batch
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.busy = len(failed)+len(l.queue) > 0; l.busy && l.session.ctx.Err() == nil {
-		l.session.running.Go(func() { l.drain(failed) })
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.busy = len(failed)+len(b.queue) > 0; b.busy && b.session.ctx.Err() == nil {
+		b.session.running.Go(func() { b.drain(failed) })
 	}
 }
 
-func (l *lane) drain(failed []*pending) {
-	for l.isolate(failed); l.session.ctx.Err() == nil; {
-		batch, size := l.take()
+func (b *batcher) drain(failed []*pending) {
+	for b.isolate(failed); b.session.ctx.Err() == nil; {
+		batch, size := b.take()
 		if len(batch) == 0 {
 			return
 		}
-		if !l.send(l.session.ctx, batch, size) {
-			l.isolate(batch)
+		if !b.send(b.session.ctx, batch, size) {
+			b.isolate(batch)
 		}
 	}
 }
 
-// take removes the next batch from the queue. If there is none, the lane is idle.
-func (l *lane) take() (batch []*pending, size int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for len(l.queue) > 0 && (len(batch) == 0 || size+l.queue[0].size <= maxBatch) {
-		p := l.queue[0]
-		l.queue[0], l.queue = nil, l.queue[1:]
-		if !l.settled(p) {
+// take removes the next batch from the queue. If there is none, the batcher is idle.
+func (b *batcher) take() (batch []*pending, size int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for len(b.queue) > 0 && (len(batch) == 0 || size+b.queue[0].size <= maxBatch) {
+		p := b.queue[0]
+		b.queue[0], b.queue = nil, b.queue[1:]
+		if !b.settled(p) {
 			batch, size = append(batch, p), size+p.size
 		}
 	}
-	l.busy = len(batch) > 0
+	b.busy = len(batch) > 0
 	return batch, size
 }
 
 // settled finishes a question that is not to be asked, and reports whether it did.
-func (l *lane) settled(p *pending) bool {
+func (b *batcher) settled(p *pending) bool {
 	if err := p.ctx.Err(); err != nil {
 		p.finish(nil, err)
 		return true
 	}
-	if b := l.blamed[p.rule]; b != nil && b.weight >= maxBlame {
-		p.finish(nil, b.fault)
+	if record := b.blamed[p.rule]; record != nil && record.weight >= maxBlame {
+		p.finish(nil, record.fault)
 		return true
 	}
 	return false
 }
 
-func (l *lane) deadline(size int) time.Duration {
-	return l.session.Config().Limits.CallTimeout.Duration * time.Duration(1+size/maxBatch)
+func (b *batcher) deadline(size int) time.Duration {
+	return b.session.Config().Limits.CallTimeout.Duration * time.Duration(1+size/maxBatch)
 }
 
-func (l *lane) questions(batch ...*pending) *wire.Questions {
-	all := &wire.Questions{Settings: l.settings, Request: l.session.id, Questions: make([]*wire.Question, len(batch))}
+func (b *batcher) questions(batch ...*pending) *wire.Questions {
+	all := &wire.Questions{Settings: b.settings, Request: b.session.id, Questions: make([]*wire.Question, len(batch))}
 	for i, p := range batch {
 		all.Questions[i] = p.question
 	}
@@ -182,8 +183,8 @@ func (l *lane) questions(batch ...*pending) *wire.Questions {
 }
 
 // send makes one call, and reports whether it finished the questions.
-func (l *lane) send(ctx context.Context, batch []*pending, size int) bool {
-	answers, err := l.member.Ask(ctx, l.questions(batch...), l.deadline(size))
+func (b *batcher) send(ctx context.Context, batch []*pending, size int) bool {
+	answers, err := b.member.Ask(ctx, b.questions(batch...), b.deadline(size))
 	if err != nil {
 		return false
 	}
@@ -193,40 +194,40 @@ func (l *lane) send(ctx context.Context, batch []*pending, size int) bool {
 	return true
 }
 
-// isolate repeats a failed batch question by question, away from other requests, so that only the guilty fail.
-func (l *lane) isolate(batch []*pending) {
-	isolation := l.member.Isolate()
+// isolate repeats a failed batch question by question, away from other requests, so that only the one at fault fails.
+func (b *batcher) isolate(batch []*pending) {
+	isolation := b.member.Isolate()
 	defer isolation.Close()
 	for _, p := range batch {
-		if l.settled(p) {
+		if b.settled(p) {
 			continue
 		}
 		if _, err := proto.Marshal(p.question); err != nil {
 			p.finish(nil, fmt.Errorf("cannot encode a question for the plugin %s: %w", p.rule.Plugin, err))
 			continue
 		}
-		answer, err := isolation.Ask(l.session.ctx, l.questions(p), l.deadline(p.size))
-		if err != nil && l.session.ctx.Err() == nil {
-			err = l.blame(p, err)
+		answer, err := isolation.Ask(b.session.ctx, b.questions(p), b.deadline(p.size))
+		if err != nil && b.session.ctx.Err() == nil {
+			err = b.blame(p, err)
 		}
 		p.finish(answer, err)
 	}
 }
 
-func (l *lane) blame(p *pending, cause error) *FaultError {
+func (b *batcher) blame(p *pending, cause error) *FaultError {
 	fault := &FaultError{Plugin: p.rule.Plugin, Cause: cause}
 	if p.question.GetInfer() != nil {
 		return fault // a region holds many rules, and the caller may go on to narrow it down
 	}
-	b := l.blamed[p.rule]
-	if b == nil {
-		b = &blame{fault: fault}
-		l.blamed[p.rule] = b
+	record := b.blamed[p.rule]
+	if record == nil {
+		record = &blame{fault: fault}
+		b.blamed[p.rule] = record
 	}
 	if errors.Is(cause, supervise.ErrHung) {
-		b.weight += hangBlame
+		record.weight += hangBlame
 	} else {
-		b.weight++
+		record.weight++
 	}
 	return fault
 }

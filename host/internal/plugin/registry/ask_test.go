@@ -35,7 +35,7 @@ func askTogether(ctx context.Context, t *testing.T, s *Session, questions []stri
 	for i, q := range questions {
 		askers.Go(func() { outcomes[i].Echo, outcomes[i].err = ask(ctx, s, q) })
 	}
-	l := s.lane(&Rule{})
+	l := s.batcher(&Rule{})
 	plugintest.Eventually(t, "the questions have queued", func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()

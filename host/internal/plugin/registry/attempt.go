@@ -74,7 +74,7 @@ func (r *Registry) begin(c *config.Config, key attemptKey) *attempt {
 		a.instance, a.err = r.load(wanted, c, key.file, key.old)
 		close(a.done)
 		if time.Now().After(a.awaitedUntil) {
-			r.latecomers.Add(1)
+			r.slowStarts.Add(1)
 		}
 		// A refused configuration may be waiting for this plugin and for a slower one.
 		select {

@@ -33,14 +33,14 @@ type Registry struct {
 	ctx       context.Context // ends with Close
 	cancel    context.CancelFunc
 	loading   sync.Mutex     // held for the whole of a load
-	running   sync.WaitGroup // counts the plugins, and the lanes, which may have a process of their own
+	running   sync.WaitGroup // counts the plugins, and the batchers' goroutines, which may start a process too
 
 	mu      sync.Mutex
 	current *snapshot
 	found   listing
 	memory
 	attempts   map[attemptKey]*attempt
-	latecomers atomic.Int64 // counts the attempts that outlasted Patience
+	slowStarts atomic.Int64 // counts the attempts that outlasted Patience
 }
 
 // Start begins to launch the plugins and returns at once. Sessions can be taken straight away: their

@@ -26,8 +26,8 @@ type Session struct {
 	cancel context.CancelFunc
 	closed sync.Once
 
-	lookups sync.Map // lookup to *ranking
-	lanes   sync.Map // member index to *lane
+	lookups  sync.Map // lookup to *ranking
+	batchers sync.Map // member index to *batcher
 }
 
 // Session takes the current snapshot. The caller must close the session, or old plugins are never retired.

@@ -84,7 +84,7 @@ func (r *Registry) Status() Status {
 func (r *Registry) Survey(c *config.Config) (fingerprint string, paths []string) {
 	found, err := scan(c, r.snapshot())
 	var text strings.Builder
-	fmt.Fprintln(&text, err, found.warnings, r.latecomers.Load())
+	fmt.Fprintln(&text, err, found.warnings, r.slowStarts.Load())
 	for _, f := range found.files {
 		fmt.Fprintln(&text, f, f.vet())
 		paths = append(paths, f.path)

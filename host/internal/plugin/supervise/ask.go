@@ -24,22 +24,16 @@ func (p *Plugin) Ask(ctx context.Context, batch *wire.Questions, timeout time.Du
 	if err != nil {
 		return nil, err
 	}
-	c := begin(r.Process, batch, timeout)
-	finish := func() outcome {
-		o := c.finish(p.ctx)
+	finished := make(chan outcome, 1)
+	go func() {
+		o := call(p.ctx, r.Process, batch, timeout)
 		if o.broken {
 			p.lose(r, o.err)
 		} else {
 			r.answered.Store(true)
 		}
-		return o
-	}
-	if c.Ended() { // the usual case, which is spared the wakening of a goroutine
-		o := finish()
-		return o.answers, o.err
-	}
-	finished := make(chan outcome, 1)
-	go func() { finished <- finish() }()
+		finished <- o
+	}()
 	select {
 	case o := <-finished:
 		return o.answers, o.err
@@ -66,7 +60,7 @@ func (i *Isolation) Ask(ctx context.Context, batch *wire.Questions, timeout time
 				continue
 			}
 		}
-		o := begin(i.process, batch, timeout).finish(ctx)
+		o := call(ctx, i.process, batch, timeout)
 		if err = o.err; err == nil {
 			return o.answers[0], nil
 		}
@@ -91,14 +85,6 @@ func (i *Isolation) Close() {
 	}
 }
 
-// A call is a batch on its way to a process.
-type call struct {
-	*launch.Call
-	process *launch.Process
-	batch   *wire.Questions
-	timeout time.Duration
-}
-
 // An outcome is how a call ended. Broken means that the process is of no more use.
 type outcome struct {
 	answers []*wire.Answer
@@ -106,30 +92,22 @@ type outcome struct {
 	err     error
 }
 
-func begin(process *launch.Process, batch *wire.Questions, timeout time.Duration) call {
-	return call{process.Begin(batch), process, batch, timeout}
-}
-
-// finish waits for the reply and checks its outline.
-func (c call) finish(ctx context.Context) outcome {
-	timed := ctx
-	if !c.Ended() {
-		var cancel context.CancelFunc
-		timed, cancel = context.WithTimeout(ctx, c.timeout)
-		defer cancel()
-	}
+// call puts a batch to a process, and checks that the reply has an answer of the right kind for each question.
+func call(ctx context.Context, process *launch.Process, batch *wire.Questions, timeout time.Duration) outcome {
 	began := time.Now()
-	switch reply, err := c.Wait(timed); {
+	timed, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	switch reply, err := process.Ask(timed, batch); {
 	case err == nil:
-		return outcome{answers: reply.GetAnswers(), err: checkReply(c.batch.GetQuestions(), reply.GetAnswers())}
+		return outcome{answers: reply.GetAnswers(), err: checkReply(batch.GetQuestions(), reply.GetAnswers())}
 	case ctx.Err() != nil:
 		return outcome{err: ctx.Err()}
-	case time.Since(began) >= c.timeout || errors.Is(err, context.DeadlineExceeded):
-		return outcome{broken: true, err: fmt.Errorf("%w: no answer within %v (limits.call_timeout)", ErrHung, c.timeout.Round(time.Millisecond))}
+	case time.Since(began) >= timeout || errors.Is(err, context.DeadlineExceeded):
+		return outcome{broken: true, err: fmt.Errorf("%w: no answer within %v (limits.call_timeout)", ErrHung, timeout.Round(time.Millisecond))}
 	case errors.Is(err, launch.ErrDropped):
-		return outcome{broken: true, err: c.process.Explain(err)}
+		return outcome{broken: true, err: process.Explain(err)}
 	default:
-		return outcome{broken: launch.Broken(err), err: err}
+		return outcome{err: err}
 	}
 }
 

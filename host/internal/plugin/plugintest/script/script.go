@@ -26,7 +26,7 @@ type Rule struct {
 	Since   int
 	Setting string
 	// Do is what a lowering rule does: "crash", "hang", "wait:PATH" and then decline, or emit this unary ONNX operator.
-	// A shape rule can also "panic" or "garble" (write to the line), and otherwise gives the fact of its input.
+	// A shape rule can also "panic", and otherwise gives the fact of its input.
 	Do string
 }
 

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -95,9 +94,6 @@ func read() (s script.Script) {
 // act misbehaves as told, and reports whether it waited.
 func act(what string) bool {
 	switch what {
-	case "garble":
-		_, err := syscall.Write(4, []byte("\x01\x00\x00\x00\xff"))
-		check(err)
 	case "crash":
 		go func() { panic("told to crash") }()
 		fallthrough

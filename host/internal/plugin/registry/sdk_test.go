@@ -20,8 +20,8 @@ import (
 	"github.com/opdock/opdock/sdk/wire"
 )
 
-// lined starts a plugin that is built on the SDK, and so has a line. Its rule x::Good passes its input on, and x::Odd acts first.
-func lined(t *testing.T, act string) *Registry {
+// onSDK starts a plugin that is built on the SDK. Its rule x::Good passes its input on, and x::Odd acts first.
+func onSDK(t *testing.T, act string) *Registry {
 	c := install(t, map[string]script.Script{"p": {Rules: []script.Rule{{Op: "x::Good", Shape: true}, {Op: "x::Odd", Shape: true, Do: act}}}})
 	if act == "hang" {
 		c.Limits.CallTimeout.Duration = time.Second
@@ -47,9 +47,9 @@ func passOn(ctx context.Context, s *Session, op, dim string) error {
 	return err
 }
 
-func TestAnAbandonedCallKeepsTheLineAndItsReply(t *testing.T) {
+func TestAnAbandonedCallHoldsUpNoOther(t *testing.T) {
 	gate := filepath.Join(t.TempDir(), "gate")
-	r := lined(t, "wait:"+gate)
+	r := onSDK(t, "wait:"+gate)
 	ctx, cancel := context.WithCancel(t.Context())
 	s, abandoned := open(t, r, nil), make(chan error)
 	go func() { abandoned <- passOn(ctx, s, "x::Odd", "a") }()
@@ -68,11 +68,11 @@ func TestAnAbandonedCallKeepsTheLineAndItsReply(t *testing.T) {
 	}
 }
 
-func TestAFaultOnTheLineIsBlamedAndMended(t *testing.T) {
-	for act, cause := range map[string]string{"crash": "panic: told to crash", "hang": "no answer within", "garble": "on its line is malformed"} {
+func TestAFaultInAShapeRuleIsBlamedAndThePluginRestarts(t *testing.T) {
+	for act, cause := range map[string]string{"crash": "panic: told to crash", "hang": "no answer within"} {
 		t.Run(act, func(t *testing.T) {
 			t.Parallel()
-			s := open(t, lined(t, act), nil)
+			s := open(t, onSDK(t, act), nil)
 			wantError(t, passOn(t.Context(), s, "x::Odd", "a"), "the plugin p failed", cause)
 			plugintest.Check(t, passOn(t.Context(), s, "x::Good", "b"))
 		})
