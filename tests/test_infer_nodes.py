@@ -1,12 +1,14 @@
 """`opdock infer` on ONNX's own node tests."""
 
 import json
-from collections import Counter
+from pathlib import Path
 
 import onnx
 
 from oracle.daemon import Daemon
 from oracle.node_cases import node_cases
+
+INEXACT = Path(__file__).with_name("infer_inexact_nodes.txt")
 
 
 def judge(claim, actual):
@@ -35,7 +37,7 @@ def judge(claim, actual):
                     yield "wrong"
 
 
-def test_none_is_wrong_and_most_are_exact(tmp_path):
+def test_none_is_wrong_and_all_but_the_listed_are_exact(tmp_path):
     folder = node_cases()
     expected = json.loads((folder / "expected.json").read_text())
     verdicts = {}
@@ -47,7 +49,6 @@ def test_none_is_wrong_and_most_are_exact(tmp_path):
             claims = onnx.load(tmp_path / "out.onnx").graph.output
             found = {v for claim, actual in zip(claims, outputs, strict=True) for v in judge(claim.type, actual)}
             verdicts[name] = "wrong" if "wrong" in found else "inexact" if found else "exact"
-    counts = Counter(verdicts.values())
-    print(dict(counts), "inexact:", *(name for name, verdict in verdicts.items() if verdict == "inexact"))
     assert [name for name, verdict in verdicts.items() if verdict == "wrong"] == []
-    assert counts["exact"] >= 0.95 * len(expected) > 1000
+    listed = [line for line in INEXACT.read_text().splitlines() if not line.startswith("#")]
+    assert sorted(name for name, verdict in verdicts.items() if verdict == "inexact") == listed

@@ -1,5 +1,9 @@
 """`opdock infer` through branches, loops, sequences and model-local functions."""
 
+import re
+
+import pytest
+
 from oracle.inference import dims_in, parse, run
 
 
@@ -40,6 +44,30 @@ def test_a_growing_loop_value_overrules_the_traced_body(inferred):
     assert isinstance(dims_in(body, "v")[1], str) and isinstance(dims_in(body, "w")[1], str)
     assert result.dims("y")[0] == "B"
     result.assert_holds(dict(B=2), dict(B=5))
+
+
+@pytest.mark.parametrize(
+    ("limit", "advance", "goes_on", "want"),
+    [
+        ("", "Add(k, one)", "Less(f, g)", "T"),
+        ("", "Add(k, two)", "Less(f, g)", "(T+1)//2"),
+        ("", "Add(k, one)", "LessOrEqual(f, g)", "T+min(1,T)"),
+        ("three", "Add(k, one)", "Less(f, g)", "min(3,T)"),
+        ("", "Add(k, k)", "Less(i, three)", "4*min(1,T)"),
+        ("three", "Add(k, one)", "Greater(f, g)", "unk__0"),
+        ("", "Add(twice, one)", "Less(f, g)", "unk__0"),
+    ],
+)
+def test_a_loop_that_counts_up_to_a_dim(limit, advance, goes_on, want, inferred):
+    result = inferred(f"""g (float[T] x) => (float[] y)
+        <int32 zero = {{0}}, int32 one = {{1}}, int32 two = {{2}}, int64 three = {{3}}> {{
+        n = Size(x)  t = Cast <to=6> (n)  start = Less(zero, t)
+        last, same, y = Loop({limit or '""'}, start, zero, t) <body = b (int64 i, bool c, int32 k, int32 end)
+            => (bool d, int32 next, int32 kept, float f) {{
+            twice = Add(k, k)  next = {advance}  kept = Identity(end)
+            f = Cast <to=1> (next)  g = Cast <to=1> (end)  d = {goes_on} }}> }}""")
+    result.assert_holds(*(dict(T=size) for size in range(6)))
+    assert [re.sub(r"unk__\d+", "unk__0", dim) for dim in result.dims("y")] == [want]
 
 
 def test_a_loop_keeps_a_data_dependent_dim_of_the_outer_scope(inferred):

@@ -1,6 +1,7 @@
 """Models that shape inference is known to get wrong."""
 
 import numpy as np
+import onnx
 import pytest
 
 from oracle.dims import check_dims
@@ -55,7 +56,7 @@ TRAPS = {
 @pytest.mark.parametrize("name", TRAPS)
 def test_known_trap(name, inferred):
     text, want = TRAPS[name]
-    result = inferred("g " + text, "--strict", opset=17 if name == "ceil_mode" else 18)
+    result = inferred("g " + text, "--strict", opset=22)
     assert result.dims("y") == want
     assert result.stderr == ""
     result.assert_holds(dict(B=2, S=3, H=4, W=5), dict(B=1, S=7, H=3, W=2))
@@ -135,6 +136,17 @@ def test_dims_stay_plain_if_the_model_cannot_run_on_an_empty_input(inferred):
     assert result.dims("y") == ["B*S", 3]
 
 
+def test_dims_stay_plain_if_the_copy_only_fits_an_empty_batch(inferred):
+    result = inferred(
+        """g (float[B,S,8] x) => (float[] y) { f = Flatten <axis=2> (x)  s = Shape(x)  y = Reshape(f, s) }"""
+    )
+    assert result.dims("y") == ["B", "S", 8]
+
+
+def test_a_model_that_runs_only_on_an_empty_input(inferred):
+    assert inferred("g (float[0,3] x, float[B,S] z) => (float[] y) { s = Shape(z)  y = Reshape(x, s) }").dims("y")
+
+
 def test_dims_stay_plain_in_a_branch_that_cannot_run_on_an_empty_input(inferred):
     result = inferred(
         f"""g (float[B,S,8] x, float[8,3] w, bool c) => (float[] y) <int64[1] rest = {{-1}}> {{
@@ -149,7 +161,41 @@ def test_dims_stay_plain_in_a_branch_that_cannot_run_on_an_empty_input(inferred)
 def test_an_initializer_that_is_an_input_can_be_overridden(inferred):
     text = "g (float[B,6] x, int64[2] to) => (float[] y) <int64[2] to = {-1, 3}> { y = Reshape(x, to) }"
     assert inferred(text, ir=3, opset=8).dims("y") == ["2*B", 3]
-    assert all(isinstance(d, str) and "unk__" in d for d in inferred(text, ir=4, opset=9).dims("y"))
+    result = inferred(text, ir=4, opset=9)
+    assert all(isinstance(d, str) and "unk__" in d for d in result.dims("y"))
+    assert "listed as inputs too: to" in result.stderr
+    assert inferred("g (float[B,2] x, float[2] b) => (float[] y) <float[2] b = {1, 2}> { y = Add(x, b) }").stderr == ""
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "MaxPool <kernel_shape=[1], strides=[2], ceil_mode=1> (x)",
+        "AveragePool <kernel_shape=[3], strides=[3], pads=[0,2], ceil_mode=1> (x)",
+        "Resize(x, , scales)",
+        "Slice(x, last, end, last, last)",
+    ],
+)
+def test_no_number_is_written_where_onnx_and_its_runtime_differ(node, inferred):
+    size = 9 if node.startswith("Average") else 10
+    result = inferred(f"""g (float[B,2,{size}] x) => (float[B,?] y)
+        <float[3] scales = {{1, 1, 1.4}}, int64[1] last = {{-1}}, int64[1] end = {{2147483647}}> {{
+        t = {node}  y = Flatten(t) }}""")
+    assert result.dims("t") == ["B", 2, "unk__0"]
+    onnx.checker.check_model(result.model, full_check=True)
+    result.assert_holds(dict(B=2))
+
+
+@pytest.mark.parametrize("rate", [2, 3, 4])
+def test_a_crop_that_may_be_zero_and_then_ends_at_the_largest_int32(rate, inferred):
+    result = inferred(f"""g (float[L] x) => (float[] y)
+        <int64[1] zero = {{0}}, int64[1] rate = {{{rate}}}, int64[1] end = {{2147483647}}> {{
+        s = Shape(x)  r = Mod(s, rate)  gap = Sub(rate, r)  crop = Mod(gap, rate)
+        pads = Concat <axis=0> (zero, crop)  padded = Pad(x, pads)
+        none = Equal(crop, zero)  some = Not(none)  a = Cast <to=7> (some)  b = Neg(a)  c = Mul(crop, b)
+        d = Cast <to=7> (none)  e = Mul(end, d)  stop = Add(c, e)  y = Slice(padded, zero, stop) }}""")
+    assert result.dims("y") == ["L"]
+    result.assert_holds(*(dict(L=size) for size in range(1, 6)))
 
 
 @pytest.mark.parametrize(

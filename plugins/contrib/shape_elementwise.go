@@ -11,7 +11,7 @@ import (
 var elementwiseShapes = slices.Concat(
 	infer.Each(shape.LikeInput, "Affine", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"),
 	infer.Each(infer.Identity, "MemcpyFromHost", "MemcpyToHost"),
-	ms(shape.LikeInput, "BiasAdd", "BiasGelu", "BiasSoftmax", "FastGelu", "GatedAdd", "Gelu", "QuickGelu",
+	ms(shape.LikeInput, "BiasAdd", "BiasGelu", "BiasSoftmax", "FastGelu", "GatedAdd", "Gelu", "QuickGelu", "ScaledSiLU",
 		"MRotaryEmbedding", "RotaryEmbedding", "QLinearLeakyRelu", "QLinearSigmoid", "QLinearSoftmax", "QOrderedGelu"),
 	ms(infer.TwoLikeInput, "BiasDropout"),
 	ms(biasSplitGeluShape, "BiasSplitGelu"),

@@ -9,6 +9,7 @@ import (
 )
 
 var imageShapes = slices.Concat(
+	infer.Each(cropShape, "Crop"),
 	ms(infer.Conv(0, 1), "FusedConv"),
 	ms(nhwcConvShape, "NhwcConv"),
 	ms(convShape(1), "NhwcFusedConv"),
@@ -68,4 +69,14 @@ func globalPoolShape(n *shape.Node) {
 func gridSampleShape(n *shape.Node) {
 	n.Out(0).SetType(n.In(0).Type()) // the schema leaves it open
 	infer.GridSample(n)
+}
+
+func cropShape(n *shape.Node) {
+	x := n.In(0).OfRank(4)
+	if n.HasAttr("scale") { // the height and width that are kept
+		n.Out(0).Set(append(x[:2], sym.Ints(n.IntsOf("scale", 2, 0)...)...)...)
+		return
+	}
+	border := n.IntsOf("border", 4, 0) // left, top, right, bottom
+	n.Out(0).Set(x[0], x[1], x[2].AddInt(-border[1]).AddInt(-border[3]), x[3].AddInt(-border[0]).AddInt(-border[2]))
 }

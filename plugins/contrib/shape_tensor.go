@@ -15,6 +15,7 @@ var tensorShapes = slices.Concat(
 	ms(gatherBlockQuantizedShape, "GatherBlockQuantized"),
 	ms(qLinearConcatShape, "QLinearConcat"),
 	ms(qLinearReduceMeanShape, "QLinearReduceMean"),
+	ms(tokenizerShape, "Tokenizer"),
 	ms(unfoldTensorShape, "UnfoldTensor"),
 )
 
@@ -43,6 +44,17 @@ func qLinearConcatShape(n *shape.Node) {
 func qLinearReduceMeanShape(n *shape.Node) {
 	dims := n.In(0).Dims()
 	n.Out(0).Set(infer.Reduced(dims, infer.AxesOrAll(n, n.Ints("axes"), len(dims)), n.IntOr("keepdims", 1) != 0)...)
+}
+
+// tokenizerShape adds an axis of tokens. An input that is empty gets none.
+func tokenizerShape(n *shape.Node) {
+	dims := n.In(0).AtLeast(1)
+	if n.In(0).Count().Is(0) {
+		dims[len(dims)-1] = sym.Int(0)
+		n.Out(0).Set(dims...)
+		return
+	}
+	n.Out(0).Set(append(dims, n.Fresh())...)
 }
 
 func unfoldTensorShape(n *shape.Node) {

@@ -21,6 +21,8 @@ var shapeRules = slices.Concat(
 	normalizationShapes,
 	packedShapes,
 	productShapes,
+	sparseShapes,
+	streamShapes,
 	tensorShapes,
 	trainingShapes,
 )

@@ -7,7 +7,6 @@ import (
 	"github.com/opdock/opdock/plugins/internal/fold"
 	"github.com/opdock/opdock/plugins/internal/infer"
 	"github.com/opdock/opdock/sdk"
-	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
@@ -115,45 +114,6 @@ func (it iteration) stacked(n *shape.Node, i int, axis int64, runs sym.Expr) *fa
 		return fact.Unranked(f.Type)
 	}
 	return fact.Tensor(f.Type, slices.Insert(f.Dims, n.Wrap(axis, len(f.Dims)+1), runs)...)
-}
-
-func loopShape(n *shape.Node) {
-	var initial []*fact.Fact
-	for i := 2; i < n.NumInputs(); i++ {
-		initial = append(initial, n.In(i).Fact())
-	}
-	running := fact.Tensor(dtype.Bool)
-	running.Ints = sym.Ints(1)
-	last := int64(sym.PosInf)
-	if n.Has(0) {
-		if _, most := onlyInt(n.In(0).Fact()).Bounds(); most != sym.PosInf {
-			last = max(most, 1) - 1
-		}
-	}
-	var goesOn sym.Expr
-	it := iterate(n, initial, func(carried []*fact.Fact) []*fact.Fact {
-		inputs := append([]*fact.Fact{fact.Scalar(n.FreshIn(0, last)), running}, carried...)
-		results := infer.Body(n, "body", 1+n.NumOutputs(), inputs...)
-		goesOn = onlyInt(results[0])
-		return results[1:]
-	})
-	runs := n.Fresh()
-	if n.Has(0) && goesOn.Is(1) {
-		count := atLeastZero(onlyInt(n.In(0).Fact()))
-		if n.Has(1) {
-			count = count.Mul(onlyInt(n.In(1).Fact()))
-		}
-		if !count.IsUnknown() {
-			runs = count
-		}
-	}
-	for i := range n.NumOutputs() {
-		if i < len(initial) {
-			n.Out(i).SetFact(it.final(n, i, runs))
-		} else {
-			n.Out(i).SetFact(it.stacked(n, i, 0, runs))
-		}
-	}
 }
 
 func scanShape(n *shape.Node) {

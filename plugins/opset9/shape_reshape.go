@@ -90,7 +90,7 @@ func reshapeShape(n *shape.Node) {
 		}
 		r.dims[r.open] = r.rest(r.open)
 	}
-	if count := sym.Product(r.dims...); count.Eq(r.total) == sym.No {
+	if count := sym.Product(r.dims...); count.Eq(r.total) == sym.No || r.total.Is(0) && n.AssumePositive(count) {
 		n.Invalid("cannot reshape %s to %s", fact.FormatDims(r.input), fact.FormatDims(r.dims))
 	}
 	setReshaped(n, r.dims...)

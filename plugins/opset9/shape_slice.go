@@ -29,6 +29,9 @@ func sliceShape(n *shape.Node) {
 			n.Invalid("the step on axis %d is 0", c.axis)
 		}
 		first, count := c.apply(input)
+		if c.step.Less(sym.Int(0)) == sym.Yes && c.endsAtInfinity() { // ONNX clamps such an end, which leaves nothing
+			count = infer.Agreed(n, count, sym.Int(0))
+		}
 		firsts[c.axis], dims[c.axis], steps[c.axis] = first, infer.Dim(n, count), c.step
 	}
 	out := n.Out(0).Set(dims...)
@@ -77,6 +80,9 @@ func axisCuts(n *shape.Node, rank int) []axisCut {
 	return cuts
 }
 
+// endsAtInfinity reports an end that ONNX Runtime reads as "to the end" in either direction.
+func (c axisCut) endsAtInfinity() bool { return c.end.Is(math.MaxInt64) || c.end.Is(math.MaxInt32) }
+
 // apply returns the first index taken, and how many are.
 func (c axisCut) apply(input []sym.Expr) (first, count sym.Expr) {
 	d := input[c.axis]
@@ -100,8 +106,8 @@ func (c axisCut) of(d sym.Expr, input []sym.Expr) (first, count sym.Expr) {
 		first, end = sym.Max(start, zero), sym.Min(end, d)
 		length = sym.Min(end.Sub(start), end)
 	case fold.NonNegative(step.Neg()):
-		if c.end.Is(math.MaxInt64) || c.end.Is(math.MaxInt32) {
-			end = sym.Int(-1) // ONNX Runtime reads these as "to the end" in either direction
+		if c.endsAtInfinity() {
+			end = sym.Int(-1)
 		}
 		first = sym.Min(sym.Max(start, zero), d.AddInt(-1))
 		length, step = first.Sub(sym.Max(end, sym.Int(-1))), step.Neg()
@@ -125,7 +131,27 @@ func fromFront(index, d sym.Expr, input []sym.Expr) sym.Expr {
 	case isSizeOf(index, input):
 		return index
 	}
+	if cropped, ok := croppedFromEnd(index); ok {
+		return d.Sub(cropped)
+	}
 	return index.Add(d.Mul(fold.Less(index, sym.Int(0))))
+}
+
+// croppedFromEnd returns c for an index that is -c, or the largest int32 where c is 0. That is how converters
+// write "all but the last c", since an end of -0 would take nothing.
+func croppedFromEnd(index sym.Expr) (sym.Expr, bool) {
+	multiples := func(v int64) int64 { return int64(math.Round(float64(v) / math.MaxInt32)) }
+	constant, terms := index.Terms()
+	toEnd := sym.Int(multiples(constant))
+	for _, t := range terms {
+		part := sym.Int(multiples(t.Coef))
+		for _, factor := range t.Factors {
+			part = part.Mul(factor.Expr())
+		}
+		toEnd = toEnd.Add(part)
+	}
+	c := toEnd.MulInt(math.MaxInt32).Sub(index)
+	return c, !toEnd.Is(0) && fold.NonNegative(c) && fold.Equal(c, sym.Int(0)).Equal(toEnd)
 }
 
 // isSizeOf reports whether e is never negative, by its range or because it is no less than one of these dims.

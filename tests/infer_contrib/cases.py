@@ -69,7 +69,7 @@ class Case:
         self,
         op: str,
         *inputs: Any,
-        outputs: str = "x",
+        outputs: str = "",
         domain: str = MS,
         version: int = 1,
         want: Sequence[str] = (),
@@ -77,7 +77,7 @@ class Case:
         **attributes: Any,
     ) -> None:
         self.op, self.inputs, self.domain, self.version, self.attributes = op, inputs, domain, version, attributes
-        self.outputs, self.want, self.sizes = "x" * len(want) or outputs, want, sizes
+        self.outputs, self.want, self.sizes = outputs or "x" * max(len(want), 1), want, sizes
         self.fed = {}
 
     def infer(self, folder: Path, declared: onnx.TypeProto | None = None) -> Path:

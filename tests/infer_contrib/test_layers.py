@@ -23,6 +23,7 @@ from infer_contrib.cases import (
     i64,
     ones,
     op_of,
+    texts,
     u8,
 )
 
@@ -36,6 +37,18 @@ LAYERS = [
     Case("Scale", X, domain="", version=9, scale=2.0),
     *(Case(op, X, domain="", version=9, alpha=1.0, beta=1.0) for op in ("Affine", "ParametricSoftplus", "ScaledTanh")),
     Case("ImageScaler", IMAGE, domain="", version=9, bias=[0.0] * 4, scale=1.0),
+    Case("Crop", IMAGE, domain="", version=9, border=[1, 2, 3, 0]),
+    Case("Crop", IMAGE, domain="", version=9, border=[1, 2, 0, 0], scale=[4, 5]),
+    *(
+        Case("Tokenizer", texts(*dims), outputs="?", mark=1, mincharnum=1, pad_value="#", separators=[" "])
+        for dims in (["B"], ["B", "S"])
+    ),
+    Case("Tokenizer", texts("B", 0), mark=1, mincharnum=1, pad_value="#", separators=[" "]),
+    Case("ScaledSiLU", X),
+    Case("BranchwiseRMSNorm", X, num_branches=2),
+    Case("HyperConnectionPreMix", X, f32("B", "S", 2), num_branches=2),
+    Case("HyperConnectionPreMix", f32("B", 2, 8), f32("B", 2)),
+    Case("HyperConnectionPostMix", X, f32("B", "S", 8), f32("B", "S", 2), num_branches=2),
     Case("BiasGelu", X, ones(16)),
     Case("GatedAdd", X, X, f32("B", "S", 1)),
     Case("GatedRMSNorm", X, ones(8), X),

@@ -29,6 +29,8 @@ FLAT, OFFSETS, STARTS = f32("N", 16), i32("B", "S"), i32("C")
 PAGES = (f16("K", 256, 2, 8),) * 2
 SIGNED = Fed(np.int8, ("B", "S", 16))
 LIKE_X = "float[B,S,16]"
+NORMS_AND_TABLES = (ones(8), ones(8), ones(64, 4), ones(64, 4))
+BY_TOKEN = dict(policy_mode="qsa", compress_ratio=4, token_budget=8)
 SPECIFIED = [
     # First, forms that need another kernel than the CPU's.
     Case(
@@ -197,6 +199,69 @@ SPECIFIED = [
         *[ones(16, 16, dtype=np.int8)] * 3,
         num_heads=2,
         want=["int8[B,S,16]"],
+    ),
+    Case(
+        "HyperConnectionLowRankMix",
+        *(X, ones(16), ones(16, 3), ones(3, 16), ones(16, 2)),
+        num_branches=2,
+        want=["float[B,S,8]", "float[B,S,2]", LIKE_X],
+    ),
+    Case(
+        "SparseAttentionIndexer",
+        *(X, f32("B", "S", 8), *NORMS_AND_TABLES, None, f32("B", "P", 8)),
+        **BY_TOKEN,
+        want=["int32[B,S,11]", "float[B,P+S,8]"],
+    ),
+    Case(
+        "SparseAttentionIndexer",
+        *(X, f32("B", "S", 8), *NORMS_AND_TABLES, None, f32("B", "M", 8), *NONE * 4, i32(1)),
+        **BY_TOKEN,
+        want=["int32[B,S,11]", "float[B,M,8]"],
+    ),
+    *(
+        Case(
+            "SparseAttentionIndexer",
+            *(f32("B", new, 16), None, *NORMS_AND_TABLES, None, f32("B", "P", 8), *NONE * 5, f32(2, "B", old, 16)),
+            policy_mode="csa",
+            compress_ratio=4,
+            index_topk=5,
+            want=[f"int32[B,{new},5]", f"float[B,{keys},8]", f"float[2,B,{buffered},16]"],
+        )
+        for old, new, keys, buffered in [(1, 2, "P", 3), (3, 6, "P+2", 5), (5, 2, "P", 7), (7, 1, "P+1", 4)]
+    ),
+    Case(
+        "PackedSparseAttentionIndexer",
+        *(FLAT, f32("N", 8), *NORMS_AND_TABLES, STARTS, i32("B"), *NONE * 4),
+        *(f32("B", 32, 8), f32("B", 7, 8), None, i32("B", 2)),
+        **BY_TOKEN,
+        state_capacity=32,
+        state_update_capacity=2,
+        outputs="xxxx-xxxx",
+        want=[
+            *("int32[N,11]", "int32[N]", "float[B,32,8]", "float[B,7,8]"),
+            *("int32[B,2]", "float[B,2,8]", "int32[N]", "int32[B]"),
+        ],
+    ),
+    Case(
+        "DynamicSparseAttention",
+        *(X, X, X, *BUFFER, *NONE * 2, i32("N", 4), i32("N"), i32("B"), i32(1)),
+        num_heads=2,
+        kv_num_heads=2,
+        want=[LIKE_X, *["float[B,2,M,8]"] * 2],
+    ),
+    Case(
+        "DynamicSparseAttention",
+        *(f32("B", "S", 32), *NONE * 6, i32("N", 4), i32("N"), i32("B"), np.int32(9)),
+        num_heads=2,
+        kv_num_heads=1,
+        want=[LIKE_X, *["float[B,1,9,8]"] * 2],
+    ),
+    Case(
+        "SparsePagedAttention",
+        *(f16("N", 64), *NONE * 2, *PAGES, STARTS, i32("B"), i32("B", 4), None, i32("N", 4), i32("N")),
+        num_heads=4,
+        kv_num_heads=2,
+        want=["float16[N,32]", *["float16[K,256,2,8]"] * 2],
     ),
     Case("AllReduce", X, want=[LIKE_X]),
     Case("NegativeLogLikelihoodLossInternal", X, i64("B", 16), reduction="none", want=["float[B,16]"]),

@@ -92,3 +92,19 @@ func OnConsts(op func(a, b int64) int64) func(a, b sym.Expr) sym.Expr {
 		return sym.Unknown()
 	}
 }
+
+// multiply is a * b. Graphs without Where select by multiplying, and a number times "it is not 0" is that number.
+func multiply(a, b sym.Expr) sym.Expr {
+	for _, pair := range [...][2]sym.Expr{{a, b}, {b, a}} {
+		value, mask := pair[0], pair[1]
+		if lo, hi := mask.Bounds(); lo == hi || lo < -1 || hi > 1 {
+			continue
+		}
+		if isSet := nonZero(value); mask.Equal(isSet) {
+			return value
+		} else if mask.Equal(isSet.Neg()) {
+			return value.Neg()
+		}
+	}
+	return a.Mul(b)
+}

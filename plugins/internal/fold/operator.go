@@ -43,7 +43,7 @@ func Sum() Binary {
 }
 
 // Product multiplies its operands.
-func Product() Binary { return Binary{Int: sym.Expr.Mul, Real: MulReals} }
+func Product() Binary { return Binary{Int: multiply, Real: MulReals} }
 
 // Least takes the least operand.
 func Least() Binary { return extremum(sym.Min, math.Min) }

@@ -19,7 +19,11 @@ func Scale(n *shape.Node, dims []sym.Expr, axes []int, scales []fact.Real) {
 		case scales[i].Den == 0 && scales[i].Value <= 0:
 			n.Invalid("scale %v is not positive", scales[i].Value)
 		default:
-			dims[axis] = fold.Scaled(dims[axis], scales[i])
+			scaled := fold.Scaled(dims[axis], scales[i])
+			if size, ok := dims[axis].Const(); ok && scales[i].Den == 0 { // ONNX multiplies in float64
+				scaled = Agreed(n, scaled, fold.Truncate(fact.Real{Value: float64(size) * scales[i].Value}))
+			}
+			dims[axis] = scaled
 		}
 	}
 }

@@ -47,6 +47,15 @@ func Dim(n *shape.Node, e sym.Expr) sym.Expr {
 	return e
 }
 
+// Agreed returns a dim as ONNX Runtime computes it, unless ONNX's own inference gives another number. The dim then
+// depends on the runtime, and a file that stated ONNX Runtime's would fail ONNX's checker.
+func Agreed(n *shape.Node, runtime, standard sym.Expr) sym.Expr {
+	if v, ok := sym.Consts([]sym.Expr{runtime, standard}); ok && n.FromFile() && v[0] != v[1] && v[0] >= 0 {
+		return n.FreshIn(max(min(v[0], v[1]), 0), max(v[0], v[1]))
+	}
+	return runtime
+}
+
 // ConcatDims returns the dims of tensors of one rank joined along an axis. As in ONNX Runtime, the other
 // dims of an empty part do not have to match.
 func ConcatDims(n *shape.Node, parts [][]sym.Expr, axis int) []sym.Expr {

@@ -194,6 +194,10 @@ func PoolDims(n *shape.Node, input []sym.Expr) []sym.Expr {
 	dims := slices.Clone(input)
 	for i, w := range Windows(n, kernel) {
 		dims[2+i] = w.Pooled(input[2+i], n.Bool("ceil_mode"))
+		// From opset 10 to 21, ONNX also counts a last window that starts past the input.
+		if n.Bool("ceil_mode") && !w.Same && n.Opset() >= 10 && n.Opset() < 22 {
+			dims[2+i] = Agreed(n, dims[2+i], w.slack(input[2+i]).CeilDiv(sym.Int(w.Stride)).AddInt(1))
+		}
 	}
 	return dims
 }

@@ -3,10 +3,10 @@ package annotate
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/opdock/opdock/host/internal/format/onnxio"
 	"github.com/opdock/opdock/host/internal/ir/diag"
-	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/pass/infer"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
@@ -85,6 +85,12 @@ func summarize(m *onnxio.Model, report *infer.Report, r *recorder, all bool) *Re
 	}
 	result.MissingRules = blame(m.Graph, report)
 	result.Diagnostics = append(append(result.Diagnostics, missingRules(result.MissingRules, diag.Warningf)...), conflicts...)
+	if names := overridableSizes(m.Graph); len(names) > 0 {
+		result.Diagnostics = append(result.Diagnostics,
+			diag.Warningf("some dims depend on %s that a caller may override", counted(len(names), "initializer")).
+				Detailf("listed as inputs too: %s", strings.Join(names[:min(len(names), maxListed)], ", ")).
+				Tryf("if they are constants, remove them from the graph's inputs"))
+	}
 	if len(r.stale) > 0 {
 		d := diag.Warningf("replaced %s that inference contradicts", counted(len(r.stale), "stale declared shape"))
 		d.Details = r.stale[:min(len(r.stale), maxListed)]
@@ -128,83 +134,6 @@ func isExact(f *fact.Fact) bool {
 		return f.Type != dtype.Unknown && f.Ranked && !slices.ContainsFunc(f.Dims, isOpen)
 	}
 	return isExact(f.Elem)
-}
-
-// blame follows what each operator without a rule leaves unknown through the graph.
-func blame(g *graph.Graph, report *infer.Report) []MissingRule {
-	b := blamer{report: report, rules: []MissingRule{}, index: map[string]int{}, cause: map[*graph.Value]string{}}
-	if len(report.Unruled) > 0 {
-		b.graph(g, "")
-	}
-	return b.rules
-}
-
-type blamer struct {
-	report *infer.Report
-	rules  []MissingRule
-	index  map[string]int
-	cause  map[*graph.Value]string
-}
-
-// graph returns the cause for the outputs of g, given that for its inputs. It is empty if there is none.
-func (b *blamer) graph(g *graph.Graph, cause string) string {
-	for _, in := range g.Inputs {
-		if !isExact(in.Fact) {
-			b.cause[in] = cause
-		}
-	}
-	for _, n := range g.Nodes {
-		b.node(n)
-	}
-	return b.first(g.Outputs)
-}
-
-func (b *blamer) node(n *graph.Node) {
-	cause := b.first(n.Inputs)
-	for _, op := range slices.Backward(b.report.Unruled[n]) {
-		if _, ok := b.index[op]; !ok {
-			b.index[op], b.rules = len(b.rules), append(b.rules, MissingRule{Op: op})
-		}
-		b.rules[b.index[op]].Nodes++
-		cause = op
-	}
-	for _, sub := range n.Subgraphs {
-		if inner := b.graph(sub.Graph, cause); cause == "" {
-			cause = inner
-		}
-	}
-	for _, v := range n.Outputs {
-		switch {
-		case v == nil || cause == "":
-		case !isExact(v.Fact):
-			b.cause[v] = cause
-			b.rules[b.index[cause]].Values++
-		case v.Fact.Type.IsInt() && (len(v.Fact.Ints) == 0 || v.Fact.Any(isOpen)):
-			b.cause[v] = cause // its elements may be the dims of a later value
-		}
-	}
-}
-
-func (b *blamer) first(values []*graph.Value) string {
-	for _, v := range values {
-		if cause := b.cause[v]; cause != "" {
-			return cause
-		}
-	}
-	return ""
-}
-
-func missingRules(rules []MissingRule, start func(string, ...any) *diag.Diagnostic) diag.List {
-	var list diag.List
-	for _, rule := range rules {
-		d := start("no shape rule for %s (%s), which left %s unknown", rule.Op, counted(rule.Nodes, "node"), counted(rule.Values, "value"))
-		d.Operator, d.Count = rule.Op, rule.Nodes
-		list = append(list, d)
-	}
-	if len(list) > 0 {
-		list[len(list)-1].Tryf("add a rule of your own (opdock plugin new), or declare the node's outputs in the model's value_info")
-	}
-	return list
 }
 
 // describe gives a declared type in the file's own words.

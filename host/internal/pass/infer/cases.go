@@ -42,10 +42,10 @@ func (r ranges) apply(e sym.Expr) sym.Expr {
 }
 
 // addSmallSizes takes the facts in the graph, which hold within these ranges if each assumed dim has its least size,
-// and makes them hold for smaller sizes too.
-func (j *modelJob) addSmallSizes(ctx context.Context, within ranges, assumed map[string]int64) error {
+// and makes them hold for smaller sizes too. It reports whether the model may run at any of those.
+func (j *modelJob) addSmallSizes(ctx context.Context, within ranges, assumed map[string]int64) (runsSmall bool, err error) {
 	if len(assumed) == 0 {
-		return nil
+		return false, nil
 	}
 	facts := map[*graph.Value]*fact.Fact{}
 	for v := range defined(j.model.Graph) {
@@ -65,18 +65,18 @@ func (j *modelJob) addSmallSizes(ctx context.Context, within ranges, assumed map
 			}
 			j.cases++
 			c := &smallCase{job: j, number: j.cases, name: name, from: part.most + 1, sizes: small, usual: facts}
-			if err := c.infer(ctx); err == nil {
+			if runs, err := c.infer(ctx); err != nil {
+				return false, err
+			} else if runs {
 				c.merge(within)
-				j.runsSmall = true
-			} else if _, cannotRun := errors.AsType[*ConflictError](err); !cannotRun {
-				return err
+				runsSmall = true
 			}
 		}
 	}
 	for v, f := range facts {
 		v.Fact = f
 	}
-	return nil
+	return runsSmall, nil
 }
 
 // below returns the sizes under a least one, from the top down. Sizes of 1 and 0 alone are apart, which makes both numbers.
@@ -100,16 +100,25 @@ type smallCase struct {
 	fresh map[[2]string]sym.Expr
 }
 
-func (c *smallCase) infer(ctx context.Context) error {
+// infer puts the facts of this case in the graph, and reports whether the model may run in it.
+func (c *smallCase) infer(ctx context.Context) (runs bool, err error) {
 	p := c.job.newPass(c.sizes)
-	p.small, p.mayAssume = c, c.number < maxCases
-	if _, err := c.job.walk(ctx, p); err != nil {
-		return err
+	p.small = c
+	_, err = c.job.walk(ctx, p)
+	if runs = err == nil; !runs {
+		if _, conflict := errors.AsType[*ConflictError](err); !conflict {
+			return false, err
+		}
+		if len(p.assumed) == 0 {
+			return false, nil
+		}
+		c.skip(c.job.model.Graph) // the conflict says nothing of the sizes that were assumed away in turn
 	}
-	return c.job.addSmallSizes(ctx, c.sizes, p.assumed)
+	runsSmall, err := c.job.addSmallSizes(ctx, c.sizes, p.assumed)
+	return runs || runsSmall, err
 }
 
-// skip is for a subgraph that no run of this case gets through. Any facts hold for it, so it keeps the usual ones.
+// skip is for a graph that no run of this case gets through. Any facts hold for it, so it keeps the usual ones.
 func (c *smallCase) skip(g *graph.Graph) {
 	for v := range defined(g) {
 		v.Fact = c.predict(c.usual[v])

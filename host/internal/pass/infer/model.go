@@ -66,9 +66,8 @@ type modelJob struct {
 	attrs map[*onnx.AttributeProto][]byte
 	// useDeclared lets a declared shape stand in for a missing rule, and usedDeclared reports that one did.
 	useDeclared, usedDeclared bool
-	// cases counts the ranges of small sizes that were inferred separately, and runsSmall reports that the model may run in one.
-	cases     int
-	runsSmall bool
+	// cases counts the ranges of small sizes that were inferred separately.
+	cases int
 }
 
 // run infers the model until it shows nothing new about its inputs, and then at the sizes that rules left out.
@@ -81,7 +80,12 @@ func (j *modelJob) run(ctx context.Context) (*Report, error) {
 			p.stopEarly = func(done []*graph.Node) bool { return least.collect(done, p.unproven) }
 		}
 		report, err := j.walk(ctx, p)
+		_, conflict := errors.AsType[*ConflictError](err)
 		switch {
+		case conflict && len(assumed) > 0: // the model may yet run at the sizes that were assumed away
+			j.cases = maxCases
+			clear(narrowed)
+			clear(assumed)
 		case err != nil && !errors.Is(err, errStopped):
 			return nil, err
 		case j.inputs.merge(p.merged):
@@ -91,7 +95,8 @@ func (j *modelJob) run(ctx context.Context) (*Report, error) {
 			least.narrow(narrowed)
 			round++
 		default:
-			if err = j.addSmallSizes(ctx, ranges{}, assumed); !j.runsSmall {
+			runsSmall, err := j.addSmallSizes(ctx, ranges{}, assumed)
+			if !runsSmall {
 				j.inputs.narrow(narrowed)
 			}
 			report.Inputs = j.inputs
@@ -102,7 +107,7 @@ func (j *modelJob) run(ctx context.Context) (*Report, error) {
 
 func (j *modelJob) newPass(sizes ranges) *pass {
 	return &pass{
-		Engine: j.engine, job: j, sizes: sizes, mayAssume: true, assumed: map[string]int64{},
+		Engine: j.engine, job: j, sizes: sizes, mayAssume: j.cases < maxCases, assumed: map[string]int64{},
 		walks: map[*graph.Graph]int{}, unproven: map[*graph.Value]doubt{},
 	}
 }
