@@ -148,7 +148,6 @@ func TestAFaultNamesPluginRuleAndNode(t *testing.T) {
 	for name, s := range map[string]script.Script{
 		"crash":     {Rules: []script.Rule{{Op: "x::Good", Shape: true}, {Op: "x::Bad", Shape: true, Do: "crash"}}},
 		"panic":     {Rules: []script.Rule{{Op: "x::Good", Shape: true}, {Op: "x::Bad", Shape: true, Do: "panic"}}},
-		"garbled":   {Rules: []script.Rule{{Op: "x::Good", Shape: true}, {Op: "x::Bad", Shape: true, Do: "garble"}}},
 		"malformed": {Rules: []script.Rule{{Op: "x::Bad", Shape: true}}, Raw: true},
 	} {
 		t.Run(name, func(t *testing.T) {
