@@ -65,8 +65,18 @@ type field struct {
 	start, body, end int64
 }
 
+// holds reports whether f has this number, and holds text, bytes or a message.
+func (f field) holds(number protowire.Number) bool {
+	return f.number == number && f.wireType == protowire.BytesType
+}
+
 // parseField reads the field at start from its first bytes. It must end by end.
 func parseField(head []byte, start, end int64) (field, bool) {
+	// Nearly all fields have a tag of one byte and a length of one byte.
+	if len(head) > 1 && head[0] > 7 && head[0]&0x87 == byte(protowire.BytesType) && head[1] < 0x80 {
+		f := field{protowire.Number(head[0] >> 3), protowire.BytesType, start, start + 2, start + 2 + int64(head[1])}
+		return f, f.end <= end
+	}
 	number, wireType, tagSize := protowire.ConsumeTag(head)
 	if tagSize < 0 {
 		return field{}, false
@@ -83,7 +93,7 @@ func parseField(head []byte, start, end int64) (field, bool) {
 	return f, size >= 0 && length <= uint64(end-f.body)
 }
 
-// fieldsOf yields the fields of a message that is known to be well formed.
+// fieldsOf yields the fields of a message, up to the first that is malformed.
 func fieldsOf(message []byte) func(func(field) bool) {
 	return func(yield func(field) bool) {
 		for at, end := int64(0), int64(len(message)); at < end; {

@@ -9,8 +9,6 @@ import (
 	"os"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/opdock/opdock/host/internal/format/filekind"
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
@@ -19,12 +17,16 @@ import (
 
 // File is an open model. It is not safe for concurrent use.
 type File struct {
-	// Model may be changed before Save or Write. Its large tensors lack their elements, which Weight finds.
+	// Model may be changed before Save or Write, except that Save writes the main graph's nodes as they were read,
+	// apart from their subgraphs. Attributes and declared types are shared, so replace them and never change them.
+	// A node's doc string and metadata may be among its unknown fields. Use Weight for the elements of a tensor.
 	Model *onnx.ModelProto
 
 	path       string
 	source     *dataFile
 	references *references
+	// encodedNodes parallels the nodes of the main graph that was read. See lists.
+	encodedNodes [][]byte
 	// data holds the external files by location.
 	data map[string]*dataFile
 	// pinned lists the constants that Write keeps even if no node reads them.
@@ -112,11 +114,11 @@ func cause(err error) error {
 
 func (f *File) decode() error {
 	skeleton, err := scan(f.source, f.references)
-	f.Model = &onnx.ModelProto{}
+	if f.Model = (&onnx.ModelProto{}); err == nil {
+		err = f.decodeSkeleton(skeleton)
+	}
 	switch {
 	case err != nil:
-	case proto.Unmarshal(skeleton, f.Model) != nil:
-		err = errors.New("part of it is not protobuf")
 	case f.Model.Graph == nil:
 		err = errors.New("it holds no graph")
 	case len(f.Model.OpsetImport) == 0 && f.Model.GetIrVersion() >= int64(onnx.Version_IR_VERSION_2017_11_3):

@@ -7,8 +7,6 @@ import (
 	"io"
 	"slices"
 
-	"google.golang.org/protobuf/encoding/protowire"
-
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -28,8 +26,8 @@ const (
 	// Any tensor whose elements a fact holds is smaller.
 	smallSize  = 4 << 10
 	windowSize = 64 << 10
-	// usualSkeleton is more than most models take without their weights.
-	usualSkeleton = 8 << 20
+	// wholeSize is that up to which a file is read in one piece. Most are smaller, if their weights are external.
+	wholeSize = 8 << 20
 )
 
 // scanner copies a model's encoding, and puts references in place of the elements of large tensors.
@@ -49,8 +47,14 @@ type scanner struct {
 // scan returns the skeleton of a model: its encoding without the weights.
 func scan(source *dataFile, r *references) ([]byte, error) {
 	size := source.info.Size()
-	s := &scanner{source: source, size: size, references: r, window: make([]byte, 0, min(size, windowSize))}
-	return s.message(make([]byte, 0, min(size, usualSkeleton)), modelKind, 0, size, 0)
+	s := &scanner{source: source, size: size, references: r}
+	if size > wholeSize {
+		s.window = make([]byte, 0, windowSize)
+		return s.message(nil, modelKind, 0, size, 0)
+	}
+	// The skeleton is never longer than what has been scanned, so it can overwrite that.
+	s.window = make([]byte, 0, size)
+	return s.message(s.window, modelKind, 0, size, 0)
 }
 
 // message appends the fields from start to end, which make a message of kind k.
@@ -83,14 +87,14 @@ func (s *scanner) member(out []byte, f field, inner kind, depth int) ([]byte, er
 	if inner == otherKind || f.end-f.body <= smallSize && depth > 0 {
 		return s.copy(out, f.start, f.end)
 	}
-	out = protowire.AppendTag(out, f.number, f.wireType)
+	head := len(out)
+	out = appendHead(out, f.number, f.end-f.body)
 	body := len(out)
 	out, err := s.message(out, inner, f.body, f.end, depth+1)
 	if err != nil {
 		return nil, err
 	}
-	var length [binary.MaxVarintLen64]byte
-	return slices.Insert(out, body, protowire.AppendVarint(length[:0], uint64(len(out)-body))...), nil
+	return slices.Replace(out, head, body, appendHead(nil, f.number, int64(len(out)-body))...), nil
 }
 
 func (s *scanner) count(outer, inner kind) error {
@@ -165,7 +169,7 @@ func (s *scanner) copy(out []byte, start, end int64) ([]byte, error) {
 	if length > cap(out)-len(out) {
 		out = slices.Grow(out, max(length, len(out)))
 	}
-	if length > windowSize {
+	if length > cap(s.window) {
 		return out[:len(out)+length], readFull(s.source, out[len(out):len(out)+length], start)
 	}
 	data, err := s.peek(start, end-start)

@@ -85,7 +85,7 @@ func saved(t *testing.T, f *File) ([]byte, error) {
 }
 
 func TestRoundTripKeepsEveryByte(t *testing.T) {
-	for _, count := range []int{1, smallSize/4 - 1, smallSize / 4, smallSize/4 + 1, windowSize} {
+	for _, count := range []int{1, smallSize/4 - 1, smallSize / 4, smallSize/4 + 1, windowSize, wholeSize / 16} {
 		data := sample(t, count)
 		f, err := open(t, data)
 		if err != nil {
@@ -110,7 +110,7 @@ func TestWeightsAreNotLoaded(t *testing.T) {
 		t.Fatal(err)
 	}
 	runtime.ReadMemStats(&after)
-	if used := after.TotalAlloc - before.TotalAlloc; used > usualSkeleton+1<<20 {
+	if used := after.TotalAlloc - before.TotalAlloc; used > 1<<20 {
 		t.Errorf("opening a model of %d bytes allocated %d", len(data), used)
 	}
 }
@@ -169,6 +169,12 @@ func FuzzScan(f *testing.F) {
 		}
 		if proto.Unmarshal(written, &got) != nil || !proto.Equal(&want, &got) {
 			t.Error("the model changed")
+		}
+		for i, n := range file.Model.Graph.Node {
+			var again onnx.NodeProto
+			if file.encodedNodes[i] != nil && (proto.Unmarshal(marshal(t, n), &again) != nil || !proto.Equal(&again, want.Graph.Node[i])) {
+				t.Errorf("node %d was read as %v", i, n)
+			}
 		}
 		for i, tensor := range file.Model.Graph.Initializer {
 			if _, skipped := file.references.of(tensor); !skipped && !proto.Equal(tensor, want.Graph.Initializer[i]) {

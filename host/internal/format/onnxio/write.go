@@ -93,7 +93,7 @@ func (f *File) replaceGraph(m *graph.Model, o Options) (nodes int, err error) {
 	// A function that inlining has left without a caller is removed. One that never had a caller is kept.
 	called := calledFunctions(p, nil)
 	uncalled := slices.DeleteFunc(slices.Clone(p.Functions), func(fn *onnx.FunctionProto) bool { return called[fn] })
-	p.Graph = b.graph(b.main, "main")
+	p.Graph, f.encodedNodes = b.graph(b.main, "main"), nil
 	if b.fromScratch {
 		p.IrVersion = new(max(p.GetIrVersion(), b.ir))
 	}
