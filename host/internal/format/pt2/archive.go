@@ -9,7 +9,6 @@ import (
 	"os"
 	"path"
 	"strings"
-	"unsafe"
 
 	"github.com/opdock/opdock/host/internal/format/filekind"
 	"github.com/opdock/opdock/host/internal/ir/diag"
@@ -146,7 +145,7 @@ func (a *archive) choose(models []string, compiled bool) error {
 		return nil
 	}
 	order, err := a.text("byteorder")
-	if err == nil && strings.TrimSpace(order) != "little" {
+	if err == nil && strings.TrimSpace(string(order)) != "little" {
 		return diag.Errorf("%s was saved on a big-endian machine", a.name).Tryf("save it on a little-endian one")
 	}
 	return err
@@ -169,20 +168,19 @@ func (a *archive) entry(name string) (*zip.File, error) {
 }
 
 // text reads an entry whole.
-func (a *archive) text(name string) (string, error) {
+func (a *archive) text(name string) ([]byte, error) {
 	f, err := a.entry(name)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	if f.UncompressedSize64 > maxText {
-		return "", diag.Errorf("%s in %s is larger than the limit of %d GiB", name, a.name, maxText>>30)
+		return nil, diag.Errorf("%s in %s is larger than the limit of %d GiB", name, a.name, maxText>>30)
 	}
 	data, err := readWhole(f)
 	if err != nil {
-		return "", a.damaged("%s: %v", name, err)
+		return nil, a.damaged("%s: %v", name, err)
 	}
-	// Nothing writes to data again, and a copy would cost as much as reading it did.
-	return unsafe.String(unsafe.SliceData(data), len(data)), nil
+	return data, nil
 }
 
 func readWhole(f *zip.File) ([]byte, error) {

@@ -56,19 +56,9 @@ func enumName(number int64, names ...string) string {
 	return names[number-1]
 }
 
-// newArgument allocates in blocks, since a program has several arguments for each node.
-func (d *decoder) newArgument() *wire.Argument {
-	if len(d.spare) == 0 {
-		d.spare = make([]wire.Argument, min(256, 8+len(d.text)/1024))
-	}
-	a := &d.spare[0]
-	d.spare = d.spare[1:]
-	return a
-}
-
 func (d *decoder) arguments(n *rawNode) (args []*wire.Argument) {
 	for range d.items() {
-		a := d.newArgument()
+		a := &wire.Argument{}
 		d.union(a, n)
 		args = append(args, a)
 	}
@@ -76,7 +66,7 @@ func (d *decoder) arguments(n *rawNode) (args []*wire.Argument) {
 }
 
 func (d *decoder) namedArgument(n *rawNode) *wire.Argument {
-	a := d.newArgument()
+	a := &wire.Argument{}
 	for key := range d.fields() {
 		switch key {
 		case "name":
@@ -149,7 +139,7 @@ func (d *decoder) argument(a *wire.Argument, tag string, n *rawNode) {
 }
 
 func (d *decoder) integer(a *wire.Argument) {
-	digits := d.word()
+	digits := string(d.skip())
 	var err error
 	a.Kind = kindInt
 	if a.Int, err = strconv.ParseInt(digits, 10, 64); errors.Is(err, strconv.ErrRange) {
@@ -163,7 +153,7 @@ func (d *decoder) integer(a *wire.Argument) {
 func (d *decoder) list(a *wire.Argument, tag string, n *rawNode) {
 	a.Kind, a.Items = kindList, make([]*wire.Argument, 0, 4)
 	for range d.items() {
-		item := d.newArgument()
+		item := &wire.Argument{}
 		d.argument(item, tag, n)
 		a.Items = append(a.Items, item)
 	}

@@ -73,19 +73,17 @@ type tensorMeta struct {
 type decoder struct {
 	scanner
 	metas   memo[*tensorMeta]
-	stacks  memo[string]
 	modules memo[string]
 	nodes   int
 	nesting int
-	spare   []wire.Argument
 }
 
 func tooDeep() error {
 	return diag.Errorf("the program nests too deeply").Detailf("the limit is %d levels of subgraphs", maxNesting)
 }
 
-func decodeDocument(text string) (*document, error) {
-	d := &decoder{scanner: scanner{text: text}}
+func decodeDocument(text []byte) (*document, error) {
+	d := &decoder{scanner: newScanner(text)}
 	doc := &document{ranges: map[string][2]int64{}, tupleFields: map[string][]string{}}
 	for key := range d.fields() {
 		switch key {
@@ -122,7 +120,7 @@ func (d *decoder) limits() [2]int64 {
 	limits := [2]int64{sym.NegInf, sym.PosInf}
 	for key := range d.fields() {
 		// PyTorch writes null, or a number at or past the end of int64, for no limit.
-		n, err := strconv.ParseInt(d.skip(), 10, 64)
+		n, err := strconv.ParseInt(string(d.skip()), 10, 64)
 		switch {
 		case err != nil || n >= math.MaxInt64-1 || n <= math.MinInt64+2:
 		case key == "min_val":
@@ -265,7 +263,7 @@ func (d *decoder) node() *rawNode {
 				case d.peek() != '"':
 					d.skip()
 				case key == "stack_trace":
-					n.origin.Stack = d.stacks.read(&d.scanner, d.string)
+					n.origin.Stack = d.string()
 				case key == "nn_module_stack":
 					n.origin.Module = d.modules.read(&d.scanner, func() string { return innermostModule(d.string()) })
 				default:
@@ -310,7 +308,7 @@ func (d *decoder) tensorMeta() *tensorMeta {
 		case "layout":
 			m.layout = d.int()
 		case "device":
-			m.device = d.skip()
+			m.device = string(d.skip())
 		case "sizes":
 			m.sizes = d.sizes()
 		case "strides":

@@ -27,7 +27,7 @@ func (a *archive) payloads() (map[string]payload, error) {
 		if err != nil {
 			return nil, err
 		}
-		d := &decoder{scanner: scanner{text: text}}
+		d := &decoder{scanner: newScanner(text)}
 		d.field("config", func() {
 			for weight := range d.fields() {
 				payloads[weight] = d.payload(folder)
