@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/layer"
 	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
@@ -32,6 +33,7 @@ func dropRate(b *lower.Builder, c lower.Call) float64 {
 	if c.Has("train") && !c.Bool("train") || c.Float("p") == 0 {
 		b.Decline("it drops nothing")
 	}
+	layer.NeedTraining(b, layer.ActiveDropout)
 	return c.Float("p")
 }
 

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/layer"
 	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/plugins/internal/special"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -101,6 +102,7 @@ func rrelu(b *lower.Builder, c lower.Call) []lower.Value {
 	}
 	c.Ignore("generator")
 	if c.Bool("training") {
+		layer.NeedTraining(b, "RReLU draws its slopes at random")
 		noise = b.Where(b.Greater(x, 0), 1, b.Call("aten::uniform", x, low, high))
 		y = b.Mul(x, noise)
 	} else {
@@ -251,7 +253,8 @@ func safeSoftmax(b *lower.Builder, c lower.Call) lower.Value {
 func idleDropout(b *lower.Builder, c lower.Call) []lower.Value {
 	x := c.Tensor("input")
 	if p := c.Tensor("p"); (!c.Has("train") || c.Bool("train")) && !p.Is(0) {
-		b.Decline("Dropout has a training mode only from opset 12; for inference, call eval() before capturing the model")
+		layer.NeedTraining(b, layer.ActiveDropout)
+		b.Decline("Dropout has a training mode only from opset 12")
 	}
 	c.Ignore("train")
 	results := []lower.Value{x, {}}

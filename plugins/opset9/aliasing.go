@@ -6,6 +6,7 @@ import (
 
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/sym"
 )
 
 // These tell whether one call of an operator that may copy gives a view. See viewRules.
@@ -28,63 +29,108 @@ func convertsNothing(b *lower.Builder, c lower.Call) bool {
 	return !c.Has("memory_format") || c.String("memory_format") == "preserve_format" || keepsLayout(b, c)
 }
 
+// strides is the sizes and strides of a tensor, at the example or at any size.
+type strides struct{ sizes, steps []sym.Expr }
+
+// byStrides answers from a condition on the strides of a tensor and of the result. Where that depends on dynamic sizes,
+// it answers as PyTorch did at the example, and adds the guard under which PyTorch does the same.
+func byStrides(b *lower.Builder, c lower.Call, x lower.Value, isView func(in, out strides) lower.Condition) bool {
+	in, out := c.Layout(x), c.ResultLayout(0)
+	atExample := func(l lower.Layout) strides { return strides{sym.Ints(l.Sizes...), sym.Ints(l.Strides...)} }
+	view := isView(atExample(in), atExample(out)).Truth() == sym.Yes
+	if in.DynamicStrides == nil || out.DynamicStrides == nil {
+		// An axis of size 1 is what makes a copy needless.
+		for axis, dim := range x.Dims() {
+			if single := lower.Equal(dim, sym.Int(1)); !dim.IsUnknown() && view == (in.Sizes[axis] == 1) {
+				b.Guard(holdsIf(view, single))
+			}
+		}
+		return view
+	}
+	condition := isView(strides{in.DynamicSizes, in.DynamicStrides}, strides{out.DynamicSizes, out.DynamicStrides})
+	if condition.Truth() != sym.Maybe {
+		return condition.Truth() == sym.Yes
+	}
+	b.Guard(holdsIf(view, condition))
+	return view
+}
+
+// holdsIf returns a condition if it is to hold, and otherwise its opposite.
+func holdsIf(holds bool, condition lower.Condition) lower.Condition {
+	if holds {
+		return condition
+	}
+	return condition.Not()
+}
+
+func isSingle(size sym.Expr) lower.Condition { return lower.AtMost(size, sym.Int(1)) }
+
+// sameSteps holds if two tensors with the same sizes lie in memory alike.
+func sameSteps(in, out strides) lower.Condition {
+	var axes []lower.Condition
+	for i, size := range in.sizes[:min(len(in.sizes), len(out.steps))] {
+		axes = append(axes, lower.Any(isSingle(size), equalUnlessEmpty(in.steps[i], out.steps[i])))
+	}
+	return lower.All(axes...)
+}
+
+// equalUnlessEmpty compares strides, which PyTorch records with max(1, size) for each size. No write to an empty
+// tensor can be seen, so those do not count.
+func equalUnlessEmpty(a, b sym.Expr) lower.Condition {
+	return lower.Equal(a.AssumingPositive(), b.AssumingPositive())
+}
+
 // keepsLayout serves the operators that copy only to change the strides.
-func keepsLayout(_ *lower.Builder, c lower.Call) bool {
-	in, out := c.Layout(c.Tensor("self")), c.ResultLayout(0)
-	for i, size := range in.Sizes {
-		if size > 1 && i < len(out.Strides) && in.Strides[i] != out.Strides[i] {
-			return false
-		}
-	}
-	return true
+func keepsLayout(b *lower.Builder, c lower.Call) bool {
+	return byStrides(b, c, c.Tensor("self"), sameSteps)
 }
 
-func keepsSizes(_ *lower.Builder, c lower.Call) bool {
-	return slices.Equal(c.Layout(c.Tensor("self")).Sizes, c.ResultLayout(0).Sizes)
+func keepsSizes(b *lower.Builder, c lower.Call) bool {
+	return byStrides(b, c, c.Tensor("self"), func(in, out strides) lower.Condition {
+		same := []lower.Condition{lower.Equal(sym.Int(int64(len(in.sizes))), sym.Int(int64(len(out.sizes))))}
+		for i := range min(len(in.sizes), len(out.sizes)) {
+			same = append(same, lower.Equal(in.sizes[i], out.sizes[i]))
+		}
+		return lower.All(same...)
+	})
 }
 
-// gaps lists where the even spacing of a tensor's elements breaks: after how many of them, from the innermost axis out.
-func gaps(l lower.Layout) []int64 {
-	var after []int64
-	count, next := int64(1), int64(0)
-	for i, size := range slices.Backward(l.Sizes) {
-		if size == 1 {
-			continue
+// skipsNoGap holds if the even spacing of a tensor's elements breaks only where an axis of the result ends.
+func skipsNoGap(in, out strides) lower.Condition {
+	var pairs []lower.Condition
+	for outer := range in.sizes {
+		count := sym.Product(in.sizes[outer+1:]...)
+		harmless := []lower.Condition{isSingle(in.sizes[outer])}
+		for axis := range out.sizes {
+			harmless = append(harmless, lower.Equal(count, sym.Product(out.sizes[axis+1:]...)))
 		}
-		if count > 1 && l.Strides[i] != next {
-			after = append(after, count)
+		// The gap is to the next axis inward that is longer than 1.
+		for inner := outer + 1; inner < len(in.sizes); inner++ {
+			even := equalUnlessEmpty(in.steps[outer], in.steps[inner].Mul(in.sizes[inner]))
+			pairs = append(pairs, lower.Any(lower.Any(harmless...), isSingle(in.sizes[inner]), even))
+			harmless = append(harmless, isSingle(in.sizes[inner]).Not())
 		}
-		count, next = count*size, size*l.Strides[i]
 	}
-	return after
+	return lower.All(pairs...)
 }
 
-// reshapesInPlace holds if no new axis has to step over a gap.
-func reshapesInPlace(_ *lower.Builder, c lower.Call) bool {
-	open, count := gaps(c.Layout(c.Tensor("self"))), int64(1)
-	for _, size := range slices.Backward(c.ResultLayout(0).Sizes) {
-		if count *= size; len(open) > 0 && open[0] == count {
-			open = open[1:]
-		}
-	}
-	return len(open) == 0
+func reshapesInPlace(b *lower.Builder, c lower.Call) bool {
+	return byStrides(b, c, c.Tensor("self"), skipsNoGap)
 }
 
-func isDense(l lower.Layout) bool {
-	count := int64(1)
-	for i, size := range slices.Backward(l.Sizes) {
-		if size != 1 && l.Strides[i] != count {
-			return false
-		}
-		count *= size
+// isRowMajor holds if the first tensor has no gaps, and its last axis is innermost.
+func isRowMajor(in, _ strides) lower.Condition {
+	dense := strides{in.sizes, make([]sym.Expr, len(in.sizes))}
+	for axis := range in.sizes {
+		dense.steps[axis] = sym.Product(in.sizes[axis+1:]...)
 	}
-	return true
+	return sameSteps(in, dense)
 }
 
 func takesOne(_ *lower.Builder, c lower.Call) bool { return len(c.Tensors(c.Arg(0))) == 1 }
 
 func takesOneDense(b *lower.Builder, c lower.Call) bool {
-	return takesOne(b, c) && isDense(c.Layout(viewedTensor(c)))
+	return takesOne(b, c) && byStrides(b, c, viewedTensor(c), isRowMajor)
 }
 
 // staysInside declines an as_strided that can see memory that its argument does not cover.
@@ -97,7 +143,7 @@ func staysInside(b *lower.Builder, c lower.Call) bool {
 	for i, size := range out.Sizes {
 		last += (size - 1) * out.Strides[i]
 	}
-	if !isDense(in) || in.Offset != 0 || last >= count && !slices.Contains(out.Sizes, 0) {
+	if !byStrides(b, c, c.Tensor("self"), isRowMajor) || in.Offset != 0 || last >= count && !slices.Contains(out.Sizes, 0) {
 		b.Decline("it reads the memory under a view, which is not laid out as the view is")
 	}
 	return true

@@ -12,7 +12,7 @@ import (
 // inPlaceViews are the in-place operators that change how a tensor is seen and none of its elements.
 // A program goes on with their result, so each is the view that has its name.
 var inPlaceViews = []string{
-	"aten::detach_", "aten::squeeze_", "aten::swapaxes_", "aten::swapdims_",
+	"aten::detach_", "aten::swapaxes_", "aten::swapdims_",
 	"aten::t_", "aten::transpose_", "aten::unsqueeze_",
 }
 
@@ -20,6 +20,7 @@ var inPlaceViews = []string{
 func writingRules() []sdk.Rule {
 	rules := append(make([]sdk.Rule, 0, 1024),
 		sdk.Lower("aten::as_strided_", asStrided).Strided(),
+		sdk.Lower("aten::squeeze_", squeezeAxes).Strided(),
 		sdk.Lower("aten::fill_diagonal_", fillDiagonal).InPlace("self"),
 		sdk.Lower("aten::requires_grad_", func(_ *lower.Builder, c lower.Call) lower.Value {
 			c.Ignore("requires_grad")
@@ -55,7 +56,7 @@ func derivable(name string) bool {
 	}
 	return !slices.Contains(inPlaceViews, name) &&
 		!slices.Contains([]string{"aten::set_", "aten::set", "aten::shallow_copy_data_"}, name) &&
-		!slices.Contains([]string{"aten::as_strided_", "aten::fill_diagonal_", "aten::requires_grad_"}, name)
+		!slices.Contains([]string{"aten::as_strided_", "aten::fill_diagonal_", "aten::requires_grad_", "aten::squeeze_"}, name)
 }
 
 func signatureOf(c lower.Call) *schema.Signature {

@@ -23,8 +23,8 @@ var reshapes = []sdk.Rule{
 	sdk.Lower("prims::collapse_view", flattenAxes),
 	sdk.Lower("aten::unflatten.int", unflatten),
 	sdk.Lower("prims::split_dim", splitDim),
-	sdk.Lower("aten::squeeze", squeezeAxes),
-	sdk.Lower("aten::squeeze_copy", squeezeAxes),
+	sdk.Lower("aten::squeeze", squeezeAxes).Strided(),
+	sdk.Lower("aten::squeeze_copy", squeezeAxes).Strided(),
 	sdk.Lower("prims::squeeze", squeezeAxes),
 	sdk.Lower("aten::unsqueeze", unsqueezeAxis),
 	sdk.Lower("aten::unsqueeze_copy", unsqueezeAxis),
@@ -84,10 +84,36 @@ func squeezeAxes(b *lower.Builder, c lower.Call) lower.Value {
 	if c.Has("dim") || c.Has("dimensions") {
 		axes = c.Axes(c.Arg(1), x.Rank())
 	}
-	// The program was captured as if dynamic dims were at least 2, so it keeps them. It drops one such as min(1,batch).
-	return b.Squeeze(x, slices.DeleteFunc(axes, func(axis int) bool {
-		return x.Dim(axis).Is(0) || x.Dim(axis).LessEq(sym.Int(1)) != sym.Yes
-	})...)
+	dropped := squeezedAtCapture(c, x, axes)
+	for _, axis := range axes {
+		switch single := lower.Equal(x.Dim(axis), sym.Int(1)); {
+		case slices.Contains(dropped, axis):
+			b.Guard(isSingle(x.Dim(axis))) // Squeeze itself fails on a 0
+		case !c.OnlyReturned(0):
+			b.Guard(single.Not())
+		}
+	}
+	return b.Squeeze(x, dropped...)
+}
+
+// squeezedAtCapture returns those of the axes that the rest of the program takes to be gone.
+func squeezedAtCapture(c lower.Call, x lower.Value, axes []int) []int {
+	// A dim such as min(1,batch) is 1 in any capture.
+	alwaysOne := func(axis int) bool { return !x.Dim(axis).Is(0) && isSingle(x.Dim(axis)).Truth() == sym.Yes }
+	if !c.HasLayouts() {
+		return slices.DeleteFunc(slices.Clone(axes), func(axis int) bool { return !alwaysOne(axis) })
+	}
+	// A dynamic axis whose example is 1 goes in a trace, and may stay in a program.
+	var fixed, dynamic []int
+	for _, axis := range axes {
+		if one := c.Layout(x).Sizes[axis] == 1; one && alwaysOne(axis) {
+			fixed = append(fixed, axis)
+		} else if one {
+			dynamic = append(dynamic, axis)
+		}
+	}
+	ones := append(fixed, dynamic...)
+	return ones[:min(len(ones), max(x.Rank()-len(c.ResultLayout(0).Sizes), 0))]
 }
 
 func unsqueezeAxis(b *lower.Builder, c lower.Call) lower.Value {

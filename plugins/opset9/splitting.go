@@ -40,7 +40,13 @@ func chunk(b *lower.Builder, c lower.Call) []lower.Value {
 // equalParts cuts x into parts of one size, but for the last, which has the rest.
 func equalParts(b *lower.Builder, c lower.Call, x lower.Value, axis int, size sym.Expr) []lower.Value {
 	lengths := slices.Repeat([]sym.Expr{size}, c.Results()-1)
-	return wantedParts(b, c, x, axis, append(lengths, x.Dim(axis).Sub(sym.Sum(lengths...)))...)
+	rest := x.Dim(axis).Sub(sym.Sum(lengths...))
+	// At other sizes PyTorch makes more parts or fewer. It cuts an empty tensor into as many chunks as are asked for.
+	b.Guard(lower.AtMost(rest, size))
+	if len(lengths) > 0 {
+		b.Guard(lower.Any(lower.AtMost(sym.Int(1), rest), lower.Equal(size, sym.Int(0))))
+	}
+	return wantedParts(b, c, x, axis, append(lengths, rest)...)
 }
 
 // wantedParts cuts x into parts of these lengths. Where few are read, as when the parts are taken
@@ -108,6 +114,7 @@ func splitLikeNumPy(b *lower.Builder, c lower.Call, x lower.Value, axis int) []l
 func unbind(b *lower.Builder, c lower.Call) []lower.Value {
 	x := c.Tensor("self")
 	axis, parts := c.Axis("dim", x.Rank()), make([]lower.Value, c.Results())
+	b.Guard(lower.Equal(x.Dim(axis), sym.Int(int64(len(parts)))))
 	for i := range parts {
 		if c.Wanted(i) {
 			parts[i] = b.Gather(x, axis, i)

@@ -40,15 +40,15 @@ func Answer(rule Rule, q *wire.LowerQuestion, settings string, decoder *wire.Dec
 		return &wire.Answer{Kind: &wire.Answer_Failure{Failure: failure}}
 	}
 	answer.Steps = b.steps[q.GetSteps():]
-	return &wire.Answer{Kind: &wire.Answer_Lower{Lower: answer}}
+	return &wire.Answer{Kind: &wire.Answer_Lower{Lower: answer}, Guards: b.guards}
 }
 
 // AnswerAlias tells sdk.Serve whether a call of an operator that may copy returns a view.
 func AnswerAlias(rule Rule, q *wire.LowerQuestion, settings string, decoder *wire.Decoder) *wire.Answer {
 	aliases, answered := true, false
+	b := &Builder{question: q, settings: settings}
 	failure := outcome.Run(func() {
 		if rule.Aliases != nil {
-			b := &Builder{question: q, settings: settings}
 			aliases = rule.Aliases(b, b.start(rule, decoder))
 		}
 		answered = true
@@ -59,7 +59,7 @@ func AnswerAlias(rule Rule, q *wire.LowerQuestion, settings string, decoder *wir
 	if failure != nil {
 		return &wire.Answer{Kind: &wire.Answer_Failure{Failure: failure}}
 	}
-	return &wire.Answer{Kind: &wire.Answer_Alias{Alias: aliases}}
+	return &wire.Answer{Kind: &wire.Answer_Alias{Alias: aliases}, Guards: b.guards}
 }
 
 // start gives b the question's values and binds the call's arguments.

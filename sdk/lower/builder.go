@@ -53,10 +53,14 @@ type Builder struct {
 	steps  []*wire.Step
 	graphs int64 // how many subgraphs have been closed
 	fresh  int
+	guards []*wire.Condition
 }
 
 // Opset returns the version of the default domain that the model is exported to.
 func (b *Builder) Opset() int { return int(b.question.GetOpset()) }
+
+// Training reports whether the user allows what a module does only in training, such as dropout.
+func (b *Builder) Training() bool { return b.question.GetTraining() }
 
 // Decline ends the rule because it does not support this case. The next rule for the operator is asked;
 // if none is left, the user reads the reason.

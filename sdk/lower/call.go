@@ -8,7 +8,6 @@ import (
 	"github.com/opdock/opdock/sdk/internal/outcome"
 	"github.com/opdock/opdock/sdk/schema"
 	"github.com/opdock/opdock/sdk/sym"
-	"github.com/opdock/opdock/sdk/wire"
 )
 
 // Call is one call of a PyTorch operator. Arguments go by the names in the operator's schema, with its defaults
@@ -42,6 +41,12 @@ func (c Call) Results() int { return int(c.b.question.GetCall().GetResults()) }
 func (c Call) Wanted(result int) bool {
 	_, unused := slices.BinarySearch(c.b.question.GetCall().GetUnused(), int32(result))
 	return result < c.Results() && !unused
+}
+
+// OnlyReturned reports whether the program does nothing with a result but return it, as it is or through pointwise
+// operators. Its values are then right even if it has an axis of size 1 that PyTorch's lacks.
+func (c Call) OnlyReturned(result int) bool {
+	return slices.Contains(c.b.question.GetCall().GetReturned(), int32(result))
 }
 
 // View returns, in a write-back, the index of the result that was written to.
@@ -256,27 +261,4 @@ func as[T any](name string, value any, want string) T {
 
 func declineDynamic(name string) {
 	outcome.Decline("%s is known only when the model runs, and must be a constant", name)
-}
-
-// Layout is how PyTorch laid a tensor out in memory at the example sizes, counted in elements.
-type Layout struct {
-	Sizes, Strides []int64
-	Offset         int64
-}
-
-// Layout returns, in a MayCopy function or a Strided rule, the layout of a tensor argument. It declines if none was recorded.
-func (c Call) Layout(argument Value) Layout { return c.layout(int(argument.id)) }
-
-// ResultLayout is Layout for one of the results, in a MayCopy function.
-func (c Call) ResultLayout(result int) Layout { return c.layout(len(c.b.inputs) + result) }
-
-func (c Call) layout(index int) Layout {
-	var l *wire.Layout
-	if layouts := c.b.question.GetLayouts(); index < len(layouts) {
-		l = layouts[index]
-	}
-	if !l.GetRecorded() {
-		outcome.Decline("it depends on strides, which were not recorded")
-	}
-	return Layout{l.GetSizes(), l.GetStrides(), l.GetOffset()}
 }

@@ -12,6 +12,11 @@ import (
 //go:embed torch.txt
 var torchTable table
 
+// pointwiseTable has a line with the full name of each pointwise overload.
+//
+//go:embed pointwise.txt
+var pointwiseTable table
+
 // signatures memoises Torch. It holds known operators only, so a model cannot make it grow.
 var signatures sync.Map
 
@@ -76,6 +81,15 @@ func Torch(op string) *Signature {
 		}
 	}
 	return nil
+}
+
+// Pointwise reports whether an overload computes each element of its result from the same element of its tensors.
+func Pointwise(op string) bool {
+	op = strings.TrimSuffix(op, ".default")
+	for line := range pointwiseTable.withPrefix(op) {
+		return line == op
+	}
+	return false
 }
 
 // Overloads lists, in order, the full names of the overloads of an operator such as "aten::add".

@@ -38,7 +38,7 @@ func (e Expr) Eq(o Expr) Truth {
 		return truth(d == span{}, true)
 	}
 	// An even number is never an odd one, and likewise for any common factor.
-	g := gcd(e.coefGCD(), o.coefGCD())
+	g := gcd(e.CommonFactor(), o.CommonFactor())
 	return truth(false, g > 1 && !e.IsUnknown() && !o.IsUnknown() && mod64(e.c, g) != mod64(o.c, g))
 }
 

@@ -74,7 +74,7 @@ func (e Expr) divReduced(n int64) Expr {
 	if e.p == nil {
 		return Int(0)
 	}
-	if g := gcd(e.coefGCD(), n); g > 1 {
+	if g := gcd(e.CommonFactor(), n); g > 1 {
 		reduced, _ := Expr{p: e.p}.splitMultiples(term{coef: g})
 		return reduced.AddInt(e.c / g).DivInt(n / g)
 	}
@@ -223,7 +223,7 @@ func (e Expr) content(t term) term {
 	if t.coef == 0 {
 		t = e.leading()
 	}
-	common := term{coef: gcd(gcd(t.coef, e.coefGCD()), e.c)}
+	common := term{coef: gcd(gcd(t.coef, e.CommonFactor()), e.c)}
 	if e.c != 0 {
 		return common
 	}
@@ -236,8 +236,8 @@ func (e Expr) content(t term) term {
 	return common
 }
 
-// coefGCD returns the greatest common divisor of the coefficients, without the constant.
-func (e Expr) coefGCD() int64 {
+// CommonFactor returns the greatest common divisor of the coefficients, without the constant.
+func (e Expr) CommonFactor() int64 {
 	var g int64
 	for _, t := range e.terms() {
 		g = gcd(g, t.coef)

@@ -164,6 +164,15 @@ type Term struct {
 	Factors []Atom
 }
 
+// Expr returns the expression that consists of t.
+func (t Term) Expr() Expr {
+	e := Int(t.Coef)
+	for _, a := range t.Factors {
+		e = e.Mul(a.Expr())
+	}
+	return e
+}
+
 // Terms returns e as a constant plus a sum of terms, which the caller may change.
 // Unknown has neither, so check [Expr.IsUnknown] first.
 func (e Expr) Terms() (constant int64, terms []Term) {

@@ -743,7 +743,9 @@ type Answer struct {
 	//	*Answer_Alias
 	//	*Answer_Infer
 	//	*Answer_Failure
-	Kind          isAnswer_Kind `protobuf_oneof:"kind"`
+	Kind isAnswer_Kind `protobuf_oneof:"kind"`
+	// The conditions under which an alias answer, or a lower answer that does not ask, holds. The model checks them.
+	Guards        []*Condition `protobuf:"bytes,5,rep,name=guards,proto3" json:"guards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -821,6 +823,13 @@ func (x *Answer) GetFailure() *Failure {
 	return nil
 }
 
+func (x *Answer) GetGuards() []*Condition {
+	if x != nil {
+		return x.Guards
+	}
+	return nil
+}
+
 type isAnswer_Kind interface {
 	isAnswer_Kind()
 }
@@ -850,6 +859,76 @@ func (*Answer_Infer) isAnswer_Kind() {}
 
 func (*Answer_Failure) isAnswer_Kind() {}
 
+// A statement about sizes.
+type Condition struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "and" or "or" of the operands, or a comparison of left with right: "==", "!=", "<", "<=", ">" or ">=".
+	Op            string       `protobuf:"bytes,1,opt,name=op,proto3" json:"op,omitempty"`
+	Operands      []*Condition `protobuf:"bytes,2,rep,name=operands,proto3" json:"operands,omitempty"`
+	Left          string       `protobuf:"bytes,3,opt,name=left,proto3" json:"left,omitempty"`
+	Right         string       `protobuf:"bytes,4,opt,name=right,proto3" json:"right,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Condition) Reset() {
+	*x = Condition{}
+	mi := &file_wire_plugin_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Condition) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Condition) ProtoMessage() {}
+
+func (x *Condition) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Condition.ProtoReflect.Descriptor instead.
+func (*Condition) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Condition) GetOp() string {
+	if x != nil {
+		return x.Op
+	}
+	return ""
+}
+
+func (x *Condition) GetOperands() []*Condition {
+	if x != nil {
+		return x.Operands
+	}
+	return nil
+}
+
+func (x *Condition) GetLeft() string {
+	if x != nil {
+		return x.Left
+	}
+	return ""
+}
+
+func (x *Condition) GetRight() string {
+	if x != nil {
+		return x.Right
+	}
+	return ""
+}
+
 type Failure struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Kind          FailureKind            `protobuf:"varint,1,opt,name=kind,proto3,enum=opdock.v1.FailureKind" json:"kind,omitempty"`
@@ -860,7 +939,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_wire_plugin_proto_msgTypes[7]
+	mi := &file_wire_plugin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -872,7 +951,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[7]
+	mi := &file_wire_plugin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -885,7 +964,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{7}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Failure) GetKind() FailureKind {
@@ -923,7 +1002,7 @@ type Fact struct {
 
 func (x *Fact) Reset() {
 	*x = Fact{}
-	mi := &file_wire_plugin_proto_msgTypes[8]
+	mi := &file_wire_plugin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -935,7 +1014,7 @@ func (x *Fact) String() string {
 func (*Fact) ProtoMessage() {}
 
 func (x *Fact) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[8]
+	mi := &file_wire_plugin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -948,7 +1027,7 @@ func (x *Fact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fact.ProtoReflect.Descriptor instead.
 func (*Fact) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{8}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Fact) GetKind() FactKind {
@@ -1033,7 +1112,7 @@ type Real struct {
 
 func (x *Real) Reset() {
 	*x = Real{}
-	mi := &file_wire_plugin_proto_msgTypes[9]
+	mi := &file_wire_plugin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1045,7 +1124,7 @@ func (x *Real) String() string {
 func (*Real) ProtoMessage() {}
 
 func (x *Real) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[9]
+	mi := &file_wire_plugin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1058,7 +1137,7 @@ func (x *Real) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Real.ProtoReflect.Descriptor instead.
 func (*Real) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{9}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Real) GetValue() float64 {
@@ -1092,14 +1171,16 @@ type Call struct {
 	// How many results the caller expects, with lists flattened.
 	Results int32 `protobuf:"varint,3,opt,name=results,proto3" json:"results,omitempty"`
 	// Indices of results that nothing reads, in ascending order.
-	Unused        []int32 `protobuf:"varint,4,rep,packed,name=unused,proto3" json:"unused,omitempty"`
+	Unused []int32 `protobuf:"varint,4,rep,packed,name=unused,proto3" json:"unused,omitempty"`
+	// Indices of results that the program only returns, as they are or through pointwise operators, in ascending order.
+	Returned      []int32 `protobuf:"varint,5,rep,packed,name=returned,proto3" json:"returned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_wire_plugin_proto_msgTypes[10]
+	mi := &file_wire_plugin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1111,7 +1192,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[10]
+	mi := &file_wire_plugin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1124,7 +1205,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{10}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Call) GetOp() string {
@@ -1155,6 +1236,13 @@ func (x *Call) GetUnused() []int32 {
 	return nil
 }
 
+func (x *Call) GetReturned() []int32 {
+	if x != nil {
+		return x.Returned
+	}
+	return nil
+}
+
 type Argument struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1169,7 +1257,7 @@ type Argument struct {
 
 func (x *Argument) Reset() {
 	*x = Argument{}
-	mi := &file_wire_plugin_proto_msgTypes[11]
+	mi := &file_wire_plugin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1181,7 +1269,7 @@ func (x *Argument) String() string {
 func (*Argument) ProtoMessage() {}
 
 func (x *Argument) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[11]
+	mi := &file_wire_plugin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1194,7 +1282,7 @@ func (x *Argument) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Argument.ProtoReflect.Descriptor instead.
 func (*Argument) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{11}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Argument) GetName() string {
@@ -1241,18 +1329,21 @@ func (x *Argument) GetItems() []*Argument {
 
 // How PyTorch laid a tensor out in memory at the example sizes. Unknown unless recorded is set.
 type Layout struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Recorded      bool                   `protobuf:"varint,1,opt,name=recorded,proto3" json:"recorded,omitempty"`
-	Sizes         []int64                `protobuf:"varint,2,rep,packed,name=sizes,proto3" json:"sizes,omitempty"`
-	Strides       []int64                `protobuf:"varint,3,rep,packed,name=strides,proto3" json:"strides,omitempty"`
-	Offset        int64                  `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Recorded bool                   `protobuf:"varint,1,opt,name=recorded,proto3" json:"recorded,omitempty"`
+	Sizes    []int64                `protobuf:"varint,2,rep,packed,name=sizes,proto3" json:"sizes,omitempty"`
+	Strides  []int64                `protobuf:"varint,3,rep,packed,name=strides,proto3" json:"strides,omitempty"`
+	Offset   int64                  `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The same at any size, as symbolic integers, if they were recorded. The stride of an axis of size 1 is arbitrary.
+	DynamicSizes   []string `protobuf:"bytes,5,rep,name=dynamic_sizes,json=dynamicSizes,proto3" json:"dynamic_sizes,omitempty"`
+	DynamicStrides []string `protobuf:"bytes,6,rep,name=dynamic_strides,json=dynamicStrides,proto3" json:"dynamic_strides,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Layout) Reset() {
 	*x = Layout{}
-	mi := &file_wire_plugin_proto_msgTypes[12]
+	mi := &file_wire_plugin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1264,7 +1355,7 @@ func (x *Layout) String() string {
 func (*Layout) ProtoMessage() {}
 
 func (x *Layout) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[12]
+	mi := &file_wire_plugin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1277,7 +1368,7 @@ func (x *Layout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Layout.ProtoReflect.Descriptor instead.
 func (*Layout) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{12}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Layout) GetRecorded() bool {
@@ -1308,6 +1399,20 @@ func (x *Layout) GetOffset() int64 {
 	return 0
 }
 
+func (x *Layout) GetDynamicSizes() []string {
+	if x != nil {
+		return x.DynamicSizes
+	}
+	return nil
+}
+
+func (x *Layout) GetDynamicStrides() []string {
+	if x != nil {
+		return x.DynamicStrides
+	}
+	return nil
+}
+
 // Values are numbered: the call's inputs first, then the outputs of each step in order.
 type LowerQuestion struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -1322,17 +1427,19 @@ type LowerQuestion struct {
 	Built [][]byte `protobuf:"bytes,7,rep,name=built,proto3" json:"built,omitempty"`
 	// For a write-back: which result is the view. Its new value is the last input.
 	View int32 `protobuf:"varint,8,opt,name=view,proto3" json:"view,omitempty"`
-	// For a strided rule, the layouts of the inputs. For an alias question, then those of the results too.
+	// For a strided rule and for an alias question: the layouts of the inputs, then those of the results.
 	Layouts []*Layout `protobuf:"bytes,9,rep,name=layouts,proto3" json:"layouts,omitempty"`
 	// A rule is being tested, so it must read or ignore even the arguments that were left to their defaults.
-	Strict        bool `protobuf:"varint,10,opt,name=strict,proto3" json:"strict,omitempty"`
+	Strict bool `protobuf:"varint,10,opt,name=strict,proto3" json:"strict,omitempty"`
+	// The user allows what a module does only in training, such as dropout.
+	Training      bool `protobuf:"varint,11,opt,name=training,proto3" json:"training,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LowerQuestion) Reset() {
 	*x = LowerQuestion{}
-	mi := &file_wire_plugin_proto_msgTypes[13]
+	mi := &file_wire_plugin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1344,7 +1451,7 @@ func (x *LowerQuestion) String() string {
 func (*LowerQuestion) ProtoMessage() {}
 
 func (x *LowerQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[13]
+	mi := &file_wire_plugin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1357,7 +1464,7 @@ func (x *LowerQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LowerQuestion.ProtoReflect.Descriptor instead.
 func (*LowerQuestion) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{13}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *LowerQuestion) GetRule() int32 {
@@ -1430,6 +1537,13 @@ func (x *LowerQuestion) GetStrict() bool {
 	return false
 }
 
+func (x *LowerQuestion) GetTraining() bool {
+	if x != nil {
+		return x.Training
+	}
+	return false
+}
+
 type LowerAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The steps after those that the host has.
@@ -1444,7 +1558,7 @@ type LowerAnswer struct {
 
 func (x *LowerAnswer) Reset() {
 	*x = LowerAnswer{}
-	mi := &file_wire_plugin_proto_msgTypes[14]
+	mi := &file_wire_plugin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1456,7 +1570,7 @@ func (x *LowerAnswer) String() string {
 func (*LowerAnswer) ProtoMessage() {}
 
 func (x *LowerAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[14]
+	mi := &file_wire_plugin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1469,7 +1583,7 @@ func (x *LowerAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LowerAnswer.ProtoReflect.Descriptor instead.
 func (*LowerAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{14}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LowerAnswer) GetSteps() []*Step {
@@ -1518,7 +1632,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_wire_plugin_proto_msgTypes[15]
+	mi := &file_wire_plugin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1530,7 +1644,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[15]
+	mi := &file_wire_plugin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1543,7 +1657,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{15}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Step) GetInputs() []int32 {
@@ -1704,7 +1818,7 @@ type Sizes struct {
 
 func (x *Sizes) Reset() {
 	*x = Sizes{}
-	mi := &file_wire_plugin_proto_msgTypes[16]
+	mi := &file_wire_plugin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1716,7 +1830,7 @@ func (x *Sizes) String() string {
 func (*Sizes) ProtoMessage() {}
 
 func (x *Sizes) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[16]
+	mi := &file_wire_plugin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1729,7 +1843,7 @@ func (x *Sizes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sizes.ProtoReflect.Descriptor instead.
 func (*Sizes) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{16}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{17}
 }
 
 type Open struct {
@@ -1740,7 +1854,7 @@ type Open struct {
 
 func (x *Open) Reset() {
 	*x = Open{}
-	mi := &file_wire_plugin_proto_msgTypes[17]
+	mi := &file_wire_plugin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1752,7 +1866,7 @@ func (x *Open) String() string {
 func (*Open) ProtoMessage() {}
 
 func (x *Open) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[17]
+	mi := &file_wire_plugin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1765,7 +1879,7 @@ func (x *Open) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Open.ProtoReflect.Descriptor instead.
 func (*Open) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{17}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{18}
 }
 
 type Close struct {
@@ -1776,7 +1890,7 @@ type Close struct {
 
 func (x *Close) Reset() {
 	*x = Close{}
-	mi := &file_wire_plugin_proto_msgTypes[18]
+	mi := &file_wire_plugin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1788,7 +1902,7 @@ func (x *Close) String() string {
 func (*Close) ProtoMessage() {}
 
 func (x *Close) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[18]
+	mi := &file_wire_plugin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1801,7 +1915,7 @@ func (x *Close) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Close.ProtoReflect.Descriptor instead.
 func (*Close) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{18}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{19}
 }
 
 // A region of an ONNX graph. Values are numbered: the facts first, then the outputs of each node in order.
@@ -1831,7 +1945,7 @@ type InferQuestion struct {
 
 func (x *InferQuestion) Reset() {
 	*x = InferQuestion{}
-	mi := &file_wire_plugin_proto_msgTypes[19]
+	mi := &file_wire_plugin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1843,7 +1957,7 @@ func (x *InferQuestion) String() string {
 func (*InferQuestion) ProtoMessage() {}
 
 func (x *InferQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[19]
+	mi := &file_wire_plugin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1856,7 +1970,7 @@ func (x *InferQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InferQuestion.ProtoReflect.Descriptor instead.
 func (*InferQuestion) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{19}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *InferQuestion) GetFacts() [][]byte {
@@ -1948,7 +2062,7 @@ type Form struct {
 
 func (x *Form) Reset() {
 	*x = Form{}
-	mi := &file_wire_plugin_proto_msgTypes[20]
+	mi := &file_wire_plugin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1960,7 +2074,7 @@ func (x *Form) String() string {
 func (*Form) ProtoMessage() {}
 
 func (x *Form) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[20]
+	mi := &file_wire_plugin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1973,7 +2087,7 @@ func (x *Form) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Form.ProtoReflect.Descriptor instead.
 func (*Form) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{20}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Form) GetRule() int32 {
@@ -2027,7 +2141,7 @@ type Facts struct {
 
 func (x *Facts) Reset() {
 	*x = Facts{}
-	mi := &file_wire_plugin_proto_msgTypes[21]
+	mi := &file_wire_plugin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2039,7 +2153,7 @@ func (x *Facts) String() string {
 func (*Facts) ProtoMessage() {}
 
 func (x *Facts) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[21]
+	mi := &file_wire_plugin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2052,7 +2166,7 @@ func (x *Facts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Facts.ProtoReflect.Descriptor instead.
 func (*Facts) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{21}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Facts) GetFacts() [][]byte {
@@ -2082,7 +2196,7 @@ type InferAnswer struct {
 
 func (x *InferAnswer) Reset() {
 	*x = InferAnswer{}
-	mi := &file_wire_plugin_proto_msgTypes[22]
+	mi := &file_wire_plugin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2094,7 +2208,7 @@ func (x *InferAnswer) String() string {
 func (*InferAnswer) ProtoMessage() {}
 
 func (x *InferAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[22]
+	mi := &file_wire_plugin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2107,7 +2221,7 @@ func (x *InferAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InferAnswer.ProtoReflect.Descriptor instead.
 func (*InferAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{22}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *InferAnswer) GetNodes() int32 {
@@ -2169,7 +2283,7 @@ type LeastSize struct {
 
 func (x *LeastSize) Reset() {
 	*x = LeastSize{}
-	mi := &file_wire_plugin_proto_msgTypes[23]
+	mi := &file_wire_plugin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2181,7 +2295,7 @@ func (x *LeastSize) String() string {
 func (*LeastSize) ProtoMessage() {}
 
 func (x *LeastSize) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[23]
+	mi := &file_wire_plugin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2194,7 +2308,7 @@ func (x *LeastSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeastSize.ProtoReflect.Descriptor instead.
 func (*LeastSize) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{23}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *LeastSize) GetSymbol() string {
@@ -2221,7 +2335,7 @@ type MergedDims struct {
 
 func (x *MergedDims) Reset() {
 	*x = MergedDims{}
-	mi := &file_wire_plugin_proto_msgTypes[24]
+	mi := &file_wire_plugin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2233,7 +2347,7 @@ func (x *MergedDims) String() string {
 func (*MergedDims) ProtoMessage() {}
 
 func (x *MergedDims) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[24]
+	mi := &file_wire_plugin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2246,7 +2360,7 @@ func (x *MergedDims) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MergedDims.ProtoReflect.Descriptor instead.
 func (*MergedDims) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{24}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *MergedDims) GetKept() string {
@@ -2275,7 +2389,7 @@ type SubgraphQuestion struct {
 
 func (x *SubgraphQuestion) Reset() {
 	*x = SubgraphQuestion{}
-	mi := &file_wire_plugin_proto_msgTypes[25]
+	mi := &file_wire_plugin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2287,7 +2401,7 @@ func (x *SubgraphQuestion) String() string {
 func (*SubgraphQuestion) ProtoMessage() {}
 
 func (x *SubgraphQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[25]
+	mi := &file_wire_plugin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2300,7 +2414,7 @@ func (x *SubgraphQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubgraphQuestion.ProtoReflect.Descriptor instead.
 func (*SubgraphQuestion) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{25}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SubgraphQuestion) GetAttribute() string {
@@ -2352,13 +2466,19 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x05lower\x18\x01 \x01(\v2\x18.opdock.v1.LowerQuestionH\x00R\x05lower\x120\n" +
 	"\x05alias\x18\x02 \x01(\v2\x18.opdock.v1.LowerQuestionH\x00R\x05alias\x120\n" +
 	"\x05infer\x18\x03 \x01(\v2\x18.opdock.v1.InferQuestionH\x00R\x05inferB\x06\n" +
-	"\x04kind\"\xb8\x01\n" +
+	"\x04kind\"\xe6\x01\n" +
 	"\x06Answer\x12.\n" +
 	"\x05lower\x18\x01 \x01(\v2\x16.opdock.v1.LowerAnswerH\x00R\x05lower\x12\x16\n" +
 	"\x05alias\x18\x02 \x01(\bH\x00R\x05alias\x12.\n" +
 	"\x05infer\x18\x03 \x01(\v2\x16.opdock.v1.InferAnswerH\x00R\x05infer\x12.\n" +
-	"\afailure\x18\x04 \x01(\v2\x12.opdock.v1.FailureH\x00R\afailureB\x06\n" +
-	"\x04kind\"O\n" +
+	"\afailure\x18\x04 \x01(\v2\x12.opdock.v1.FailureH\x00R\afailure\x12,\n" +
+	"\x06guards\x18\x05 \x03(\v2\x14.opdock.v1.ConditionR\x06guardsB\x06\n" +
+	"\x04kind\"w\n" +
+	"\tCondition\x12\x0e\n" +
+	"\x02op\x18\x01 \x01(\tR\x02op\x120\n" +
+	"\boperands\x18\x02 \x03(\v2\x14.opdock.v1.ConditionR\boperands\x12\x12\n" +
+	"\x04left\x18\x03 \x01(\tR\x04left\x12\x14\n" +
+	"\x05right\x18\x04 \x01(\tR\x05right\"O\n" +
 	"\aFailure\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.opdock.v1.FailureKindR\x04kind\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"\xa9\x02\n" +
@@ -2377,24 +2497,27 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x04Real\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\x01R\x05value\x12\x1c\n" +
 	"\tnumerator\x18\x02 \x01(\tR\tnumerator\x12 \n" +
-	"\vdenominator\x18\x03 \x01(\x03R\vdenominator\"{\n" +
+	"\vdenominator\x18\x03 \x01(\x03R\vdenominator\"\x97\x01\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02op\x18\x01 \x01(\tR\x02op\x121\n" +
 	"\targuments\x18\x02 \x03(\v2\x13.opdock.v1.ArgumentR\targuments\x12\x18\n" +
 	"\aresults\x18\x03 \x01(\x05R\aresults\x12\x16\n" +
-	"\x06unused\x18\x04 \x03(\x05R\x06unused\"\xb2\x01\n" +
+	"\x06unused\x18\x04 \x03(\x05R\x06unused\x12\x1a\n" +
+	"\breturned\x18\x05 \x03(\x05R\breturned\"\xb2\x01\n" +
 	"\bArgument\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x17.opdock.v1.ArgumentKindR\x04kind\x12\x10\n" +
 	"\x03int\x18\x03 \x01(\x03R\x03int\x12\x14\n" +
 	"\x05float\x18\x04 \x01(\x01R\x05float\x12\x12\n" +
 	"\x04text\x18\x05 \x01(\tR\x04text\x12)\n" +
-	"\x05items\x18\x06 \x03(\v2\x13.opdock.v1.ArgumentR\x05items\"l\n" +
+	"\x05items\x18\x06 \x03(\v2\x13.opdock.v1.ArgumentR\x05items\"\xba\x01\n" +
 	"\x06Layout\x12\x1a\n" +
 	"\brecorded\x18\x01 \x01(\bR\brecorded\x12\x14\n" +
 	"\x05sizes\x18\x02 \x03(\x03R\x05sizes\x12\x18\n" +
 	"\astrides\x18\x03 \x03(\x03R\astrides\x12\x16\n" +
-	"\x06offset\x18\x04 \x01(\x03R\x06offset\"\x91\x02\n" +
+	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12#\n" +
+	"\rdynamic_sizes\x18\x05 \x03(\tR\fdynamicSizes\x12'\n" +
+	"\x0fdynamic_strides\x18\x06 \x03(\tR\x0edynamicStrides\"\xad\x02\n" +
 	"\rLowerQuestion\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\x05R\x04rule\x12\x14\n" +
 	"\x05opset\x18\x02 \x01(\x05R\x05opset\x12#\n" +
@@ -2406,7 +2529,8 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x04view\x18\b \x01(\x05R\x04view\x12+\n" +
 	"\alayouts\x18\t \x03(\v2\x11.opdock.v1.LayoutR\alayouts\x12\x16\n" +
 	"\x06strict\x18\n" +
-	" \x01(\bR\x06strict\"b\n" +
+	" \x01(\bR\x06strict\x12\x1a\n" +
+	"\btraining\x18\v \x01(\bR\btraining\"b\n" +
 	"\vLowerAnswer\x12%\n" +
 	"\x05steps\x18\x01 \x03(\v2\x0f.opdock.v1.StepR\x05steps\x12\x12\n" +
 	"\x04asks\x18\x02 \x01(\bR\x04asks\x12\x18\n" +
@@ -2513,7 +2637,7 @@ func file_wire_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_wire_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_wire_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_wire_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_wire_plugin_proto_goTypes = []any{
 	(RuleKind)(0),            // 0: opdock.v1.RuleKind
 	(FailureKind)(0),         // 1: opdock.v1.FailureKind
@@ -2526,71 +2650,74 @@ var file_wire_plugin_proto_goTypes = []any{
 	(*Answers)(nil),          // 8: opdock.v1.Answers
 	(*Question)(nil),         // 9: opdock.v1.Question
 	(*Answer)(nil),           // 10: opdock.v1.Answer
-	(*Failure)(nil),          // 11: opdock.v1.Failure
-	(*Fact)(nil),             // 12: opdock.v1.Fact
-	(*Real)(nil),             // 13: opdock.v1.Real
-	(*Call)(nil),             // 14: opdock.v1.Call
-	(*Argument)(nil),         // 15: opdock.v1.Argument
-	(*Layout)(nil),           // 16: opdock.v1.Layout
-	(*LowerQuestion)(nil),    // 17: opdock.v1.LowerQuestion
-	(*LowerAnswer)(nil),      // 18: opdock.v1.LowerAnswer
-	(*Step)(nil),             // 19: opdock.v1.Step
-	(*Sizes)(nil),            // 20: opdock.v1.Sizes
-	(*Open)(nil),             // 21: opdock.v1.Open
-	(*Close)(nil),            // 22: opdock.v1.Close
-	(*InferQuestion)(nil),    // 23: opdock.v1.InferQuestion
-	(*Form)(nil),             // 24: opdock.v1.Form
-	(*Facts)(nil),            // 25: opdock.v1.Facts
-	(*InferAnswer)(nil),      // 26: opdock.v1.InferAnswer
-	(*LeastSize)(nil),        // 27: opdock.v1.LeastSize
-	(*MergedDims)(nil),       // 28: opdock.v1.MergedDims
-	(*SubgraphQuestion)(nil), // 29: opdock.v1.SubgraphQuestion
-	(*onnx.NodeProto)(nil),   // 30: onnx.NodeProto
-	(*onnx.TensorProto)(nil), // 31: onnx.TensorProto
+	(*Condition)(nil),        // 11: opdock.v1.Condition
+	(*Failure)(nil),          // 12: opdock.v1.Failure
+	(*Fact)(nil),             // 13: opdock.v1.Fact
+	(*Real)(nil),             // 14: opdock.v1.Real
+	(*Call)(nil),             // 15: opdock.v1.Call
+	(*Argument)(nil),         // 16: opdock.v1.Argument
+	(*Layout)(nil),           // 17: opdock.v1.Layout
+	(*LowerQuestion)(nil),    // 18: opdock.v1.LowerQuestion
+	(*LowerAnswer)(nil),      // 19: opdock.v1.LowerAnswer
+	(*Step)(nil),             // 20: opdock.v1.Step
+	(*Sizes)(nil),            // 21: opdock.v1.Sizes
+	(*Open)(nil),             // 22: opdock.v1.Open
+	(*Close)(nil),            // 23: opdock.v1.Close
+	(*InferQuestion)(nil),    // 24: opdock.v1.InferQuestion
+	(*Form)(nil),             // 25: opdock.v1.Form
+	(*Facts)(nil),            // 26: opdock.v1.Facts
+	(*InferAnswer)(nil),      // 27: opdock.v1.InferAnswer
+	(*LeastSize)(nil),        // 28: opdock.v1.LeastSize
+	(*MergedDims)(nil),       // 29: opdock.v1.MergedDims
+	(*SubgraphQuestion)(nil), // 30: opdock.v1.SubgraphQuestion
+	(*onnx.NodeProto)(nil),   // 31: onnx.NodeProto
+	(*onnx.TensorProto)(nil), // 32: onnx.TensorProto
 }
 var file_wire_plugin_proto_depIdxs = []int32{
 	6,  // 0: opdock.v1.Description.rules:type_name -> opdock.v1.Rule
 	0,  // 1: opdock.v1.Rule.kind:type_name -> opdock.v1.RuleKind
 	9,  // 2: opdock.v1.Questions.questions:type_name -> opdock.v1.Question
 	10, // 3: opdock.v1.Answers.answers:type_name -> opdock.v1.Answer
-	17, // 4: opdock.v1.Question.lower:type_name -> opdock.v1.LowerQuestion
-	17, // 5: opdock.v1.Question.alias:type_name -> opdock.v1.LowerQuestion
-	23, // 6: opdock.v1.Question.infer:type_name -> opdock.v1.InferQuestion
-	18, // 7: opdock.v1.Answer.lower:type_name -> opdock.v1.LowerAnswer
-	26, // 8: opdock.v1.Answer.infer:type_name -> opdock.v1.InferAnswer
-	11, // 9: opdock.v1.Answer.failure:type_name -> opdock.v1.Failure
-	1,  // 10: opdock.v1.Failure.kind:type_name -> opdock.v1.FailureKind
-	2,  // 11: opdock.v1.Fact.kind:type_name -> opdock.v1.FactKind
-	13, // 12: opdock.v1.Fact.reals:type_name -> opdock.v1.Real
-	12, // 13: opdock.v1.Fact.elem:type_name -> opdock.v1.Fact
-	12, // 14: opdock.v1.Fact.items:type_name -> opdock.v1.Fact
-	15, // 15: opdock.v1.Call.arguments:type_name -> opdock.v1.Argument
-	3,  // 16: opdock.v1.Argument.kind:type_name -> opdock.v1.ArgumentKind
-	15, // 17: opdock.v1.Argument.items:type_name -> opdock.v1.Argument
-	14, // 18: opdock.v1.LowerQuestion.call:type_name -> opdock.v1.Call
-	16, // 19: opdock.v1.LowerQuestion.layouts:type_name -> opdock.v1.Layout
-	19, // 20: opdock.v1.LowerAnswer.steps:type_name -> opdock.v1.Step
-	30, // 21: opdock.v1.Step.node:type_name -> onnx.NodeProto
-	14, // 22: opdock.v1.Step.call:type_name -> opdock.v1.Call
-	31, // 23: opdock.v1.Step.constant:type_name -> onnx.TensorProto
-	20, // 24: opdock.v1.Step.sizes:type_name -> opdock.v1.Sizes
-	21, // 25: opdock.v1.Step.open:type_name -> opdock.v1.Open
-	22, // 26: opdock.v1.Step.close:type_name -> opdock.v1.Close
-	25, // 27: opdock.v1.InferQuestion.subgraphs:type_name -> opdock.v1.Facts
-	30, // 28: opdock.v1.Form.node:type_name -> onnx.NodeProto
-	11, // 29: opdock.v1.InferAnswer.failure:type_name -> opdock.v1.Failure
-	29, // 30: opdock.v1.InferAnswer.asks:type_name -> opdock.v1.SubgraphQuestion
-	27, // 31: opdock.v1.InferAnswer.assumed:type_name -> opdock.v1.LeastSize
-	28, // 32: opdock.v1.InferAnswer.merged:type_name -> opdock.v1.MergedDims
-	4,  // 33: opdock.v1.Plugin.Describe:input_type -> opdock.v1.DescribeRequest
-	7,  // 34: opdock.v1.Plugin.Ask:input_type -> opdock.v1.Questions
-	5,  // 35: opdock.v1.Plugin.Describe:output_type -> opdock.v1.Description
-	8,  // 36: opdock.v1.Plugin.Ask:output_type -> opdock.v1.Answers
-	35, // [35:37] is the sub-list for method output_type
-	33, // [33:35] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	18, // 4: opdock.v1.Question.lower:type_name -> opdock.v1.LowerQuestion
+	18, // 5: opdock.v1.Question.alias:type_name -> opdock.v1.LowerQuestion
+	24, // 6: opdock.v1.Question.infer:type_name -> opdock.v1.InferQuestion
+	19, // 7: opdock.v1.Answer.lower:type_name -> opdock.v1.LowerAnswer
+	27, // 8: opdock.v1.Answer.infer:type_name -> opdock.v1.InferAnswer
+	12, // 9: opdock.v1.Answer.failure:type_name -> opdock.v1.Failure
+	11, // 10: opdock.v1.Answer.guards:type_name -> opdock.v1.Condition
+	11, // 11: opdock.v1.Condition.operands:type_name -> opdock.v1.Condition
+	1,  // 12: opdock.v1.Failure.kind:type_name -> opdock.v1.FailureKind
+	2,  // 13: opdock.v1.Fact.kind:type_name -> opdock.v1.FactKind
+	14, // 14: opdock.v1.Fact.reals:type_name -> opdock.v1.Real
+	13, // 15: opdock.v1.Fact.elem:type_name -> opdock.v1.Fact
+	13, // 16: opdock.v1.Fact.items:type_name -> opdock.v1.Fact
+	16, // 17: opdock.v1.Call.arguments:type_name -> opdock.v1.Argument
+	3,  // 18: opdock.v1.Argument.kind:type_name -> opdock.v1.ArgumentKind
+	16, // 19: opdock.v1.Argument.items:type_name -> opdock.v1.Argument
+	15, // 20: opdock.v1.LowerQuestion.call:type_name -> opdock.v1.Call
+	17, // 21: opdock.v1.LowerQuestion.layouts:type_name -> opdock.v1.Layout
+	20, // 22: opdock.v1.LowerAnswer.steps:type_name -> opdock.v1.Step
+	31, // 23: opdock.v1.Step.node:type_name -> onnx.NodeProto
+	15, // 24: opdock.v1.Step.call:type_name -> opdock.v1.Call
+	32, // 25: opdock.v1.Step.constant:type_name -> onnx.TensorProto
+	21, // 26: opdock.v1.Step.sizes:type_name -> opdock.v1.Sizes
+	22, // 27: opdock.v1.Step.open:type_name -> opdock.v1.Open
+	23, // 28: opdock.v1.Step.close:type_name -> opdock.v1.Close
+	26, // 29: opdock.v1.InferQuestion.subgraphs:type_name -> opdock.v1.Facts
+	31, // 30: opdock.v1.Form.node:type_name -> onnx.NodeProto
+	12, // 31: opdock.v1.InferAnswer.failure:type_name -> opdock.v1.Failure
+	30, // 32: opdock.v1.InferAnswer.asks:type_name -> opdock.v1.SubgraphQuestion
+	28, // 33: opdock.v1.InferAnswer.assumed:type_name -> opdock.v1.LeastSize
+	29, // 34: opdock.v1.InferAnswer.merged:type_name -> opdock.v1.MergedDims
+	4,  // 35: opdock.v1.Plugin.Describe:input_type -> opdock.v1.DescribeRequest
+	7,  // 36: opdock.v1.Plugin.Ask:input_type -> opdock.v1.Questions
+	5,  // 37: opdock.v1.Plugin.Describe:output_type -> opdock.v1.Description
+	8,  // 38: opdock.v1.Plugin.Ask:output_type -> opdock.v1.Answers
+	37, // [37:39] is the sub-list for method output_type
+	35, // [35:37] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_wire_plugin_proto_init() }
@@ -2609,7 +2736,7 @@ func file_wire_plugin_proto_init() {
 		(*Answer_Infer)(nil),
 		(*Answer_Failure)(nil),
 	}
-	file_wire_plugin_proto_msgTypes[15].OneofWrappers = []any{
+	file_wire_plugin_proto_msgTypes[16].OneofWrappers = []any{
 		(*Step_Node)(nil),
 		(*Step_Call)(nil),
 		(*Step_Constant)(nil),
@@ -2624,7 +2751,7 @@ func file_wire_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_plugin_proto_rawDesc), len(file_wire_plugin_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   26,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -42,6 +42,7 @@ class Session:
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise WouldNotRun(f"loading: {error}") from None
         self.input_names: list[str] = [value.name for value in self._session.get_inputs()]
+        self.input_dims: list[list[int | str]] = [value.shape for value in self._session.get_inputs()]
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """Returns the model's outputs, which must all be tensors."""

@@ -28,7 +28,8 @@ func TestAPanicIsOneError(t *testing.T) {
 	p := oneCall()
 	p.Graph.Nodes = append(p.Graph.Nodes, &program.Node{Inputs: []*program.Value{nil}})
 	lower := Job[*program.Program, *graph.Model]{Do: func(ctx context.Context, s *registry.Session, p *program.Program) (*graph.Model, error) {
-		return lowering.Run(ctx, s, p, lowering.Options{Opset: 18})
+		m, _, err := lowering.Run(ctx, s, p, lowering.Options{Opset: 18})
+		return m, err
 	}}
 	if _, err := lower.Run(t.Context(), reg, p); err == nil || !strings.Contains(err.Error(), "internal error") {
 		t.Errorf("got %v", err)

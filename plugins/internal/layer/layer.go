@@ -23,3 +23,14 @@ func NeedKernel(b *lower.Builder, op string) {
 		b.Decline("ONNX Runtime cannot run %s at opset %d", op, b.Opset())
 	}
 }
+
+// ActiveDropout is the cause to give NeedTraining for any kind of dropout.
+const ActiveDropout = "dropout is active"
+
+// NeedTraining fails the export unless the user has asked for what a module does in training.
+func NeedTraining(b *lower.Builder, cause string) {
+	if !b.Training() {
+		b.Fail("%s, so every run would give other results; call eval() on the module before capturing it, "+
+			"or pass --training (training=True in Python) to keep it", cause)
+	}
+}

@@ -61,6 +61,8 @@ func (a *app) exportCommand() *cobra.Command {
 	flags.StringSliceVar(&options.OutputNames, "output-names", nil, "give the outputs these `NAMES`, in order, separated by commas")
 	flags.StringSliceVar(&renames, "rename-dim", nil, "rename a dynamic dim, as `OLD=NEW`; repeatable")
 	flags.StringArrayVar(&dims, "dim", nil, "fix a dynamic dim, by its new name, as `NAME=SIZE`; repeatable")
+	flags.BoolVar(&options.Unchecked, "unchecked", false, "leave the checks of the guards out of the model")
+	flags.BoolVar(&options.Training, "training", false, "allow active dropout, which makes the results random")
 	flags.BoolVar(&options.Check, "check", false, "for rule authors: fail on an unread default argument, and check the tidied graph again")
 	a.jsonFlag(cmd)
 	_ = cmd.MarkFlagRequired("output")
@@ -73,7 +75,11 @@ func (a *app) printExport(result *export.Result) {
 	a.printPorts("input ", result.Inputs)
 	a.printPorts("output", result.Outputs)
 	if len(result.Guards) > 0 {
-		a.printDiagnostics(diag.List{{Severity: diag.SeverityNote, Summary: "the model holds only where the program's guards do", Details: result.Guards}})
+		summary := "the model holds only where the program's guards do, and does not check them"
+		if result.Checked {
+			summary = "the model checks the program's guards, and a run outside them fails"
+		}
+		a.printDiagnostics(diag.List{{Severity: diag.SeverityNote, Summary: summary, Details: result.Guards}})
 	}
 }
 

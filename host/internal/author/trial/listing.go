@@ -158,6 +158,9 @@ func (r *Result) Lines() []string {
 	for _, v := range r.Results {
 		lines = append(lines, v.Name+": "+v.Type)
 	}
+	for _, guard := range r.Guards {
+		lines = append(lines, "guard: "+guard)
+	}
 	return lines
 }
 

@@ -56,14 +56,14 @@ func lowerCall(ctx context.Context, s *registry.Session, call *calltext.Call, ru
 		return nil, withoutPlace(err)
 	}
 	audit := &lowering.Audit{Only: o.Rule}
-	m, err := export.Convert(ctx, s, p, lowering.Options{Opset: o.Opset, Strict: true, Audit: audit})
+	m, guards, err := export.Lower(ctx, s, p, lowering.Options{Opset: o.Opset, Strict: true, Training: true, Unchecked: true, Audit: audit})
 	if audit.Faulted {
 		return nil, FaultError{withoutPlace(err)}
 	} else if err != nil {
 		return nil, withoutPlace(err)
 	}
 	shortenNames(m.Graph)
-	result := &Result{Opset: o.Opset, Results: describeValues(m.Graph.Outputs)}
+	result := &Result{Opset: o.Opset, Results: describeValues(m.Graph.Outputs), Guards: guards}
 	if rule := audit.Answered; rule != nil { // a call without results is dropped unasked
 		result.Plugin, result.Rule = rule.Plugin, rule.GetOp()
 	}

@@ -35,6 +35,8 @@ type Result struct {
 	// Nodes is empty for an ONNX node.
 	Nodes   []Node  `json:"nodes"`
 	Results []Value `json:"results"`
+	// Guards are the conditions under which the rules' answer holds.
+	Guards []string `json:"guards,omitempty"`
 	// Incomplete is set if the element type or the rank of a lowered result was not found.
 	Incomplete bool `json:"-"`
 }

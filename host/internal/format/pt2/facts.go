@@ -2,8 +2,10 @@ package pt2
 
 import (
 	"strings"
+	"sync"
 
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/formula"
 	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -29,11 +31,11 @@ func (m *tensorMeta) elementType() (dtype.Type, *diag.Diagnostic) {
 }
 
 // formula parses a size, once. Its symbols have PyTorch's names and ranges.
-func (r *reader) formula(s size) *program.Formula {
+func (r *reader) formula(s size) *formula.Formula {
 	f, ok := r.formulas[s.expr]
 	if !ok {
-		if f = (parser{symbol: r.symbol}).parse(s.expr); f == nil {
-			f = program.IntFormula(sym.Unknown())
+		if f = formula.Parse(s.expr, formula.Names{Symbol: r.symbol}); f == nil {
+			f = formula.Int(sym.Unknown())
 		}
 		r.formulas[s.expr] = f
 	}
@@ -54,24 +56,27 @@ func (r *reader) dim(s size) sym.Expr {
 		return sym.Int(s.value)
 	}
 	if r.dims == nil {
-		e := r.formula(s).Int(func(sym.Symbol) (sym.Expr, bool) { return sym.Expr{}, false })
+		e := r.formula(s).Size(nil)
 		r.noteExample(e, s)
 		return e
 	}
 	e, ok := r.sizes[s.expr]
 	if !ok {
-		e = r.formula(s).Int(func(symbol sym.Symbol) (sym.Expr, bool) {
-			if e, ok := r.dims.Of(symbol); ok {
-				return e, true
-			}
-			if strings.HasPrefix(symbol.Name, "u") {
-				return sym.VarIn(sym.FreshMark+symbol.Name, symbol.Min, sym.PosInf), true
-			}
-			return sym.Unknown(), true
-		})
+		e = r.formula(s).Size(r.final)
 		r.sizes[s.expr] = e
 	}
 	return e
+}
+
+// final gives one of PyTorch's symbols in terms of the final dims.
+func (r *reader) final(symbol sym.Symbol) (sym.Expr, bool) {
+	if e, ok := r.dims.Of(symbol); ok {
+		return e, true
+	}
+	if strings.HasPrefix(symbol.Name, "u") {
+		return sym.VarIn(sym.FreshMark+symbol.Name, symbol.Min, sym.PosInf), true
+	}
+	return sym.Unknown(), true
 }
 
 // noteExample solves e = s.value, where e is a symbol or a derived dim: factor*symbol + offset.
@@ -137,38 +142,45 @@ func literal(a *wire.Argument) (*program.Value, error) {
 
 func (r *reader) layout(m *tensorMeta) func() *wire.Layout {
 	if m.inMemory == nil {
-		m.inMemory = func() *wire.Layout {
+		m.inMemory = sync.OnceValue(func() *wire.Layout {
 			layout := &wire.Layout{Recorded: len(m.strides) == len(m.sizes)}
-			at := func(s size) int64 {
-				n, ok := r.exampleSize(s)
-				layout.Recorded = layout.GetRecorded() && ok
-				return n
+			read := func(sizes ...size) (examples []int64, dynamic []string) {
+				for _, s := range sizes {
+					example, e, ok := r.sizeInLayout(s)
+					examples, dynamic, layout.Recorded = append(examples, example), append(dynamic, e.Encode()), layout.GetRecorded() && ok
+				}
+				return examples, dynamic
 			}
-			for _, s := range m.sizes {
-				layout.Sizes = append(layout.Sizes, at(s))
-			}
-			for _, s := range m.strides {
-				layout.Strides = append(layout.Strides, at(s))
-			}
-			layout.Offset = at(m.offset)
+			layout.Sizes, layout.DynamicSizes = read(m.sizes...)
+			layout.Strides, layout.DynamicStrides = read(m.strides...)
+			offset, _ := read(m.offset)
+			layout.Offset = offset[0]
 			return layout
-		}
+		})
 	}
 	return m.inMemory
 }
 
-func (r *reader) exampleSize(s size) (int64, bool) {
-	if s.hinted || s.expr == "" {
-		return s.value, true
+// sizeInLayout gives a size at the examples, and over the final dims. It keeps clear of the caches, since
+// layouts are read concurrently.
+func (r *reader) sizeInLayout(s size) (example int64, dynamic sym.Expr, ok bool) {
+	if s.expr == "" {
+		return s.value, sym.Int(s.value), true
 	}
-	f := parser{symbol: r.symbol}.parse(s.expr) // not through the cache, so that layouts are safe for concurrent use
+	f := formula.Parse(s.expr, formula.Names{Symbol: r.symbol})
 	if f == nil {
-		return 0, false
+		return s.value, sym.Unknown(), s.hinted
 	}
-	return f.Int(func(symbol sym.Symbol) (sym.Expr, bool) {
-		if e, ok := r.example(symbol); ok {
-			return e, true
-		}
-		return sym.Int(min(max(standIn, symbol.Min), symbol.Max)), true
-	}).Const()
+	if example, ok = s.value, s.hinted; !ok {
+		example, ok = f.Size(func(symbol sym.Symbol) (sym.Expr, bool) {
+			if e, ok := r.example(symbol); ok {
+				return e, true
+			}
+			return sym.Int(min(max(standIn, symbol.Min), symbol.Max)), true
+		}).Const()
+	}
+	if r.dims == nil {
+		return example, sym.Unknown(), ok
+	}
+	return example, f.Size(r.final), ok
 }

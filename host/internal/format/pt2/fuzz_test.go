@@ -5,11 +5,9 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/opdock/opdock/host/internal/ir/program"
-	"github.com/opdock/opdock/sdk/sym"
 )
 
 // FuzzOpen changes the JSON inside an archive, since a checksum would hide changes made from outside.
@@ -74,26 +72,6 @@ func FuzzContainer(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		if p, err := openBytes(t, data, program.Naming{}); err == nil {
 			checkGraph(t, p.Graph)
-		}
-	})
-}
-
-func FuzzExpression(f *testing.F) {
-	f.Add("FloorDiv(Add(Symbol('s1', integer=True), Integer(-1)), Integer(2))")
-	f.Add("Piecewise(ExprCondPair(TruncToInt(Mul(Float('1.5', precision=53), ToFloat(Symbol('s1')))), true))")
-	f.Add("not 1 <= L['x'].size()[0] % 2 < 3 ** 2 or (4 if L['y'].a == 1e-3 else math.ceil(-5 / 2))")
-	f.Fuzz(func(t *testing.T, text string) {
-		x := program.IntFormula(sym.Var("x"))
-		formula := parser{symbol: sym.Var, source: func([]string) *program.Formula { return x }}.parse(text)
-		if formula == nil {
-			return
-		}
-		// Computing with a symbol, and with its value from the start, must agree.
-		five := func(sym.Symbol) (sym.Expr, bool) { return sym.Int(5), true }
-		late, lateOK := formula.Int(func(s sym.Symbol) (sym.Expr, bool) { return s.Expr(), true }).Subst(five).Const()
-		early, earlyOK := formula.Int(five).Const()
-		if logic := strings.ToLower(text); lateOK && earlyOK && late != early && !strings.Contains(logic, "and") && !strings.Contains(logic, "or") {
-			t.Errorf("%s is %d and %d", text, late, early)
 		}
 	})
 }

@@ -1,23 +1,26 @@
 package pt2
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/opdock/opdock/host/internal/ir/formula"
 	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
 // guards reads the document's guards. The arguments are the leaves of what the program was called with,
 // nil where one is baked in.
-func (r *reader) guards(arguments []*program.Value) []*program.Formula {
+func (r *reader) guards(arguments []*program.Value) []*formula.Formula {
+	guards := r.assertions()
 	if len(r.doc.guards) == 0 {
-		return nil
+		return guards
 	}
 	sources := r.sources(arguments)
 	onLayout := false
-	p := parser{source: func(path []string) *program.Formula {
-		axis := -1
+	names := formula.Names{Path: func(path []string) *formula.Formula {
+		path, axis := path[1:], -1 // after the L
 		switch n := len(path); {
 		case n > 1 && path[n-1] == "storage_offset()", n > 2 && path[n-2] == "stride()":
 			onLayout = true
@@ -32,26 +35,57 @@ func (r *reader) guards(arguments []*program.Value) []*program.Formula {
 		}
 		switch {
 		case in != nil && in.Number && axis < 0 && len(in.Recorded.Ints) == 1:
-			return program.IntFormula(in.Recorded.Ints[0])
+			return formula.Int(in.Recorded.Ints[0])
 		case in != nil && 0 <= axis && axis < len(in.Recorded.Dims):
-			return program.IntFormula(in.Recorded.Dims[axis])
+			return formula.Int(in.Recorded.Dims[axis])
 		}
 		return nil
 	}}
-	var guards []*program.Formula
 	for _, text := range r.doc.guards {
 		onLayout = false
-		guard := p.parse(text)
+		guard := formula.Parse(text, names)
 		if onLayout { // an ONNX tensor has none
 			continue
 		}
 		// A guard that fails at the sizes it was recorded at has been misread.
-		if guard == nil || guard.Int(r.example).Is(0) {
-			guard = program.TextFormula(text)
+		if guard == nil || guard.Size(r.example).Is(0) {
+			guard = formula.Text(text)
 		}
 		guards = append(guards, guard)
 	}
 	return guards
+}
+
+// assertions returns the guards that PyTorch left in the graph, to be checked as the program runs.
+func (r *reader) assertions() (guards []*formula.Formula) {
+	for _, n := range r.doc.graph.nodes {
+		if !strings.HasSuffix(n.target, "._assert_scalar.default") || len(n.args) == 0 {
+			continue
+		}
+		// One on a size that depends on data has no value at the examples. Eager PyTorch fails there too.
+		if guard := r.formula(r.doc.graph.numbers[n.args[0].GetText()].size); guard.Fold(r.example).Truth() == sym.Yes && !slices.ContainsFunc(guard.Symbols(), r.lacksExample) {
+			guards = append(guards, guard)
+		}
+	}
+	return guards
+}
+
+func (r *reader) lacksExample(s sym.Symbol) bool {
+	_, ok := r.examples[s.Name]
+	return !ok
+}
+
+// dynamicSizes yields the dynamic sizes of the main graph's tensors.
+func (r *reader) dynamicSizes(yield func(*formula.Formula) bool) {
+	seen := map[string]bool{"": true}
+	for _, m := range r.doc.graph.tensors {
+		for _, s := range m.sizes {
+			if !seen[s.expr] && !yield(r.formula(s)) {
+				return
+			}
+			seen[s.expr] = true
+		}
+	}
 }
 
 func (r *reader) example(s sym.Symbol) (sym.Expr, bool) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/opdock/opdock/host/internal/format/publish"
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/formula"
 	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/sdk/sym"
 	"github.com/opdock/opdock/sdk/wire"
@@ -18,12 +19,11 @@ import (
 
 // The limits, all far above real use. docs/export.md states them.
 const (
-	maxNodes            = 1_000_000
-	maxNesting          = 32
-	maxExpressionTokens = 4096
-	maxText             = 1 << 30   // bytes of a JSON entry
-	maxUnpacked         = 16 << 30  // bytes of all compressed entries
-	maxWeight           = 256 << 30 // bytes of one weight, once its strides are expanded
+	maxNodes    = 1_000_000
+	maxNesting  = 32
+	maxText     = 1 << 30   // bytes of a JSON entry
+	maxUnpacked = 16 << 30  // bytes of all compressed entries
+	maxWeight   = 256 << 30 // bytes of one weight, once its strides are expanded
 )
 
 const schemaMajor = 8
@@ -39,7 +39,7 @@ type reader struct {
 
 	// By their text in the file.
 	operators map[string]string
-	formulas  map[string]*program.Formula
+	formulas  map[string]*formula.Formula
 	sizes     map[string]sym.Expr
 }
 
@@ -82,7 +82,7 @@ func read(a *archive, names program.Naming) (*program.Program, error) {
 	}
 	r := &reader{
 		archive: a, doc: doc, weights: map[payload]*program.Value{}, examples: map[string]int64{},
-		operators: map[string]string{}, formulas: map[string]*program.Formula{}, sizes: map[string]sym.Expr{},
+		operators: map[string]string{}, formulas: map[string]*formula.Formula{}, sizes: map[string]sym.Expr{},
 	}
 	if r.payloads, err = a.payloads(); err != nil {
 		return nil, err
@@ -110,7 +110,7 @@ func (r *reader) program(names program.Naming) (*program.Program, error) {
 	}
 	guards := r.guards(arguments)
 	inputs := slices.DeleteFunc(arguments, func(v *program.Value) bool { return v == nil })
-	p, dims, err := program.New(program.Signature{Inputs: inputs, Examples: r.examples, Guards: guards}, names)
+	p, dims, err := program.New(program.Signature{Inputs: inputs, Examples: r.examples, Guards: guards, Sizes: r.dynamicSizes}, names)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package pt2
 import (
 	"archive/zip"
 	"bytes"
+	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -91,8 +92,8 @@ func TestDemo(t *testing.T) {
 		"image", "f32[image_0,3,32,32]", "probabilities", "f32[image_0,10]",
 		"aten::conv2d.default", "features.0.weight", "features.0", "make_demo.py",
 	}
-	if !slices.Equal(got, want) || len(p.Guards) > 0 || p.Examples["image_0"] != 2 {
-		t.Errorf("got %q, guards %q, examples %v", got, p.Guards, p.Examples)
+	if !slices.Equal(got, want) || len(p.Guards.Conditions()) > 0 || p.Examples["image_0"] != 2 {
+		t.Errorf("got %q, guards %q, examples %v", got, p.Guards.Conditions(), p.Examples)
 	}
 	if l := conv.Outputs[0].Layout(); !slices.Equal(l.GetSizes(), []int64{2, 8, 32, 32}) || l.GetStrides()[1] != 1024 {
 		t.Errorf("the layout is %v", l)
@@ -197,9 +198,10 @@ func TestGuards(t *testing.T) {
 		"(1 + (-1 + B) // 1) != 1": "",
 		"B*B > B":                  "",
 		"max(1, 4*B) == 4*B":       "",
-		"math.trunc(0.5*torch.sym_float(B)) < 1e+20":   "math.trunc(0.5 * float(image_0)) < 1e+20",
+		"math.trunc(0.5*torch.sym_float(B)) < 1e+20":   "",
+		"math.trunc(0.7*torch.sym_float(B)) < 7":       "image_0 <= 9",
 		"not (B == 7 or B == 9)":                       "not (image_0 == 7 or image_0 == 9)",
-		"(1 if B > 5 else 2) == 2":                     "(1 if image_0 > 5 else 2) == 2",
+		"(1 if B > 5 else 2) == 2":                     "image_0 <= 5",
 		"L['image'].stride()[0] == 3072":               "",
 		"L['flat_args'][0].size()[0] != 5":             "image_0 != 5",
 		"L['kwargs']['image'].size()[0] != 5":          "image_0 != 5",
@@ -211,7 +213,7 @@ func TestGuards(t *testing.T) {
 		p, err := openBytes(t, e.zip(t, "", zip.Store), program.Naming{})
 		if err != nil {
 			t.Errorf("%s: %v", guard, err)
-		} else if got := strings.Join(p.Guards, "; "); got != want {
+		} else if got := fmt.Sprint(p.Guards.Conditions()); got != "["+want+"]" {
 			t.Errorf("%s: got %q, want %q", guard, got, want)
 		}
 	}

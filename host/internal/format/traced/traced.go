@@ -5,6 +5,7 @@ package traced
 import (
 	"encoding/json"
 	"os"
+	"slices"
 	"strconv"
 
 	"github.com/opdock/opdock/host/internal/format/filekind"
@@ -32,6 +33,8 @@ type notes struct {
 	Layouts map[string]*wire.Layout `json:"layouts"`
 	// OutputKeys parallels the outputs: the dictionary key of each, or nothing.
 	OutputKeys []string `json:"output_keys"`
+	// Guards are the conditions on the inputs under which the trace holds.
+	Guards []string `json:"guards"`
 }
 
 type reader struct {
@@ -120,6 +123,7 @@ func (r *reader) read(file *onnxio.File, names program.Naming) (*program.Program
 // start makes a program with these inputs. Their dims keep the names that the file gives them.
 func (r *reader) start(inputs []*graph.Value, names program.Naming) (*program.Program, error) {
 	var signature program.Signature
+	names.Guards = slices.Concat(r.notes.Guards, names.Guards)
 	names.Axes = make([][]string, len(inputs))
 	for i, in := range inputs {
 		if in.Fact.Kind != fact.KindTensor || !in.Fact.Ranked || in.Fact.Type == dtype.Unknown {

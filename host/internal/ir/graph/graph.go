@@ -77,6 +77,8 @@ type Node struct {
 	Outputs   []*Value
 	// Metadata becomes the node's metadata_props.
 	Metadata []*onnx.StringStringEntryProto
+	// Pinned marks a node that runs for its effect, such as failing, and stays even if nothing reads its results.
+	Pinned bool
 	// Origin is set in an export.
 	Origin *Origin
 	// Proto is the message that the node was read from, or nil. The writer takes from it what has no field here.
@@ -122,6 +124,24 @@ func (n *Node) QualifiedOp() string {
 // All yields the nodes of g and of its subgraphs at any depth, each node before those inside it.
 func (g *Graph) All() iter.Seq[*Node] {
 	return func(yield func(*Node) bool) { g.all(yield) }
+}
+
+// ReplaceUses makes every node and graph output that reads old, at any depth, read v.
+func (g *Graph) ReplaceUses(old, v *Value) {
+	replace := func(values []*Value) {
+		for i := range values {
+			if values[i] == old {
+				values[i] = v
+			}
+		}
+	}
+	replace(g.Outputs)
+	for _, n := range g.Nodes {
+		replace(n.Inputs)
+		for _, sub := range n.Subgraphs {
+			sub.Graph.ReplaceUses(old, v)
+		}
+	}
 }
 
 func (g *Graph) all(yield func(*Node) bool) bool {

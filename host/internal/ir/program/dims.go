@@ -1,11 +1,13 @@
 package program
 
 import (
+	"iter"
 	"maps"
 	"slices"
 	"strconv"
 
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/formula"
 	"github.com/opdock/opdock/host/internal/ir/unique"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -16,7 +18,10 @@ type Signature struct {
 	Inputs []*Value
 	// Examples gives the size at which each symbol was recorded.
 	Examples map[string]int64
-	Guards   []*Formula
+	// Guards are those that PyTorch recorded.
+	Guards []*formula.Formula
+	// Sizes yields the dynamic sizes of all the program's tensors. It may be nil.
+	Sizes iter.Seq[*formula.Formula]
 }
 
 // Dims tells what became of the symbols of a Signature.
@@ -26,7 +31,7 @@ type Dims struct {
 	current  map[string]sym.Expr // for each of those
 	examples map[string]int64    // for the symbols in current
 	numbers  map[string]bool     // those of the Signature that are number inputs
-	guards   []*Formula          // over the symbols of the Signature
+	guards   []guard
 	derived  []derivedDim
 }
 
@@ -40,8 +45,15 @@ func New(s Signature, naming Naming) (*Program, *Dims, error) {
 		return nil, nil, err
 	}
 	d := newDims(s)
-	if broken := d.settle(true); broken != nil {
-		return nil, nil, diag.Errorf("the program's guards contradict each other").Tryf("export and save it again")
+	for _, text := range naming.Guards {
+		f := ParseGuard(text, s.Inputs)
+		if f == nil {
+			return nil, nil, diag.Errorf("cannot read the guard %q", text).Tryf("a condition on the inputs, such as inputs[0].shape[1] >= 2")
+		}
+		d.addGuard(f, true)
+	}
+	if err := d.simplifyGuards(s); err != nil {
+		return nil, nil, err
 	}
 	if err := d.name(); err != nil {
 		return nil, nil, err
@@ -55,7 +67,7 @@ func New(s Signature, naming Naming) (*Program, *Dims, error) {
 	if err := d.fix(naming.Fixed); err != nil {
 		return nil, nil, err
 	}
-	p := &Program{Graph: &Graph{Inputs: s.Inputs}, Guards: d.conditions(), Examples: map[string]int64{}}
+	p := &Program{Graph: &Graph{Inputs: s.Inputs}, Guards: d.remaining(), Examples: map[string]int64{}}
 	for _, symbol := range d.open() {
 		if size, ok := d.examples[symbol.Name]; ok {
 			p.Examples[symbol.Name] = size
@@ -69,6 +81,22 @@ func New(s Signature, naming Naming) (*Program, *Dims, error) {
 	}
 	return p, d, nil
 }
+
+func (d *Dims) simplifyGuards(s Signature) error {
+	assumed := newAssumption(d, s)
+	assumed.relaxRanges()
+	broken := d.settle(assumed.covers)
+	if broken == nil {
+		assumed.dropPositiveFactors()
+		broken = d.settle(keepAll)
+	}
+	if broken != nil {
+		return diag.Errorf("the program's guards contradict each other").Tryf("export and save it again")
+	}
+	return nil
+}
+
+func keepAll(guard) bool { return false }
 
 func newDims(s Signature) *Dims {
 	d := &Dims{inputs: s.Inputs, current: map[string]sym.Expr{}, examples: map[string]int64{}, numbers: map[string]bool{}}
@@ -88,7 +116,7 @@ func newDims(s Signature) *Dims {
 		}
 	}
 	for _, guard := range s.Guards {
-		d.addGuard(guard)
+		d.addGuard(guard, false)
 	}
 	return d
 }
@@ -109,7 +137,7 @@ func axes(in *Value) []sym.Expr {
 	return in.Recorded.Dims
 }
 
-// Of gives a symbol of the Signature in terms of the final dims. It suits sym.Expr.Subst and Formula.Int.
+// Of gives a symbol of the Signature in terms of the final dims. It suits sym.Expr.Subst and formula.Formula.Fold.
 func (d *Dims) Of(s sym.Symbol) (sym.Expr, bool) {
 	e, ok := d.current[s.Name]
 	return e, ok
@@ -200,8 +228,8 @@ func (d *Dims) name() error {
 					// Guards go by the symbols of the Signature, none of which has a space in its name.
 					key := "axis " + name
 					ownAxes[key] = own
-					remainder := Apply("%", IntFormula(sym.Var(key)), IntFormula(sym.Int(factor)))
-					d.addGuard(Apply("==", remainder, IntFormula(sym.Int(offset).ModInt(factor))))
+					remainder := formula.Apply("%", formula.Int(sym.Var(key)), formula.Int(sym.Int(factor)))
+					d.addGuard(formula.Apply("==", remainder, formula.Int(sym.Int(offset).ModInt(factor))), true)
 				}
 			}
 		}

@@ -2,9 +2,11 @@ package program
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/opdock/opdock/host/internal/ir/formula"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/sym"
@@ -12,14 +14,15 @@ import (
 
 func TestNew(t *testing.T) {
 	a, b, c := sym.VarIn("a", 2, sym.PosInf), sym.VarIn("b", 2, 64), sym.VarIn("c", 2, sym.PosInf)
-	compare := func(x sym.Expr, op string, y sym.Expr) []*Formula {
-		return []*Formula{Apply(op, IntFormula(x), IntFormula(y))}
+	compare := func(x sym.Expr, op string, y sym.Expr) []*formula.Formula {
+		return []*formula.Formula{formula.Apply(op, formula.Int(x), formula.Int(y))}
 	}
-	even := []*Formula{Apply("==", Apply("%", IntFormula(a), IntFormula(sym.Int(2))), IntFormula(sym.Int(0)))}
+	even := []*formula.Formula{formula.Apply("==", formula.Apply("%", formula.Int(a), formula.Int(sym.Int(2))), formula.Int(sym.Int(0)))}
 	fixed := func(name string, size int64) Naming { return Naming{Fixed: map[string]int64{name: size}} }
+	sizes := slices.Values([]*formula.Formula{formula.Int(a.DivInt(2))})
 	for _, row := range []struct {
 		y      sym.Expr // x is [a,b] at 4x6, and y is [c] at 4 unless this is set
-		guards []*Formula
+		guards []*formula.Formula
 		naming Naming
 		want   string
 	}{
@@ -29,6 +32,16 @@ func TestNew(t *testing.T) {
 		{guards: compare(a, "==", sym.Int(4)), want: "x f32[4,x_1]"},
 		{guards: compare(a, "<", b), want: "[x_1 <= 64 x_0 < x_1]"},
 		{guards: compare(a.DivInt(2), "!=", sym.Int(1)), naming: fixed("x_0", 2), want: "x f32[2,x_1] y f32[y_0] [x_1 <= 64] map[]"},
+		{guards: compare(b.DivInt(2), "!=", sym.Int(1)), want: "[x_1 <= 64 x_1//2 != 1]"}, // no tensor has that size
+		{guards: compare(a.DivInt(2), ">", sym.Int(1)), want: "[x_0 >= 4 x_1 <= 64]"},
+		{guards: compare(a.AddInt(3).DivInt(4), "==", sym.Int(1)), want: "[x_0 >= 1 x_0 <= 4 x_1 <= 64]"},
+		{guards: append(compare(a.Add(c), "<=", b.AddInt(2)), compare(b.AddInt(1), "<", a.Add(c))...), want: "[x_1 <= 64 x_1+2 == x_0+y_0]"},
+		{guards: append(compare(a, "<=", b), compare(a.MulInt(3), "<", b.MulInt(3))...), want: "[x_1 <= 64 x_1 >= x_0+1]"},
+		{guards: append(compare(a, "!=", b), compare(a, "<", b)...), want: "[x_1 <= 64 x_0 < x_1]"},
+		{y: sym.VarIn("c", 4, sym.PosInf), guards: compare(c, ">=", a.MulInt(2)), want: "[x_1 <= 64 y_0 >= 2*x_0]"},
+		{y: sym.VarIn("c", 2, 8), guards: compare(a.Add(c), "<=", sym.Int(10)), want: "[x_1 <= 64 x_0+y_0 <= 10]"},
+		{naming: Naming{Guards: []string{"inputs[1].shape[0] >= 2 and inputs[0].shape[1] != 1"}}, want: "[x_1 <= 64 y_0 >= 2 x_1 != 1]"},
+		{naming: Naming{Guards: []string{"inputs[2].shape[0] >= 2"}}, want: "cannot read the guard"},
 		{y: a.MulInt(2).AddInt(1), want: "y f32[2*x_0+1]"},
 		{y: c.MulInt(2).AddInt(1), want: "y f32[y_0] [x_1 <= 64 y_0 % 2 == 1] map[x_0:4 x_1:6 y_0:9]"},
 		{y: c.MulInt(2).AddInt(1), naming: fixed("y_0", 7), want: "y f32[7]"},
@@ -59,10 +72,10 @@ func TestNew(t *testing.T) {
 			row.y = c
 		}
 		inputs := []*Value{{Name: "x", Recorded: fact.Tensor(dtype.Float32, a, b)}, {Name: "y", Recorded: fact.Tensor(dtype.Float32, row.y)}}
-		p, _, err := New(Signature{Inputs: inputs, Examples: map[string]int64{"a": 4, "b": 6, "c": 4}, Guards: row.guards}, row.naming)
+		p, _, err := New(Signature{Inputs: inputs, Examples: map[string]int64{"a": 4, "b": 6, "c": 4}, Guards: row.guards, Sizes: sizes}, row.naming)
 		got := fmt.Sprint(err)
 		if err == nil {
-			got = fmt.Sprintln(inputs[0].Name, inputs[0].Recorded, inputs[1].Name, inputs[1].Recorded, p.Guards, p.Examples)
+			got = fmt.Sprintln(inputs[0].Name, inputs[0].Recorded, inputs[1].Name, inputs[1].Recorded, p.Guards.Conditions(), p.Examples)
 		}
 		if !strings.Contains(got, row.want) {
 			t.Errorf("%+v: got %s, want %s", row.naming, got, row.want)

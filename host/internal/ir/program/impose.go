@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/formula"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
@@ -137,8 +138,8 @@ func (d *Dims) fix(sizes map[string]int64) error {
 func (d *Dims) impose(with map[string]sym.Expr, flags string) error {
 	before := &Dims{current: maps.Clone(d.current)}
 	d.replace(with)
-	if broken := d.settle(false); broken != nil {
-		return breaks(flags, broken.python(before.Of))
+	if broken := d.settle(keepAll); broken != nil {
+		return breaks(flags, broken.Subst(before.Of).Shortest().String())
 	}
 	return nil
 }
@@ -159,5 +160,5 @@ func (d *Dims) recordHolds(s Signature) bool {
 		}
 		sizes.current[name] = sym.Int(size)
 	}
-	return !slices.ContainsFunc(s.Guards, func(guard *Formula) bool { return guard.fold(sizes.Of).truth() == sym.No })
+	return !slices.ContainsFunc(s.Guards, func(guard *formula.Formula) bool { return guard.Fold(sizes.Of).Truth() == sym.No })
 }

@@ -21,6 +21,8 @@ type Naming struct {
 	// Fixed gives dims a size, by their names after renaming.
 	// If no dim is named "batch", that stands for the leading dim of the inputs.
 	Fixed map[string]int64
+	// Guards are further conditions on the inputs, in the form that ParseGuard reads.
+	Guards []string
 }
 
 // identifier turns text into a Python identifier.

@@ -2,6 +2,9 @@
 package program
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/unique"
@@ -17,8 +20,7 @@ type Program struct {
 	// Examples gives the size at which each dim of the inputs was recorded. Lowering compares its dims
 	// with the recorded ones at these sizes. It is nil when recorded dims cannot be relied on.
 	Examples map[string]int64
-	// Guards are the conditions on the inputs' dims that remain unproven, in Python syntax.
-	Guards []string
+	Guards   Guards
 
 	wanted []string     // the user's names for the outputs
 	taken  unique.Names // by inputs and outputs
@@ -40,7 +42,7 @@ type Value struct {
 	// for a dim that it did not record. It is exact for the program's inputs and for constants.
 	// For a node's result it is only a check and a forecast, and may be nil.
 	Recorded *fact.Fact
-	// Layout gives the recorded strides at the example sizes. It may be nil.
+	// Layout gives the recorded strides. It may be nil.
 	Layout func() *wire.Layout
 	// Number is set for a Python number, which is held as an int64, double or bool scalar.
 	Number bool
@@ -48,24 +50,7 @@ type Value struct {
 	Data *weights.Tensor
 	// Overlapping finds another input whose example shared elements with this input's. It may be nil, or return nil.
 	Overlapping func() *Value
-
-	// The stages keep their notes here, since a map of a large program's values is slow.
-	read bool
-	// Lowered is what stands for the value in the latest walk over its graph.
-	Lowered *graph.Value
 }
-
-// MarkRead notes that something which is kept reads the values.
-func MarkRead(values []*Value) {
-	for _, v := range values {
-		if v != nil {
-			v.read = true
-		}
-	}
-}
-
-// IsRead reports whether v, which may be nil, was given to MarkRead.
-func (v *Value) IsRead() bool { return v != nil && v.read }
 
 // Node is one call of a PyTorch operator.
 type Node struct {
@@ -83,6 +68,23 @@ type Node struct {
 	// Autocast marks a node that ran under torch.autocast, whose casts were not recorded.
 	Autocast bool
 	Origin   *graph.Origin
+}
+
+// Layouts returns the layouts of the node's inputs, then those of its results.
+func (n *Node) Layouts() []*wire.Layout {
+	var layouts []*wire.Layout
+	for _, v := range slices.Concat(n.Inputs, n.Outputs) {
+		layouts = append(layouts, v.InMemory())
+	}
+	return layouts
+}
+
+// InMemory returns the layout of v, which may be nil. It is empty if none was recorded.
+func (v *Value) InMemory() *wire.Layout {
+	if v == nil || v.Layout == nil {
+		return &wire.Layout{}
+	}
+	return cmp.Or(v.Layout(), &wire.Layout{})
 }
 
 // WritesState is the refusal of a program that changes one of its own weights. The place may be nil.

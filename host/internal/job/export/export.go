@@ -35,7 +35,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		open = traced.Open
 	}
 	p, source, err := open(o.Input, program.Naming{
-		Inputs: o.InputNames, Outputs: o.OutputNames, Axes: o.AxisNames, Dims: o.DimNames, Fixed: o.Dims,
+		Inputs: o.InputNames, Outputs: o.OutputNames, Axes: o.AxisNames, Dims: o.DimNames, Fixed: o.Dims, Guards: o.Guards,
 	})
 	if err != nil {
 		return nil, err
@@ -59,7 +59,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if o.Probe {
 		probes = addProbes(p, recorded)
 	}
-	m, err := Convert(ctx, s, p, lowering.Options{Opset: o.Opset, Strict: o.Check})
+	m, guards, err := Lower(ctx, s, p, lowering.Options{Opset: o.Opset, Strict: o.Check, Training: o.Training, Unchecked: o.Unchecked})
 	if err != nil {
 		return nil, err
 	}
@@ -69,24 +69,28 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	}
 	return &Result{
 		Output: o.Output, DataFiles: written.DataFiles, Bytes: written.Bytes, Opset: o.Opset, Nodes: written.Nodes,
-		Inputs: describe(m.Graph.Inputs), Outputs: describe(m.Graph.Outputs), Probes: probes, Guards: p.Guards,
+		Inputs: describe(m.Graph.Inputs), Outputs: describe(m.Graph.Outputs), Probes: probes,
+		Guards: guards, Checked: len(guards) > 0 && !o.Unchecked,
 	}, nil
 }
 
-// Convert turns a functional program into the model that is written.
-func Convert(ctx context.Context, s *registry.Session, p *program.Program, o lowering.Options) (*graph.Model, error) {
-	m, err := lowering.Run(ctx, s, p, o)
+// Lower turns a functional program into the model that is written, and lists the guards under which that holds.
+func Lower(ctx context.Context, s *registry.Session, p *program.Program, o lowering.Options) (m *graph.Model, guards []string, err error) {
+	m, conditions, err := lowering.Run(ctx, s, p, o)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	if len(p.Guards) > 0 {
-		m.Metadata = map[string]string{guardsKey: strings.Join(p.Guards, "\n")}
+	for _, condition := range conditions {
+		guards = append(guards, condition.String())
+	}
+	if len(guards) > 0 {
+		m.Metadata = map[string]string{guardsKey: strings.Join(guards, "\n")}
 	}
 	progress.Start(ctx, "tidying", 0)
 	if err := tidy.Run(m); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return m, checkTidied(s, m, o.Strict)
+	return m, guards, checkTidied(s, m, o.Strict)
 }
 
 // checkTidied holds the nodes that tidying added to what the rules' nodes were held to.
@@ -94,7 +98,7 @@ func checkTidied(s *registry.Session, m *graph.Model, schemas bool) error {
 	for n := range m.Graph.All() {
 		if s.Forbidden(n.QualifiedOp()) {
 			return diag.Errorf("the model needs %s, which the configuration says the chip cannot run", n.QualifiedOp()).
-				Detailf("it computes dynamic sizes or passes a value on to an output").
+				Detailf("it computes or checks dynamic sizes, or passes a value on to an output").
 				Tryf("fix the dynamic dims with --dim")
 		}
 		if schemas {

@@ -22,6 +22,12 @@ type Options struct {
 	// DimNames renames dynamic dims, and Dims fixes them, by their new names.
 	DimNames map[string]string `json:"dim_names,omitempty"`
 	Dims     map[string]int64  `json:"dims,omitempty"`
+	// Guards are further conditions under which the program holds, such as "inputs[0].shape[1] >= 2".
+	Guards []string `json:"guards,omitempty"`
+	// Unchecked leaves the checks of the guards out of the model.
+	Unchecked bool `json:"unchecked,omitempty"`
+	// Training allows active dropout.
+	Training bool `json:"training,omitempty"`
 	// Probe makes each node's results outputs too, to find where a model parts from PyTorch.
 	Probe bool `json:"probe,omitempty"`
 	// Check is for testing rules and opdock itself: rules must read even the arguments left to
@@ -53,6 +59,8 @@ type Result struct {
 	Probes []Probe `json:"probes,omitempty"`
 	// Guards are the conditions on the inputs' dims under which the program was captured, and the model holds.
 	Guards []string `json:"guards,omitempty"`
+	// Checked is set if the model checks them, so that a run outside them fails.
+	Checked bool `json:"checked,omitempty"`
 }
 
 // Port is an input or an output of the model.

@@ -2,7 +2,8 @@ package lowering
 
 import (
 	"context"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/program"
@@ -16,8 +17,9 @@ const maxForecasts = 256
 // forecast starts on the fragments that the walk will need if our facts turn out as PyTorch recorded them.
 func (s *scope) forecast(ctx context.Context, g *program.Graph) {
 	defer diag.Recover(new(error)) // if it matters, the walk meets the same panic
-	crew := crew{running: &s.forecasts, tasks: make(chan func())}
-	defer close(crew.tasks)
+	var running errgroup.Group
+	running.SetLimit(maxForecasts)
+	defer running.Wait() //nolint:errcheck // a failure is kept with its fragment
 	unreliable := func(e sym.Expr) bool { return e.IsUnknown() || e.HasFresh() }
 	var key []byte
 nodes:
@@ -35,34 +37,7 @@ nodes:
 		key = r.appendKey(key[:0])
 		if p, mine := s.claim(key); mine {
 			prefix := prefixOf(key)
-			crew.do(func() { s.fulfil(ctx, p, r, prefix) })
+			running.Go(func() error { s.fulfil(ctx, p, r, prefix); return nil })
 		}
-	}
-}
-
-// A crew runs tasks on goroutines that stay, since a new one would have to grow its stack again.
-type crew struct {
-	running *sync.WaitGroup
-	tasks   chan func()
-	size    int
-}
-
-// do starts a task, as soon as fewer than maxForecasts are running.
-func (c *crew) do(task func()) {
-	select {
-	case c.tasks <- task:
-		return
-	default:
-	}
-	if c.size < maxForecasts {
-		c.size++
-		c.running.Go(func() {
-			task()
-			for next := range c.tasks {
-				next()
-			}
-		})
-	} else {
-		c.tasks <- task
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/formula"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
@@ -27,7 +28,7 @@ type request struct {
 	call   *wire.Call
 	inputs []*fact.Fact
 	graphs []*program.Graph
-	// layouts parallels inputs if a rule for the operator wants them.
+	// layouts has those of the inputs and then of the results, if a rule for the operator wants them.
 	layouts []*wire.Layout
 	// writeBack asks the operator's view rule about result number view.
 	writeBack bool
@@ -49,7 +50,7 @@ func (r *request) appendKey(key []byte) []byte {
 		key = in.AppendKey(append(key, 'i'))
 	}
 	for _, layout := range r.layouts {
-		key = fmt.Append(key, layout.GetRecorded(), layout.GetSizes(), layout.GetStrides(), layout.GetOffset())
+		key = fmt.Append(key, layout.GetRecorded(), layout.GetSizes(), layout.GetStrides(), layout.GetOffset(), layout.GetDynamicSizes(), layout.GetDynamicStrides())
 	}
 	key, _ = proto.MarshalOptions{}.MarshalAppend(append(key, 'c'), r.call) // a call that cannot be encoded fails when it is sent
 	return key
@@ -59,6 +60,7 @@ func (r *request) appendKey(key []byte) []byte {
 type fragment struct {
 	graph.Graph
 	opsets map[string]int
+	guards []*formula.Formula
 	// prefix starts the names of the symbols that the fragment made.
 	prefix string
 	rule   *registry.Rule

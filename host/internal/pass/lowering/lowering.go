@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/formula"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/host/internal/pass/infer"
@@ -24,17 +25,23 @@ type Options struct {
 	Opset int
 	// Strict makes rules answer for the arguments that were left to their defaults too.
 	Strict bool
+	// Training allows what a module does only in training, such as dropout.
+	Training bool
+	// Unchecked leaves the checks of the guards out of the model.
+	Unchecked bool
 	// Audit may be nil.
 	Audit *Audit
 }
 
 // lowerer is the state of one request.
 type lowerer struct {
-	session  *registry.Session
-	engine   *infer.Engine
-	strict   bool
-	audit    *Audit
-	examples map[string]int64
+	session   *registry.Session
+	engine    *infer.Engine
+	strict    bool
+	training  bool
+	unchecked bool
+	audit     *Audit
+	examples  map[string]int64
 
 	forecasts sync.WaitGroup
 
@@ -42,18 +49,19 @@ type lowerer struct {
 	fragments map[string]*pending
 }
 
-// Run lowers p. Every value of the result has a fact, and each output comes from an Identity node of its own.
-// If some calls cannot be lowered, the error is a diag.List that covers them all.
-func Run(ctx context.Context, s *registry.Session, p *program.Program, o Options) (*graph.Model, error) {
+// Run lowers p, and returns the model with the conditions on its inputs under which it holds. Every value of the model
+// has a fact, and each output comes from an Identity node of its own. If some calls cannot be lowered, the error is a
+// diag.List that covers them all.
+func Run(ctx context.Context, s *registry.Session, p *program.Program, o Options) (*graph.Model, []*formula.Formula, error) {
 	l := &lowerer{
-		session: s, engine: infer.New(s, infer.Options{}), strict: o.Strict, audit: o.Audit, examples: p.Examples,
-		fragments: map[string]*pending{},
+		session: s, engine: infer.New(s, infer.Options{}), strict: o.Strict, training: o.Training, unchecked: o.Unchecked,
+		audit: o.Audit, examples: p.Examples, fragments: map[string]*pending{},
 	}
 	// Forecasts that turn out not to be needed share constants with the result, so they must end first.
 	ctx, cancel := context.WithCancel(ctx)
 	defer l.forecasts.Wait()
 	defer cancel()
-	markUnused(p.Graph)
+	describeUses(p.Graph, true)
 	top := l.newScope(o.Opset, sym.FreshMark)
 	g := &graph.Graph{}
 	for _, in := range p.Graph.Inputs {
@@ -61,18 +69,29 @@ func Run(ctx context.Context, s *registry.Session, p *program.Program, o Options
 	}
 	results, err := top.walk(ctx, p.Graph, g.Inputs)
 	if found, ok := err.(problems); ok {
-		return nil, found.report(o.Opset)
+		return nil, nil, found.report(o.Opset)
 	} else if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	for i, result := range results {
+	g.Nodes, g.Outputs = top.nodes, results
+	for _, guard := range top.guards {
+		p.Guards.Add(guard)
+	}
+	equalities, axes := untiedAxes(g)
+	conditions := append(p.Guards.Conditions(), equalities...)
+	if len(conditions) > 0 && !o.Unchecked {
+		if err := top.checkInputs(ctx, g, conditions, axes); err != nil {
+			return nil, nil, err
+		}
+	}
+	for i, result := range g.Outputs {
 		out := &graph.Value{Name: p.Graph.OutputNames[i], Fact: result.Fact}
 		n := &graph.Node{Op: "Identity", Inputs: []*graph.Value{result}, Outputs: []*graph.Value{out}, Origin: &graph.Origin{Node: out.Name}}
 		if err := CheckNode(n, o.Opset); err != nil {
-			return nil, diag.Errorf("cannot export the output %s at opset %d", out.Name, o.Opset).Detailf("%v", err).Tryf("a later opset")
+			return nil, nil, diag.Errorf("cannot export the output %s at opset %d", out.Name, o.Opset).Detailf("%v", err).Tryf("a later opset")
 		}
-		top.nodes, g.Outputs = append(top.nodes, n), append(g.Outputs, out)
+		top.nodes, g.Outputs[i] = append(top.nodes, n), out
 	}
 	g.Nodes = top.nodes
-	return &graph.Model{Graph: g, Opsets: top.opsets}, nil
+	return &graph.Model{Graph: g, Opsets: top.opsets}, conditions, nil
 }

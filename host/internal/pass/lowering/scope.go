@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/opdock/opdock/host/internal/ir/formula"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/sym"
@@ -17,6 +18,8 @@ type scope struct {
 	opset  int
 	opsets map[string]int
 	nodes  []*graph.Node
+	// guards are the conditions that the nodes' rules have stated, and that no node here checks.
+	guards []*formula.Formula
 	// uninferred lists the last of the nodes, whose outputs have no facts yet.
 	uninferred []*graph.Node
 	// The symbols made here are named prefix plus a count, so they are the same whatever runs concurrently.
@@ -92,6 +95,9 @@ func (s *scope) splice(f *fragment, inputs []*graph.Value, origin *graph.Origin)
 		c.values[in] = inputs[i]
 	}
 	s.nodes = c.appendNodes(s.nodes, f.Nodes)
+	for _, guard := range f.guards {
+		s.guards = append(s.guards, guard.Subst(c.rename))
+	}
 	return c.uses(f.Outputs), nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/opdock/opdock/host/internal/ir/formula"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
@@ -52,7 +53,7 @@ func (l *lowerer) build(ctx context.Context, r *request, rule *registry.Rule, pr
 		return nil, a.blame(ctx, err)
 	}
 	g := graph.Graph{Inputs: a.all[:len(r.inputs)], Nodes: a.nodes, Outputs: results}
-	return &fragment{Graph: g, opsets: a.opsets, prefix: prefix, rule: rule}, nil
+	return &fragment{Graph: g, opsets: a.opsets, guards: a.guards, prefix: prefix, rule: rule}, nil
 }
 
 // blame lays an error that has no other owner at the rule's door.
@@ -74,7 +75,7 @@ func (a *assembly) converse(ctx context.Context) ([]*graph.Value, error) {
 	for range maxRounds {
 		reply, err := a.session.Ask(ctx, a.rule, &wire.Question{Kind: &wire.Question_Lower{Lower: &wire.LowerQuestion{
 			Rule: a.rule.Index, Opset: int32(r.opset), Call: r.call, Inputs: inputs, View: int32(r.view), Layouts: r.layouts,
-			Fresh: a.prefix + "r", Steps: int32(steps), Built: built, Strict: a.strict,
+			Fresh: a.prefix + "r", Steps: int32(steps), Built: built, Strict: a.strict, Training: a.training,
 		}}})
 		if err != nil {
 			return nil, err
@@ -95,6 +96,11 @@ func (a *assembly) converse(ctx context.Context) ([]*graph.Value, error) {
 			return nil, err
 		}
 		if !answer.GetAsks() {
+			guards, err := formula.FromConditions(reply.GetGuards())
+			if err != nil {
+				return nil, err
+			}
+			a.guards = append(a.guards, guards...)
 			return a.results(answer.GetResults())
 		}
 		steps += len(answer.GetSteps())

@@ -1,7 +1,6 @@
 package lowering
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +13,6 @@ import (
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/sym"
-	"github.com/opdock/opdock/sdk/wire"
 )
 
 // walk lowers a PyTorch graph that reads inputs, and returns its outputs. It goes on past a node
@@ -22,22 +20,16 @@ import (
 func (s *scope) walk(ctx context.Context, g *program.Graph, inputs []*graph.Value) ([]*graph.Value, error) {
 	s.forecasts.Go(func() { s.forecast(ctx, g) })
 
+	lowered := make(map[*program.Value]*graph.Value, len(g.Nodes))
 	for i, in := range g.Inputs {
-		in.Lowered = inputs[i]
+		lowered[in] = inputs[i]
 	}
-	constants := map[*program.Value]*graph.Value{}
 	lookUp := func(list []*program.Value) []*graph.Value {
 		found := make([]*graph.Value, len(list))
 		for i, v := range list {
-			switch {
-			case v == nil:
-			case v.Data == nil:
-				found[i] = v.Lowered
-			case constants[v] == nil:
-				constants[v] = &graph.Value{Name: v.Name, Fact: v.Recorded, Data: v.Data}
-				fallthrough
-			default:
-				found[i] = constants[v]
+			if found[i] = lowered[v]; found[i] == nil && v != nil && v.Data != nil {
+				found[i] = &graph.Value{Name: v.Name, Fact: v.Recorded, Data: v.Data}
+				lowered[v] = found[i]
 			}
 		}
 		return found
@@ -56,7 +48,7 @@ func (s *scope) walk(ctx context.Context, g *program.Graph, inputs []*graph.Valu
 		}
 		for i, out := range n.Outputs {
 			if out != nil {
-				out.Lowered = results[i]
+				lowered[out] = results[i]
 			}
 		}
 	}
@@ -66,39 +58,10 @@ func (s *scope) walk(ctx context.Context, g *program.Graph, inputs []*graph.Valu
 	return lookUp(g.Outputs), nil
 }
 
-// markUnused completes each call with the number of its results and those that nothing reads.
-func markUnused(g *program.Graph) {
-	program.MarkRead(g.Outputs)
-	for _, n := range g.Nodes {
-		program.MarkRead(n.Inputs)
-	}
-	for _, n := range g.Nodes {
-		// A write-back or a replayed view may share its call with an earlier node.
-		if n.Call.GetResults() > 0 || len(n.Outputs) == 0 {
-			n.Call = &wire.Call{Op: n.Call.GetOp(), Arguments: n.Call.GetArguments()}
-		}
-		n.Call.Results = int32(len(n.Outputs))
-		for i, out := range n.Outputs {
-			if !out.IsRead() {
-				n.Call.Unused = append(n.Call.Unused, int32(i))
-			}
-		}
-		for _, sub := range n.Graphs {
-			markUnused(sub)
-		}
-	}
-}
-
 func (s *scope) request(n *program.Node, inputs []*fact.Fact) *request {
 	r := &request{opset: s.opset, call: n.Call, inputs: inputs, graphs: n.Graphs, writeBack: n.WriteBack, view: n.View}
 	if rules, _ := s.eligible(r); slices.ContainsFunc(rules, (*registry.Rule).GetStrided) {
-		for _, in := range n.Inputs {
-			layout := &wire.Layout{}
-			if in.Layout != nil {
-				layout = cmp.Or(in.Layout(), layout)
-			}
-			r.layouts = append(r.layouts, layout)
-		}
+		r.layouts = n.Layouts()
 	}
 	return r
 }
@@ -124,6 +87,7 @@ func (s *scope) lowerNode(ctx context.Context, n *program.Node, inputs []*graph.
 	default:
 		return nil, err
 	}
+	guards := len(s.guards)
 	results, err := s.splice(f, inputs, n.Origin)
 	for i := 0; err == nil && i < len(results); i++ {
 		if _, unused := slices.BinarySearch(n.Call.GetUnused(), int32(i)); !unused {
@@ -132,6 +96,11 @@ func (s *scope) lowerNode(ctx context.Context, n *program.Node, inputs []*graph.
 	}
 	if err != nil {
 		return nil, problems{{node: n, cause: &fault{rule: f.rule, cause: err.Error()}}}
+	}
+	if err := s.placeGuards(ctx, guards, results, n.Origin); errors.Is(err, errOtherSizes) {
+		return nil, problems{{node: n, cause: &fault{rule: f.rule, cause: err.Error(), invalid: true}}}
+	} else if err != nil {
+		return nil, err
 	}
 	return results, nil
 }

@@ -39,7 +39,7 @@ func (t *tidier) addUses(values []*graph.Value) {
 
 func (t *tidier) used(v *graph.Value) bool { return v != nil && t.state(v).uses > 0 }
 
-func (t *tidier) live(n *graph.Node) bool { return slices.ContainsFunc(n.Outputs, t.used) }
+func (t *tidier) live(n *graph.Node) bool { return n.Pinned || slices.ContainsFunc(n.Outputs, t.used) }
 
 // removeDead removes the nodes that no output depends on, and the results that a node can be spared.
 func removeDead(t *tidier) { t.removeDeadIn(t.main) }

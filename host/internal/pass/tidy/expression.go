@@ -123,7 +123,7 @@ func (s *sizer) arithmetic(e sym.Expr, rank int) *graph.Value {
 	case constant != 0:
 		return step("Add", variable, sym.Int(constant))
 	}
-	if factor := commonCoefficient(terms); factor > 1 || negative {
+	if factor := e.CommonFactor(); factor > 1 || negative {
 		if negative {
 			factor = -factor
 		}
@@ -141,28 +141,10 @@ func (s *sizer) arithmetic(e sym.Expr, rank int) *graph.Value {
 	// A negative term is split off first, so that what remains has a positive one to start from.
 	last := terms[len(terms)-1]
 	if i := slices.IndexFunc(terms, func(t sym.Term) bool { return t.Coef < 0 }); i >= 0 {
-		part := product(terms[i])
+		part := terms[i].Expr()
 		return step("Sub", e.Sub(part), part.Neg())
 	}
-	return step("Add", e.Sub(product(last)), product(last))
-}
-
-func product(t sym.Term) sym.Expr {
-	e := sym.Int(t.Coef)
-	for _, a := range t.Factors {
-		e = e.Mul(a.Expr())
-	}
-	return e
-}
-
-func commonCoefficient(terms []sym.Term) int64 {
-	var divisor int64
-	for _, t := range terms {
-		for n := max(t.Coef, -t.Coef); n != 0; {
-			divisor, n = n, divisor%n
-		}
-	}
-	return divisor
+	return step("Add", e.Sub(last.Expr()), last.Expr())
 }
 
 // remainder computes e with Mod if it is a constant plus n % d, which an expression holds as n - d*(n//d).

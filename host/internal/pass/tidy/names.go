@@ -46,11 +46,16 @@ func nameValues(t *tidier) {
 		if prefixes[module] == "" {
 			prefixes[module] = modulePrefix(module)
 		}
-		n.Name = nodes.Take(prefixes[module] + n.Op)
+		generic := nodes.Take(prefixes[module] + n.Op)
+		if n.Name == "" {
+			n.Name = generic
+		} else {
+			n.Name = nodes.Take(n.Name)
+		}
 		for i, v := range n.Outputs {
 			if v != nil && (v.Name == "" || !t.state(v).named) {
 				// No later name can be the same, since no other node has this one's.
-				if v.Name = n.Name + "_output_" + strconv.Itoa(i); values.Has(v.Name) {
+				if v.Name = generic + "_output_" + strconv.Itoa(i); values.Has(v.Name) {
 					v.Name = values.Take(v.Name)
 				}
 			}

@@ -4,16 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/sdk/wire"
 )
-
-func layoutOf(v *program.Value) *wire.Layout {
-	if v == nil || v.Layout == nil {
-		return &wire.Layout{}
-	}
-	return v.Layout()
-}
 
 // overlaps reports whether two elements of a tensor may be one place in memory, as after expand.
 func overlaps(l *wire.Layout) bool {

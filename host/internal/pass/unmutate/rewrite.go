@@ -155,7 +155,7 @@ func (r *rewriter) write(n *program.Node, t *tensor, next *program.Value) error 
 	}
 	// Those already behind were checked by an earlier write.
 	for a := t; a != nil && !a.behind; a = a.parent {
-		if a.parent != nil && overlaps(layoutOf(a.value)) {
+		if a.parent != nil && overlaps(a.value.InMemory()) {
 			return unfollowed(a.family.node).Detailf("several elements of its result are one place in memory, and %s writes to them", n.Call.GetOp())
 		}
 		a.behind = a != t

@@ -27,12 +27,13 @@ type pass struct {
 	session   *registry.Session
 	opset     int
 	operators map[string]*operator
+	guards    *program.Guards
 }
 
 // Run gives every write a new value and points later reads at it, then drops the nodes that nothing needs.
 // The final value of an input that is written to becomes an output.
 func Run(ctx context.Context, s *registry.Session, p *program.Program, opset int) error {
-	u := &pass{session: s, opset: opset, operators: map[string]*operator{}}
+	u := &pass{session: s, opset: opset, operators: map[string]*operator{}, guards: &p.Guards}
 	updates, err := u.graph(ctx, p.Graph)
 	if err != nil {
 		return err
@@ -144,7 +145,13 @@ func viewed(n *program.Node, result int) int {
 
 // prune drops the nodes whose results nothing needs, and reports whether an opaque one is left.
 func (u *pass) prune(g *program.Graph) (opaque bool) {
-	program.MarkRead(g.Outputs)
+	read := make(map[*program.Value]bool, len(g.Nodes))
+	markRead := func(values []*program.Value) {
+		for _, v := range values {
+			read[v] = v != nil
+		}
+	}
+	markRead(g.Outputs)
 	kept := len(g.Nodes)
 	for _, n := range slices.Backward(g.Nodes) {
 		keep := u.operator(n).opaque
@@ -152,10 +159,10 @@ func (u *pass) prune(g *program.Graph) (opaque bool) {
 			keep = u.prune(sub) || keep
 		}
 		opaque = opaque || keep
-		if !keep && !slices.ContainsFunc(n.Outputs, (*program.Value).IsRead) {
+		if !keep && !slices.ContainsFunc(n.Outputs, func(v *program.Value) bool { return read[v] }) {
 			continue
 		}
-		program.MarkRead(n.Inputs)
+		markRead(n.Inputs)
 		kept--
 		g.Nodes[kept] = n
 	}

@@ -1,28 +1,27 @@
-package pt2
+package formula
 
 import (
 	"strconv"
 	"strings"
 
-	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
-// parser reads Python expressions: the text of guards, and sizes, which are nested calls of SymPy's classes.
-// After a failure it sees the end of the text.
-type parser struct {
-	rest   string
-	terms  int
-	failed bool
-	// symbol gives the symbol of a name in a size.
-	symbol func(name string) sym.Expr
-	// source gives what a guard means by L, followed by these keys and attributes. It may return nil.
-	source func(path []string) *program.Formula
+// maxTokens bounds one expression. docs/export.md states it.
+const maxTokens = 1 << 16
+
+// Names says what the names in an expression stand for. Either function may be nil.
+type Names struct {
+	// Symbol gives the symbol of a name in a size.
+	Symbol func(name string) sym.Expr
+	// Path gives what a name followed by keys and attributes means, as in L['x'].size()[1]. It may return nil.
+	Path func(path []string) *Formula
 }
 
-// parse returns nil for a text that it cannot read, or that is past the limit.
-func (p parser) parse(text string) *program.Formula {
-	p.rest = text
+// Parse reads a Python expression: a guard, or a size, which is nested calls of SymPy's classes.
+// It returns nil for a text that it cannot read, or that is past the limit.
+func Parse(text string, names Names) *Formula {
+	p := &parser{Names: names, rest: text}
 	f := p.conditional()
 	if p.failed || strings.TrimSpace(p.rest) != "" {
 		return nil
@@ -30,9 +29,17 @@ func (p parser) parse(text string) *program.Formula {
 	return f
 }
 
-func (p *parser) fail() *program.Formula {
+// After a failure, a parser sees the end of the text.
+type parser struct {
+	Names
+	rest   string
+	terms  int
+	failed bool
+}
+
+func (p *parser) fail() *Formula {
 	p.rest, p.failed = "", true
-	return program.TextFormula("")
+	return Text("")
 }
 
 func isNameByte(c byte) bool {
@@ -55,7 +62,7 @@ func (p *parser) peek() string {
 			n++
 		}
 		return text[:n]
-	case len(text) > 1 && program.Precedence(text[:2]) > 0:
+	case len(text) > 1 && precedence(text[:2]) > 0:
 		return text[:2]
 	}
 	return text[:1]
@@ -64,7 +71,7 @@ func (p *parser) peek() string {
 func (p *parser) next() string {
 	token := p.peek()
 	p.rest = p.rest[len(token):]
-	if p.terms++; token == "" || p.terms > maxExpressionTokens {
+	if p.terms++; token == "" || p.terms > maxTokens {
 		p.fail()
 	}
 	return token
@@ -78,22 +85,22 @@ func (p *parser) expect(token string) {
 	}
 }
 
-func (p *parser) conditional() *program.Formula {
+func (p *parser) conditional() *Formula {
 	f := p.binary(0)
 	if !p.accept("if") {
 		return f
 	}
 	condition := p.binary(0)
 	p.expect("else")
-	return program.Apply("if", condition, f, p.conditional())
+	return Apply("if", condition, f, p.conditional())
 }
 
 // binary reads operators that bind more tightly than outer.
-func (p *parser) binary(outer int) *program.Formula {
+func (p *parser) binary(outer int) *Formula {
 	f := p.unary()
-	var compared *program.Formula // the middle of a <= b <= c
+	var compared *Formula // the middle of a <= b <= c
 	for {
-		level := program.Precedence(p.peek())
+		level := precedence(p.peek())
 		if level <= outer {
 			return f
 		}
@@ -103,26 +110,26 @@ func (p *parser) binary(outer int) *program.Formula {
 		}
 		right := p.binary(level)
 		switch {
-		case level != program.Precedence("=="):
-			f, compared = program.Apply(op, f, right), nil
+		case level != precedence("=="):
+			f, compared = Apply(op, f, right), nil
 		case compared != nil:
-			f, compared = program.Apply("and", f, program.Apply(op, compared, right)), right
+			f, compared = Apply("and", f, Apply(op, compared, right)), right
 		default:
-			f, compared = program.Apply(op, f, right), right
+			f, compared = Apply(op, f, right), right
 		}
 	}
 }
 
-func integer(n int64) *program.Formula { return program.IntFormula(sym.Int(n)) }
+func integer(n int64) *Formula { return Int(sym.Int(n)) }
 
-func (p *parser) unary() *program.Formula {
+func (p *parser) unary() *Formula {
 	switch token := p.next(); {
 	case p.failed:
 		return p.fail()
 	case token == "not":
-		return program.Apply("not", p.binary(program.Precedence("and")))
+		return Apply("not", p.binary(precedence("and")))
 	case token == "-":
-		return program.Apply("*", integer(-1), p.binary(program.Precedence("*")))
+		return Apply("*", integer(-1), p.binary(precedence("*")))
 	case token == "(":
 		f := p.conditional()
 		p.expect(")")
@@ -131,8 +138,8 @@ func (p *parser) unary() *program.Formula {
 		return integer(1)
 	case token == "False" || token == "false":
 		return integer(0)
-	case token == "L" && p.source != nil:
-		return p.input()
+	case isNameByte(token[0]) && p.Path != nil && p.peek() == "[":
+		return p.path(token)
 	case '0' <= token[0] && token[0] <= '9':
 		return p.number(token)
 	case isNameByte(token[0]):
@@ -144,21 +151,21 @@ func (p *parser) unary() *program.Formula {
 	return p.fail()
 }
 
-func (p *parser) number(text string) *program.Formula {
+func (p *parser) number(text string) *Formula {
 	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
 		return integer(n)
 	}
 	if v, err := strconv.ParseFloat(text, 64); err == nil {
-		return program.FloatFormula(v)
+		return Float(v)
 	}
 	return p.fail()
 }
 
 func (p *parser) text() string { return strings.Trim(p.next(), `'"`) }
 
-// input reads what follows the L of L['x'][0].size()[1].
-func (p *parser) input() *program.Formula {
-	var path []string
+// path reads the keys and attributes that follow a name.
+func (p *parser) path(name string) *Formula {
+	path := []string{name}
 	for {
 		switch {
 		case p.accept("["):
@@ -172,7 +179,7 @@ func (p *parser) input() *program.Formula {
 			}
 			path = append(path, name)
 		default:
-			if f := p.source(path); f != nil {
+			if f := p.Path(path); f != nil {
 				return f
 			}
 			return p.fail()
@@ -180,21 +187,21 @@ func (p *parser) input() *program.Formula {
 	}
 }
 
-func (p *parser) call(name string) *program.Formula {
+func (p *parser) call(name string) *Formula {
 	if !p.accept("(") {
-		return program.TextFormula(name)
+		return Text(name)
 	}
 	if name == "Symbol" || name == "Float" {
 		text := p.text()
 		for !p.failed && !p.accept(")") { // assumptions, or the precision
 			p.next()
 		}
-		if name == "Symbol" && p.symbol != nil {
-			return program.IntFormula(p.symbol(text))
+		if name == "Symbol" && p.Symbol != nil {
+			return Int(p.Symbol(text))
 		}
-		return program.Apply("float", p.number(text))
+		return Apply("float", p.number(text))
 	}
-	var args []*program.Formula
+	var args []*Formula
 	for !p.failed && !p.accept(")") {
 		args = append(args, p.conditional())
 		p.accept(",")
@@ -206,29 +213,29 @@ func (p *parser) call(name string) *program.Formula {
 }
 
 // function gives a call of a SymPy class, or of a function in a guard, in Python's own terms.
-func function(name string, args []*program.Formula) *program.Formula {
+func function(name string, args []*Formula) *Formula {
 	switch {
 	case name == "Integer" || name == "Identity":
 		return args[0]
 	case name == "CeilDiv" && len(args) == 2:
-		negated := func(f *program.Formula) *program.Formula { return program.Apply("*", integer(-1), f) }
-		return negated(program.Apply("//", negated(args[0]), args[1]))
+		negated := func(f *Formula) *Formula { return Apply("*", integer(-1), f) }
+		return negated(Apply("//", negated(args[0]), args[1]))
 	case name == "ModularIndexing" && len(args) == 3:
-		return program.Apply("%", program.Apply("//", args[0], args[1]), args[2])
+		return Apply("%", Apply("//", args[0], args[1]), args[2])
 	case name == "Piecewise":
-		f := program.TextFormula("None")
+		f := Text("None")
 		for i := len(args) - 1; i >= 0 && len(args[i].Args) == 2; i-- {
-			f = program.Apply("if", args[i].Args[1], args[i].Args[0], f)
+			f = Apply("if", args[i].Args[1], args[i].Args[0], f)
 		}
 		return f
 	}
 	op := pythonName(name)
-	if op != "min" && op != "max" && program.Precedence(op) == 0 {
-		return program.Apply(op, args...)
+	if op != "min" && op != "max" && precedence(op) == 0 {
+		return Apply(op, args...)
 	}
 	f := args[0]
 	for _, arg := range args[1:] {
-		f = program.Apply(op, f, arg)
+		f = Apply(op, f, arg)
 	}
 	return f
 }

@@ -1,0 +1,156 @@
+package formula
+
+import (
+	"slices"
+
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// Constraint is a comparison of integers in its normal form: Expr, compared with 0 by Op, which is ">=", "==" or "!=".
+// The terms of Expr have no common factor.
+type Constraint struct {
+	Expr sym.Expr
+	Op   string
+}
+
+// Constraint returns the normal form of a comparison of two integers.
+func (f *Formula) Constraint() (Constraint, bool) {
+	f = f.Fold(nil)
+	if !f.IsComparison() || f.Args[0].kind != intLeaf || f.Args[1].kind != intLeaf {
+		return Constraint{}, false
+	}
+	c := Constraint{f.Args[0].integer.Sub(f.Args[1].integer), f.Op}
+	switch f.Op {
+	case ">":
+		c = Constraint{c.Expr.AddInt(-1), ">="}
+	case "<=":
+		c = Constraint{c.Expr.Neg(), ">="}
+	case "<":
+		c = Constraint{c.Expr.Neg().AddInt(-1), ">="}
+	}
+	if reduced, exact := c.Expr.ExactDiv(sym.Int(c.Expr.CommonFactor())); exact {
+		c.Expr = reduced
+	} else if c.Op == ">=" {
+		c.Expr = c.Expr.DivInt(c.Expr.CommonFactor())
+	}
+	return c, !c.Expr.IsUnknown()
+}
+
+// WithoutPositiveFactors divides out each symbol that is a factor of the whole expression, and is at least 1.
+func (c Constraint) WithoutPositiveFactors() Constraint {
+	for _, s := range c.Expr.Symbols() {
+		if rest, exact := c.Expr.ExactDiv(s.Expr()); exact && s.Min >= 1 {
+			c.Expr = rest
+		}
+	}
+	return c
+}
+
+// Implies reports whether other is proven to hold wherever c does.
+func (c Constraint) Implies(other Constraint) bool {
+	if c.Op == other.Op && c.Op != ">=" && (c.Expr.Equal(other.Expr) || c.Expr.Equal(other.Expr.Neg())) {
+		return true
+	}
+	var known []sym.Expr // to be at least 0
+	switch c.Op {
+	case ">=":
+		known = []sym.Expr{c.Expr}
+	case "==":
+		known = []sym.Expr{c.Expr, c.Expr.Neg()}
+	}
+	return slices.ContainsFunc(known, func(e sym.Expr) bool {
+		if other.Op == "!=" {
+			return other.Expr.Greater(e) == sym.Yes || other.Expr.Neg().Greater(e) == sym.Yes
+		}
+		return other.Op == ">=" && other.Expr.GreaterEq(e) == sym.Yes
+	})
+}
+
+// Formula spells the constraint with no negative term: a+b <= 8.
+func (c Constraint) Formula() *Formula {
+	constant, terms := c.Expr.Terms()
+	var left, right sym.Expr
+	for _, t := range terms {
+		if t.Coef > 0 {
+			left = left.Add(t.Expr())
+		} else {
+			right = right.Sub(t.Expr())
+		}
+	}
+	switch {
+	case left.Is(0) && c.Op == ">=":
+		return Apply("<=", Int(right), Int(sym.Int(constant)))
+	case left.Is(0):
+		return Apply(c.Op, Int(right), Int(sym.Int(constant)))
+	case constant > 0 && !right.Is(0):
+		return Apply(c.Op, Int(left.AddInt(constant)), Int(right))
+	}
+	return Apply(c.Op, Int(left), Int(right.AddInt(-constant)))
+}
+
+// maxCompared bounds the conditions that Reduce compares in pairs. Past it they are all kept.
+const maxCompared = 500
+
+// Reduce drops the conditions that others imply, and makes one equation of two inequalities that allow no more.
+// The implications may rest on a substitution for each condition, such as one that makes every dim positive.
+func Reduce(conditions []*Formula, assuming func(*Formula) Substitution) []*Formula {
+	seen := map[string]bool{}
+	kept := slices.DeleteFunc(slices.Clone(conditions), func(f *Formula) bool {
+		repeated := seen[f.String()]
+		seen[f.String()] = true
+		return repeated
+	})
+	if len(kept) > maxCompared {
+		return kept
+	}
+	for i := range kept {
+		joinInequalities(kept, i)
+	}
+	for i, f := range slices.Backward(kept) {
+		if f != nil && isImplied(kept, i, assuming(f)) {
+			kept[i] = nil
+		}
+	}
+	return slices.DeleteFunc(kept, func(f *Formula) bool { return f == nil })
+}
+
+func joinInequalities(conditions []*Formula, i int) {
+	if conditions[i] == nil {
+		return
+	}
+	c, ok := conditions[i].Constraint()
+	for j := i + 1; j < len(conditions) && ok && c.Op == ">="; j++ {
+		if conditions[j] == nil {
+			continue
+		}
+		if other, ok := conditions[j].Constraint(); ok && other.Op == ">=" && other.Expr.Equal(c.Expr.Neg()) {
+			conditions[i], conditions[j] = Constraint{c.Expr, "=="}.Formula(), nil
+		}
+	}
+}
+
+func isImplied(conditions []*Formula, i int, assumed Substitution) bool {
+	c, ok := conditions[i].Subst(assumed).Constraint()
+	for j := 0; j < len(conditions) && ok; j++ {
+		if j == i || conditions[j] == nil {
+			continue
+		}
+		other, ok := conditions[j].Subst(assumed).Constraint()
+		if ok && other.WithoutPositiveFactors().Implies(c.WithoutPositiveFactors()) {
+			return true
+		}
+	}
+	return false
+}
+
+// Shortest returns f as it is, computed or in normal form, whichever is shortest to read.
+func (f *Formula) Shortest() *Formula {
+	shortest := f
+	if c, ok := f.Constraint(); ok && len(c.Formula().String()) < len(f.String()) {
+		shortest = c.Formula()
+	}
+	if folded := f.Fold(nil); len(folded.String()) < len(shortest.String()) {
+		shortest = folded
+	}
+	return shortest
+}

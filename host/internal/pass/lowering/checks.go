@@ -1,0 +1,229 @@
+package lowering
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/formula"
+	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/ir/weights"
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/sym"
+	"github.com/opdock/opdock/sdk/wire"
+)
+
+// ONNX has no assertion. A check looks up index 0 of the table [1] where its condition holds, and index 1, which is
+// an error, where it does not. One tensor of the model is multiplied by the result, so that no tool takes the check
+// for dead code, and so that it runs before the nodes that rely on it.
+
+// checker adds checks to a scope.
+type checker struct {
+	*scope
+	ctx    context.Context
+	origin *graph.Origin
+	// axes gives the symbols that stand for one axis of one input, whatever dim it is said to have.
+	axes map[string]inputAxis
+}
+
+// checkInputs makes g, whose nodes s holds, check conditions on the dims of its inputs.
+func (s *scope) checkInputs(ctx context.Context, g *graph.Graph, conditions []*formula.Formula, axes map[string]inputAxis) error {
+	c := &checker{scope: s, ctx: ctx, origin: &graph.Origin{Module: "guards"}, axes: axes}
+	body := &graph.Graph{Nodes: s.nodes, Outputs: g.Outputs}
+	s.nodes = nil
+	one, err := c.check(conditions)
+	if err != nil {
+		return err
+	}
+	read := map[*graph.Value]bool{}
+	for _, v := range g.Outputs {
+		read[v] = true
+	}
+	for n := range body.All() {
+		for _, v := range n.Inputs {
+			read[v] = true
+		}
+	}
+	// The input of the lowest rank is likely to be the cheapest to multiply: token ids, not a cache.
+	for _, in := range slices.SortedStableFunc(slices.Values(g.Inputs), func(a, b *graph.Value) int { return len(a.Fact.Dims) - len(b.Fact.Dims) }) {
+		if !read[in] {
+			continue
+		}
+		if gated, err := c.gate(in, one); err == nil {
+			body.ReplaceUses(in, gated)
+			s.nodes = append(s.nodes, body.Nodes...)
+			return nil
+		}
+	}
+	// No input's elements are read, so an output has to carry the checks.
+	s.nodes = append(s.nodes, body.Nodes...)
+	for i, out := range g.Outputs {
+		if gated, err := c.gate(out, one); err == nil {
+			g.Outputs[i] = gated
+			break
+		}
+	}
+	return nil
+}
+
+// check adds the nodes that fail unless all the conditions hold, and returns their result, which is 1.
+func (c *checker) check(conditions []*formula.Formula) (one *graph.Value, err error) {
+	table := &graph.Value{Fact: fact.Vector(sym.Int(1)), Data: weights.FromInts(dtype.Int64, []int64{1}, []int64{1})}
+	for _, condition := range conditions {
+		broken, err := c.compute(condition.Negated())
+		if err != nil {
+			return nil, errUncheckable(condition, err)
+		}
+		index := c.add("Cast", fact.Tensor(dtype.Int64), onnx.Attr("to", dtype.Int64), broken)
+		passed := c.add("Gather", fact.Tensor(dtype.Int64), onnx.Attr("axis", 0), table, index)
+		lookUp := c.nodes[len(c.nodes)-1]
+		lookUp.Name, lookUp.Pinned = "guard: "+condition.Subst(plainlyNamed).String(), true
+		if one != nil {
+			passed = c.add("Mul", passed.Fact, nil, one, passed)
+		}
+		one = passed
+	}
+	return one, nil
+}
+
+func plainlyNamed(s sym.Symbol) (sym.Expr, bool) { return sym.VarIn("size", s.Min, s.Max), s.Fresh() }
+
+func errUncheckable(condition *formula.Formula, cause error) error {
+	if _, refused := errors.AsType[*refusal](cause); !refused {
+		return cause
+	}
+	return diag.Errorf("the model cannot check one of the program's guards").Detailf("the guard is %s", condition).Detailf("%v", cause).
+		Tryf("fix its dims with --dim, or pass --unchecked and run the model only where the guard holds")
+}
+
+// gate returns a value equal to v that is computed from the checks' result.
+func (c *checker) gate(v, one *graph.Value) (*graph.Value, error) {
+	one, err := c.call("aten::to.dtype", []*graph.Value{one}, tensorArgument(0), &wire.Argument{Kind: wire.ArgumentKind_ARGUMENT_KIND_TYPE, Int: int64(v.Fact.Type)})
+	if err != nil {
+		return nil, err
+	}
+	gated, err := c.call("aten::mul.Tensor", []*graph.Value{v, one}, tensorArgument(0), tensorArgument(1))
+	if err == nil {
+		gated.Fact = v.Fact.WithoutElements()
+	}
+	return gated, err
+}
+
+func tensorArgument(index int64) *wire.Argument {
+	return &wire.Argument{Kind: wire.ArgumentKind_ARGUMENT_KIND_TENSOR, Int: index}
+}
+
+// pythonOperators names the function that a program calls for each operator of a formula.
+var pythonOperators = map[string]string{
+	"+": "operator::add", "-": "operator::sub", "*": "operator::mul", "/": "operator::truediv", "//": "operator::floordiv",
+	"%": "operator::mod", "**": "operator::pow", "<<": "operator::lshift", ">>": "operator::rshift",
+	"==": "operator::eq", "!=": "operator::ne", "<": "operator::lt", "<=": "operator::le", ">": "operator::gt", ">=": "operator::ge",
+	"and": "operator::and_", "&": "operator::and_", "or": "operator::or_", "|": "operator::or_", "^": "aten::bitwise_xor.Tensor",
+	"not": "torch::sym_not", "if": "torch::sym_ite", "min": "torch::sym_min", "max": "torch::sym_max", "float": "torch::sym_float",
+	"math.trunc": "math::trunc", "math.floor": "math::floor", "math.ceil": "math::ceil", "math.sqrt": "torch::_sym_sqrt",
+	"abs": "aten::abs.default", "round": "aten::round.default",
+}
+
+// compute returns the scalar that a formula gives when the model runs. The rules for Python's own arithmetic spell it.
+func (c *checker) compute(f *formula.Formula) (*graph.Value, error) {
+	if e, ok := f.Fold(nil).AsInt(); ok && !f.IsComparison() {
+		return c.integer(e), nil
+	}
+	if x, ok := f.AsFloat(); ok {
+		data := weights.FromFloats(dtype.Float64, nil, []float64{x})
+		known, err := data.Fact()
+		return &graph.Value{Fact: known, Data: data}, err
+	}
+	op := pythonOperators[f.Op]
+	if op == "" {
+		return nil, refuse("opdock cannot compute %s", f)
+	}
+	inputs, arguments := make([]*graph.Value, len(f.Args)), make([]*wire.Argument, len(f.Args))
+	for i, arg := range f.Args {
+		var err error
+		if inputs[i], err = c.compute(arg); err != nil {
+			return nil, err
+		}
+		arguments[i] = &wire.Argument{Kind: wire.ArgumentKind_ARGUMENT_KIND_NUMBER, Int: int64(i)}
+	}
+	return c.call(op, inputs, arguments...)
+}
+
+func (c *checker) integer(e sym.Expr) *graph.Value {
+	if n, ok := e.Const(); ok {
+		return &graph.Value{Fact: fact.Scalar(e), Data: weights.FromInts(dtype.Int64, nil, []int64{n})}
+	}
+	s, _ := e.Symbol()
+	at, ok := c.axes[s.Name]
+	switch {
+	case !ok:
+		n := &graph.Node{Domain: graph.SizesDomain, Op: graph.SizesOp, Outputs: []*graph.Value{{Fact: fact.Scalar(e)}}, Origin: c.origin}
+		c.nodes = append(c.nodes, n)
+		return n.Outputs[0]
+	case at.axis < 0:
+		return c.add("Identity", fact.Tensor(dtype.Int64), nil, at.input)
+	}
+	dims := c.add("Shape", fact.Tensor(dtype.Int64, sym.Int(int64(len(at.input.Fact.Dims)))), nil, at.input)
+	return c.add("Gather", fact.Tensor(dtype.Int64), onnx.Attr("axis", 0), dims, c.integer(sym.Int(int64(at.axis))))
+}
+
+// add adds a node with at most one attribute, and returns its result.
+func (c *checker) add(op string, result *fact.Fact, attr *onnx.AttributeProto, inputs ...*graph.Value) *graph.Value {
+	n := &graph.Node{Op: op, Inputs: inputs, Outputs: []*graph.Value{{Fact: result}}, Origin: c.origin}
+	if attr != nil {
+		n.Attrs = append(n.Attrs, attr)
+	}
+	c.nodes = append(c.nodes, n)
+	return n.Outputs[0]
+}
+
+// call lowers a PyTorch operator that has one result.
+func (c *checker) call(op string, inputs []*graph.Value, arguments ...*wire.Argument) (*graph.Value, error) {
+	f, err := c.fragment(c.ctx, &request{opset: c.opset, call: &wire.Call{Op: op, Arguments: arguments, Results: 1}, inputs: factsOf(inputs)})
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		return nil, refused.through(op)
+	} else if err != nil {
+		return nil, err
+	}
+	results, err := c.splice(f, inputs, c.origin)
+	if err != nil || results[0] == nil {
+		return nil, cmp.Or(err, error(&fault{rule: f.rule, cause: "it leaves its result undefined"}))
+	}
+	return results[0], nil
+}
+
+// placeGuards deals with the guards that the rules for one node have added, from index first on. One on a size that
+// depends on data is checked here, where that size is known. The others stay, to be checked on the model's inputs.
+func (s *scope) placeGuards(ctx context.Context, first int, results []*graph.Value, origin *graph.Origin) error {
+	var local []*formula.Formula
+	added := slices.Clone(s.guards[first:])
+	s.guards = s.guards[:first]
+	for _, guard := range added {
+		switch truth := guard.Decide(); {
+		case truth == sym.No:
+			return errOtherSizes
+		case truth == sym.Yes:
+		case slices.ContainsFunc(guard.Symbols(), sym.Symbol.Fresh):
+			local = append(local, guard)
+		default:
+			s.guards = append(s.guards, guard)
+		}
+	}
+	if len(local) == 0 || s.unchecked {
+		return nil
+	}
+	c := &checker{scope: s, ctx: ctx, origin: origin}
+	one, err := c.check(local)
+	if at := slices.IndexFunc(results, func(v *graph.Value) bool { return v != nil }); err == nil && at >= 0 {
+		if gated, err := c.gate(results[at], one); err == nil {
+			results[at] = gated
+		}
+	}
+	return err
+}
+
+var errOtherSizes = errors.New("at the fixed sizes PyTorch would do something other than what was captured; capture the program at those sizes")
