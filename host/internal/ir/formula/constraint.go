@@ -36,11 +36,15 @@ func (f *Formula) Constraint() (Constraint, bool) {
 	return c, !c.Expr.IsUnknown()
 }
 
-// WithoutPositiveFactors divides out each symbol that is a factor of the whole expression, and is at least 1.
+// WithoutPositiveFactors divides out each factor of the whole expression that is at least 1, or whose negation is.
 func (c Constraint) WithoutPositiveFactors() Constraint {
-	for _, s := range c.Expr.Symbols() {
-		if rest, exact := c.Expr.ExactDiv(s.Expr()); exact && s.Min >= 1 {
-			c.Expr = rest
+	if _, terms := c.Expr.Terms(); len(terms) > 0 {
+		for _, atom := range terms[0].Factors {
+			for _, factor := range []sym.Expr{atom.Expr(), atom.Expr().Neg()} {
+				if rest, exact := c.Expr.ExactDiv(factor); exact && factor.Greater(sym.Int(0)) == sym.Yes {
+					c.Expr = rest
+				}
+			}
 		}
 	}
 	return c

@@ -151,7 +151,7 @@ func (a *assumption) relaxRanges() {
 
 func isCompound(t sym.Term) bool { return len(t.Factors) > 1 || t.Factors[0].Kind != sym.KindSymbol }
 
-// dropPositiveFactors restates PyTorch's guards without the dims that are factors of both sides, as the batch often is.
+// dropPositiveFactors restates PyTorch's guards without the sizes that are factors of both sides, as the batch often is.
 func (a *assumption) dropPositiveFactors() {
 	for i, g := range a.guards {
 		if c, ok := g.Subst(a.widened(positive)).Constraint(); ok && !g.exact {
