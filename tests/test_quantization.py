@@ -19,9 +19,7 @@ from oracle.assertions import assert_exports, assert_refused, op_types
 from oracle.capture import Function
 from oracle.runtime import Session, validate
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore::DeprecationWarning", "ignore::UserWarning", "ignore::torch.jit.TracerWarning"
-)
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
 
 Q, DECOMPOSED = torch.ops.quantized, torch.ops.quantized_decomposed
 STEP, ZERO = 0.03, 110
@@ -136,6 +134,15 @@ def test_quantized_inputs_and_writes_through_views(client, tmp_path):
     q = torch.quantize_per_tensor(randn(3, 8) * 5, 0.125, 100, torch.quint8)
     result = client.export(Function(function), (q,), tmp_path / "m.onnx", verify=True, tolerance=0)
     assert result.inputs == {"q": "u8[3,8]"}
+
+
+def test_a_write_that_no_schema_shows_is_kept(client, tmp_path):
+    def function(x):
+        q = torch.quantize_per_tensor(x, 0.125, 100, torch.quint8)
+        nnq.ReLU6(inplace=True)(q[0])
+        return q.dequantize()
+
+    client.export(function, (randn(3, 8) * 9,), tmp_path / "m.onnx", dynamo=False, verify=True, tolerance=0)
 
 
 def test_a_function_that_quantizes_is_traced(client, tmp_path):

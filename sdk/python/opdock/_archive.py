@@ -16,17 +16,21 @@ _LARGE = 1 << 16  # bytes
 _CANONICALIZE = serialize.canonicalize
 
 
-def save(program: torch.export.ExportedProgram, path: Path) -> None:
+def save(program: torch.export.ExportedProgram, path: Path, keep_example: bool) -> None:
     """Writes the archive, and leaves the program as it was.
 
     PyTorch would copy each weight and compute its checksum, which takes longer than all the rest for a large model.
     So it saves the program with stand-ins, and the large weights go from their own memory to the file.
     """
-    large = {name: weight for name, weight in program.state_dict.items() if _is_large_and_plain(weight)}
+    weights, constants = _resolved(program.state_dict), _resolved(program.constants)
+    large = {name: weight for name, weight in weights.items() if _is_large_and_plain(weight)}
     outline = io.BytesIO()
     with contextlib.ExitStack() as undo:
         stand_ins = {name: torch.nn.Parameter(torch.zeros(1, dtype=w.dtype), False) for name, w in large.items()}
-        for field, value in (("_state_dict", {**program.state_dict, **stand_ins}), ("_example_inputs", None)):
+        fields: dict[str, Any] = {"_state_dict": weights | stand_ins, "_constants": constants}
+        if not keep_example:
+            fields["_example_inputs"] = None
+        for field, value in fields.items():
             undo.callback(setattr, program, field, getattr(program, field))
             setattr(program, field, value)
         for module in program.graph_module.modules():
@@ -47,6 +51,17 @@ def save(program: torch.export.ExportedProgram, path: Path) -> None:
             if name not in ("byteorder", ".data/version", ".data/serialization_id"):  # The writer has its own.
                 writer.write_record(name, content, len(content))
     writer.write_end_of_file()
+
+
+def _resolved(tensors: dict[str, Any]) -> dict[str, Any]:
+    """PyTorch may negate a tensor by setting a bit on it, and saves the memory without the bit."""
+
+    def resolved(x: torch.Tensor) -> torch.Tensor:
+        plain = x.detach().resolve_conj().resolve_neg()
+        return torch.nn.Parameter(plain, x.requires_grad) if isinstance(x, torch.nn.Parameter) else plain
+
+    lazy = {name: x for name, x in tensors.items() if isinstance(x, torch.Tensor) and (x.is_neg() or x.is_conj())}
+    return {**tensors, **{name: resolved(x) for name, x in lazy.items()}}
 
 
 def _is_large_and_plain(weight: torch.Tensor) -> bool:

@@ -1,18 +1,22 @@
 """A model with its example arguments, and what the user said of their axes."""
 
+import copy
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, count
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch.export import Dim
 from torch.utils import _pytree as pytree
 
 from opdock._diagnostics import Diagnostic, warn
+from opdock._resize import resized
 
 Key = str | int
+# Where a size is: the position of a leaf among the arguments, and its axis. A number has no axis.
+Slot = tuple[int, int | None]
 # Is given the name and the tensor of each result as a graph runs. Later nodes see what it writes to the tensor.
 Observer = Callable[[str, torch.Tensor], None]
 
@@ -42,6 +46,35 @@ def dim_name(dim: Any) -> str:
     return str(getattr(dim, "__name__", ""))
 
 
+def _call_of(model: Any, args: Any, kwargs: Any, by_signature: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Returns the positional arguments and the keywords. As for `torch.onnx.export`, a last dict has keywords."""
+    args, kwargs = tuple(args) if isinstance(args, tuple | list) else (args,), dict(kwargs or {})
+    last = args[-1] if args and not kwargs and isinstance(args[-1], dict) else None
+    if isinstance(model, torch.export.ExportedProgram):
+        if not args and not kwargs:
+            args, kwargs = model.example_inputs or ((), {})
+        structure = model.call_spec.in_spec
+        positional, order = pytree.tree_unflatten(range(structure.num_leaves), structure)
+        if last is not None and len(args) > len(positional):
+            args, kwargs = args[:-1], last
+        return args, {name: kwargs[name] for name in [*order, *kwargs] if name in kwargs}
+
+    function = getattr(model, "forward", model)
+    if hasattr(function, "schema"):
+        order = [argument.name for argument in function.schema.arguments]
+        fits = last is not None and last.keys() <= set(order)
+    else:
+        signature = inspect.signature(function)
+        order = list(signature.parameters)
+        try:
+            fits = last is not None and bool(signature.bind(*args[:-1], **last))
+        except TypeError:  # PyTorch's exporters fail here, and the dict can only be meant as one argument.
+            fits = False
+    if fits and last is not None:
+        args, kwargs = args[:-1], last
+    return args, {name: kwargs[name] for name in [*order * by_signature, *kwargs] if name in kwargs}
+
+
 class Example:
     """One call of a model. `tensors` lists the tensors among its arguments, and `names` and `axes` parallel that."""
 
@@ -53,15 +86,16 @@ class Example:
         input_names: Sequence[str] | None,
         dynamic_shapes: Any,
         dynamic_axes: Mapping[str, Any] | None,
+        by_signature: bool = False,
     ) -> None:
+        """`by_signature` orders the keywords as the model's parameters are, as PyTorch's older exporter does."""
         if dynamic_shapes is not None and dynamic_axes is not None:
             raise ValueError("give dynamic_shapes or dynamic_axes, not both")
         self.model = model
-        self._leaves, self._structure = pytree.tree_flatten(
-            (tuple(args) if isinstance(args, tuple | list) else (args,), dict(kwargs or {}))
-        )
+        self._leaves, self._structure = pytree.tree_flatten(_call_of(model, args, kwargs, by_signature))
+        self.positions = [position for position, leaf in enumerate(self._leaves) if isinstance(leaf, torch.Tensor)]
         # A tensor that is given twice must still become two inputs.
-        self.tensors = [leaf.detach() for leaf in self._leaves if isinstance(leaf, torch.Tensor)]
+        self.tensors = [self._leaves[position].detach().resolve_conj().resolve_neg() for position in self.positions]
         self.args, self.kwargs = self.arguments(self.tensors)
 
         named = self._by_parameter()
@@ -79,6 +113,11 @@ class Example:
         )
         self._read_axes(dynamic_axes or {}, input_names or ())
         self.axes = [self._axes[id(tensor)] for tensor in self.tensors]
+        self.dynamic: dict[Slot, Any] = {
+            (position, axis): dim
+            for position, axes in zip(self.positions, self.axes, strict=True)
+            for axis, dim in axes.items()
+        }
 
     def arguments(self, tensors: Sequence[torch.Tensor]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Returns the call's args and kwargs, with these tensors in place of its own."""
@@ -87,9 +126,69 @@ class Example:
         args, kwargs = pytree.tree_unflatten(replaced, self._structure)
         return args, kwargs
 
-    def copies(self) -> list[torch.Tensor]:
-        """Returns the tensors for one run, which may write to them."""
-        return [tensor.clone() for tensor in self.tensors]
+    def call(self) -> list[Any]:
+        """Calls the model, which may write to the tensors, and returns the leaves of its result."""
+        model = self.model.module() if isinstance(self.model, torch.export.ExportedProgram) else self.model
+        args, kwargs = self.arguments(self.tensors)
+        return [leaf for _, leaf in leaves(model(*args, **kwargs)) if leaf is not None]
+
+    def flat(self) -> list[Any]:
+        """Returns the leaves of the arguments."""
+        tensors = dict(zip(self.positions, self.tensors, strict=True))
+        return [tensors.get(position, leaf) for position, leaf in enumerate(self._leaves)]
+
+    def copy(self) -> Self:
+        """Returns the example for one run, which may write to it."""
+        return self._with([leaf.clone() if isinstance(leaf, torch.Tensor) else leaf for leaf in self.flat()])
+
+    def variants(self, sizes: Mapping[Slot, int], varied: bool = True) -> Iterator[Self]:
+        """Yields the example at other sizes: with other real numbers, then with its own, which it may need."""
+        for vary in (True, False)[not varied :]:
+            changed = []
+            for position, leaf in enumerate(self.flat()):
+                if isinstance(leaf, torch.Tensor):
+                    axes = {axis: sizes[position, axis] for axis in range(leaf.dim()) if (position, axis) in sizes}
+                    leaf = resized(leaf, axes, vary)
+                changed.append(sizes.get((position, None), leaf))
+            yield self._with(changed)
+            if not any(tensor.is_floating_point() for tensor in self.tensors):
+                return
+
+    def size(self, slot: Slot) -> int:
+        """Returns the size of an axis, or a number."""
+        position, axis = slot
+        return int(self._leaves[position] if axis is None else self._leaves[position].shape[axis])
+
+    def has_small_axis(self) -> bool:
+        """Reports whether a dynamic axis has size 0 or 1."""
+        return any(self.size(slot) < 2 for slot in self.dynamic)
+
+    def must_be_dynamic(self, slot: Slot) -> bool:
+        """Reports whether the user asked for a dynamic axis. `Dim.AUTO` leaves that to PyTorch."""
+        hint = getattr(self.dynamic.get(slot), "type", None)
+        return slot in self.dynamic and getattr(hint, "name", "") != "AUTO"
+
+    def axis_text(self, slot: Slot) -> str:
+        """Names an axis or a number in a message."""
+        position, axis = slot
+        return f"argument_{position}" if axis is None else f"{self.names[self.positions.index(position)]}.shape[{axis}]"
+
+    def describe(self) -> str:
+        """Gives the shapes of the inputs that have dynamic axes."""
+        shapes = zip(self.names, self.tensors, self.axes, strict=True)
+        return ", ".join([f"{name} is {list(tensor.shape)}" for name, tensor, axes in shapes if axes][:6])
+
+    def frozen(self, slot: Slot, details: list[str]) -> Diagnostic:
+        """Returns the refusal of an axis that cannot be dynamic."""
+        summary = f"{self.axis_text(slot)} was asked to be dynamic, but the capture holds at only one size"
+        cause = "Python takes the size as a number, as len(), int(), range() and a loop over a tensor's parts do"
+        return Diagnostic(summary, [*details, cause], "compute with x.shape[i] and whole tensors, or leave it fixed")
+
+    def _with(self, changed: list[Any]) -> Self:
+        other = copy.copy(self)
+        other._leaves, other.tensors = changed, [changed[position] for position in self.positions]
+        other.args, other.kwargs = other.arguments(other.tensors)
+        return other
 
     def dynamic_shapes(self) -> Any:
         """Returns the dynamic axes as `torch.export.export` takes them, which is without names that are only text."""
@@ -133,7 +232,7 @@ class Example:
             if name in tensors:  # The others are outputs, whose dims follow from the inputs'.
                 self._set_axes(tensors[name], axes if isinstance(axes, Mapping) else dict.fromkeys(axes, Dim.DYNAMIC))
         if dynamic_axes and not tensors.keys() & dynamic_axes.keys():
-            warn(Diagnostic("dynamic_axes names no input", [f"the inputs are: {', '.join(tensors)}"]), 4)
+            warn(Diagnostic("dynamic_axes names no input", [f"the inputs are: {', '.join(tensors)}"]), 3)
 
     def _set_axes(self, tensor: torch.Tensor, dims: Mapping[int, Any]) -> None:
         for axis, dim in dims.items():

@@ -1,15 +1,22 @@
 """The functions that export a model and that write its traced graph."""
 
+import functools
 import os
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from opdock._diagnostics import Diagnostic, OpdockError, warn
+from opdock._diagnostics import Diagnostic, warn
+from opdock._files import check_traced_output, workspace, write_traced
 from opdock._host import Host, StrPath, absolute
 
+if TYPE_CHECKING:
+    from opdock._example import Example
+
 DynamicAxes = Mapping[str, Mapping[int, str] | Sequence[int]]
+
+# The host's own default. A `symbolic` method may ask for the opset before the host has chosen one.
+_DEFAULT_OPSET = 18
 
 
 class ExportResult(NamedTuple):
@@ -41,6 +48,8 @@ def export(
     verify: bool = False,
     tolerance: float | None = None,
     contrib: bool = False,
+    unchecked: bool = False,
+    training: Any = False,
     dims: Mapping[str, int] | None = None,
     socket: StrPath | None = None,
     config: StrPath | None = None,
@@ -52,8 +61,9 @@ def export(
     or the path of a `.pt2` or a traced graph. The arguments that `torch.onnx.export` has mean what they do there, and
     `opset` is short for `opset_version`. With `dynamo=None`, what `torch.export` cannot capture is traced.
 
-    `verify` runs the file in ONNX Runtime on the example, and raises `VerificationError` if it is further from PyTorch
-    than `tolerance`. `contrib` allows ONNX Runtime's fused operators, and `dims` fixes dynamic dims by name.
+    `verify` runs the file in ONNX Runtime on the example and at other sizes, and raises `VerificationError` if it is
+    further from PyTorch than `tolerance`. `contrib` allows ONNX Runtime's fused operators, and `dims` fixes dynamic
+    dims by name. `unchecked` leaves the checks of the guards out of the model, and `training` allows active dropout.
     """
     if not isinstance(f, str | os.PathLike):
         raise TypeError('f must be the path to write, as in opdock.export(model, args, "model.onnx")')
@@ -67,6 +77,9 @@ def export(
         "output_names": output_names and list(output_names),
         "external_data": external_data,
         "contrib": contrib,
+        "unchecked": unchecked or None,
+        # torch.onnx.export takes a TrainingMode, all of whose members are true.
+        "training": (bool(training) and getattr(training, "name", "") != "EVAL") or None,
         "dims": dims and dict(dims),
     }
     if isinstance(model, str | os.PathLike):
@@ -74,18 +87,10 @@ def export(
             raise ValueError("verify, dynamic_shapes and dynamic_axes take a module or a program, not a path")
         reply = host.run("export", {**request, "input": absolute(model)})
     else:
-        from opdock._capture import capture
+        from opdock._example import Example
 
-        with _workspace(Path(f)) as folder:
-            path = Path(folder).absolute()
-            captured = capture(model, args, kwargs, input_names, dynamic_shapes, dynamic_axes, dynamo, path)
-            request |= {"input": str(captured.path), "axis_names": captured.axis_names}
-            reply = host.run("export", request)
-            if verify:
-                from opdock._verify import check
-
-                probing = {**request, "output": str(path / "probed.onnx"), "probe": True}
-                check(captured, reply, tolerance, lambda: host.run("export", probing))
+        example = Example(model, args, kwargs, input_names, dynamic_shapes, dynamic_axes, by_signature=dynamo is False)
+        reply = _export_live(host, request, example, dynamo, verify, tolerance)
     guards = reply.get("guards", [])
     if guards:
         warn(Diagnostic("the model holds only where the program's guards do", guards, severity="note"), 1)
@@ -103,18 +108,57 @@ def trace(
     input_names: Sequence[str] | None = None,
     dynamic_shapes: Any = None,
     dynamic_axes: DynamicAxes | None = None,
+    socket: StrPath | None = None,
+    config: StrPath | None = None,
+    plugin_dirs: Sequence[StrPath] = (),
 ) -> None:
     """Writes a model's traced graph to `f`, and its weights beside it, for `opdock export` to read without Python."""
+    from opdock._capture import traced
     from opdock._example import Example
-    from opdock._tracing import Trace
+    from opdock._state import Snapshot, exporting
 
+    check_traced_output(Path(f))
     example = Example(model, args, kwargs, input_names, dynamic_shapes, dynamic_axes)
-    Trace(example).save(Path(f))
+    rehearse = functools.partial(_rehearse, Host(socket, config, plugin_dirs), Path(f))
+    with exporting():
+        captured = traced(example, Snapshot(model), rehearse)
+    write_traced(Path(f), lambda path: captured.graph.save(path, captured.guards))
 
 
-def _workspace(output: Path) -> tempfile.TemporaryDirectory[str]:
+def _export_live(
+    host: Host, request: dict[str, Any], example: "Example", dynamo: bool | None, verify: bool, tolerance: float | None
+) -> dict[str, Any]:
+    from opdock._capture import capture
+    from opdock._state import Snapshot, exporting
+    from opdock._survey import outside_guards
+    from opdock._verify import broken_guards, check
+
+    output, state = Path(request["output"]), Snapshot(example.model)
     # Beside the output there is room for the weights, and a daemon can see them.
-    try:
-        return tempfile.TemporaryDirectory(prefix=".opdock-", dir=output.parent)
-    except OSError as error:
-        raise OpdockError(Diagnostic(f"cannot write {output}: {error.strerror}")) from None
+    with workspace(output) as folder, exporting():
+        rehearse = functools.partial(_rehearse, host, output)
+        captured = capture(example, state, dynamo, request["opset"] or _DEFAULT_OPSET, rehearse)
+        request = {
+            **request,
+            "input": str(folder / "captured"),
+            **captured.graph.save(folder / "captured", captured.guards),
+        }
+        if example.has_small_axis() and not request["dims"]:
+            # A rule's guard may exclude the example itself. That must be known before the output is replaced.
+            with workspace(output) as scratch:
+                trial = host.run("export", {**request, "output": str(scratch / "trial.onnx")})
+            if broken := broken_guards(trial, captured.graph.feeds(example)):
+                raise outside_guards([f"the graph holds only where {guard}" for guard in broken])
+        reply = host.run("export", request)
+        if verify:
+            probing = {**request, "output": str(folder / "probed.onnx"), "probe": True}
+            check(captured, example, state, reply, tolerance, lambda: host.run("export", probing))
+    return reply
+
+
+def _rehearse(host: Host, beside: Path, save: Callable[[Path], None]) -> dict[str, Any]:
+    """Exports a traced graph only for the dims in the reply."""
+    with workspace(beside) as folder:
+        save(folder / "traced.onnx")
+        files = {"input": str(folder / "traced.onnx"), "output": str(folder / "model.onnx")}
+        return host.run("export", {**files, "opset": _DEFAULT_OPSET, "training": True})

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opdock._diagnostics import Diagnostic, warn
+from opdock._files import workspace
 from opdock._host import Host, StrPath, absolute
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def infer_shapes(
         "strict": strict,
     }
     host = Host(socket, config, plugin_dirs)
-    with tempfile.TemporaryDirectory(prefix="opdock-") as folder:
+    with workspace(Path(tempfile.gettempdir(), "model.onnx")) as folder:
         source = output = Path(folder, "model.onnx")
         if isinstance(in_mp, str | os.PathLike):
             source, left_out = Path(in_mp), {}

@@ -5,68 +5,167 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
+import sympy  # type: ignore[import-untyped]
 import torch
-from torch.export.graph_signature import InputKind, SymIntArgument, TensorArgument
+from torch._export.utils import _compiling_state_context
+from torch.export.graph_signature import InputKind, OutputKind, SymIntArgument, TensorArgument
 from torch.fx.experimental import _config
 from torch.utils import _pytree as pytree
+from torch.utils._sympy.printers import PythonPrinter
 
 from opdock._archive import save
-from opdock._example import Example, Observer, dim_name
+from opdock._diagnostics import Diagnostic, OpdockError
+from opdock._example import Example, Observer, Slot, dim_name
+from opdock._formula import Formula
+from opdock._sizes import Space
+from opdock._state import Snapshot
+
+# The exported model has none of these, so they must not hide what it would compute.
+_ASSERTIONS = ("aten._assert", "aten.sym_constrain_range")
 
 
 class Program:
-    """An exported program, saved as a `.pt2`."""
+    """An exported program."""
 
-    def __init__(self, program: torch.export.ExportedProgram, example: Example, folder: Path) -> None:
-        self.path, self.example, self._program = folder / "model.pt2", example, program
+    knows_assumptions = False
+
+    def __init__(self, program: torch.export.ExportedProgram, example: Example) -> None:
+        self._example, self._program = example, program
         self._inputs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
+        self._fakes = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
+        # The leaves that become the model's inputs.
+        self._fed = [i for i, given in enumerate(self._inputs) if isinstance(given, TensorArgument | SymIntArgument)]
         self.quantized = any("quant" in str(node.target) for node in program.graph.nodes if node.op == "call_function")
-        self.axis_names: list[list[str]] | None = list(self._axis_names())
-        save(program, self.path)
 
     @classmethod
-    def of(cls, example: Example, folder: Path) -> Self:
+    def of(cls, example: Example, state: Snapshot) -> Self:
         """Captures a module or a function."""
         module = example.model if isinstance(example.model, torch.nn.Module) else _module_of(example.model)
         # Otherwise PyTorch fixes a dynamic axis whose example has size 1.
-        small = any(x.shape[axis] < 2 for x, axes in zip(example.tensors, example.axes, strict=True) for axis in axes)
-        with _config.patch(backed_size_oblivious=small or _config.backed_size_oblivious):  # type: ignore[attr-defined]
+        oblivious = example.has_small_axis() or _config.backed_size_oblivious
+        with state, _config.patch(backed_size_oblivious=oblivious):  # type: ignore[attr-defined]
             program = torch.export.export(module, example.args, example.kwargs, dynamic_shapes=example.dynamic_shapes())
-        return cls(program, example, folder)
+        arguments = pytree.tree_leaves([(node.args, node.kwargs) for node in program.graph.nodes])
+        if any(x in (torch.quint8, torch.qint8, torch.qint32) for x in arguments if isinstance(x, torch.dtype)):
+            raise OpdockError(Diagnostic("a program cannot hold quantized tensors", fix="dynamo=False, to trace it"))
+        return cls(program, example)
 
-    def feeds(self) -> list[torch.Tensor]:
-        """Returns the example as the exported model's inputs."""
-        given = zip(self._inputs, self._flat_arguments(), strict=True)
-        return [torch.as_tensor(x) for argument, x in given if isinstance(argument, TensorArgument | SymIntArgument)]
+    @functools.cached_property
+    def space(self) -> Space:
+        """The dims, which are PyTorch's symbols, with the conditions that it recorded."""
+        sizes: dict[Slot, torch.SymInt] = {}
+        for position in self._fed:
+            fake = self._fakes[self._inputs[position].name]
+            axes: Any = enumerate(fake.shape) if isinstance(fake, torch.Tensor) else [(None, fake)]
+            sizes |= {(position, axis): size for axis, size in axes if _is_symbolic(size)}
+        fixed = {slot: str(self._example.size(slot)) for slot in self._example.dynamic if slot not in sizes}
+        if not sizes:
+            return Space(self._example, fixed)
+        # The host makes one dim of those that have one name.
+        named: dict[str, Any] = {}
+        merged = {
+            size.node.expr: named.setdefault(name, size.node.expr)
+            for slot, size in sizes.items()
+            if size.node.expr.is_Symbol and (name := dim_name(self._example.dynamic.get(slot)))
+        }
+        environment: Any = next(iter(sizes.values())).node.shape_env
 
-    def replay(self, observe: Observer) -> None:
-        """Runs the graph on the example, and shows `observe` each result."""
-        program, given = self._program, iter(self._flat_arguments())
+        def formula(expression: Any) -> Formula:
+            return Formula(PythonPrinter().doprint(environment.replace(expression).xreplace(merged)))
+
+        space = Space(self._example, fixed | {slot: formula(size.node.expr).text for slot, size in sizes.items()})
+        computed = dict.fromkeys(_sizes_in(self._program.graph_module))
+        for guard in dict.fromkeys(guard.expr for guard in environment.guards):
+            if (size := _said_not_to_be_small(guard)) is not None:
+                computed[size] = None
+            else:
+                space.add(formula(guard))
+        for symbol in sorted({symbol for size in sizes.values() for symbol in size.node.expr.free_symbols}, key=str):
+            limits = environment.var_to_range[symbol]
+            if limits.lower > 2:
+                space.add_least(formula(symbol).text, int(limits.lower))
+            if limits.upper < 1 << 62:
+                space.conditions.append(formula(symbol <= limits.upper))
+        found = {size.text: size for size in map(formula, computed) if not size.text.isidentifier()}
+        space.sizes += [size for size in found.values() if size.names and size.names <= space.captured.keys()]
+        return space
+
+    def save(self, path: Path, guards: list[Formula]) -> dict[str, Any]:
+        """Writes a `.pt2`, and returns what the request must add to it."""
+
+        def source(slot: Slot) -> str:
+            return f"inputs[{self._fed.index(slot[0])}]" + ("" if slot[1] is None else f".shape[{slot[1]}]")
+
+        # From the example, the host can tell whether the user's own capture has mixed up inputs that shared memory.
+        given = pytree.tree_leaves(self._program.example_inputs) if self._example.model is self._program else []
+        storages = [x.untyped_storage() for x in given if type(x) is torch.Tensor and x.layout == torch.strided]
+        save(self._program, path, keep_example=len(set(map(id, storages))) < len(storages))
+        texts = [self.space.spelled(guard, source) for guard in guards]
+        return {"axis_names": list(self._axis_names()), "guards": texts or None}
+
+    def frozen(self, example: Example) -> list[Diagnostic]:
+        """Describes the axes that were asked to be dynamic and are not."""
+        return [example.frozen(slot, []) for slot in self.space.frozen() if example.must_be_dynamic(slot)]
+
+    def run(self, example: Example) -> list[Any]:
+        """Returns the graph's results."""
+        results = zip(self._program.graph_signature.output_specs, self._interpret(example, None), strict=True)
+        return [x for spec, x in results if spec.kind == OutputKind.USER_OUTPUT and x is not None]
+
+    def run_model(self, example: Example) -> list[Any]:
+        """Returns the model's results, while it is told that `torch.export` is running it."""
+        with _compiling_state_context(), torch.enable_grad():
+            return example.call()
+
+    def feeds(self, example: Example) -> list[torch.Tensor]:
+        """Returns an example as the exported model's inputs."""
+        given = example.flat()
+        return [torch.as_tensor(given[position]) for position in self._fed]
+
+    def replay(self, example: Example, observe: Observer) -> None:
+        """Runs the graph, and shows `observe` each result."""
+        self._interpret(example.copy(), observe)
+
+    def _interpret(self, example: Example, observe: Observer | None) -> Any:
+        program, given = self._program, iter(example.flat())
         state = {**program.constants, **program.state_dict}
         specs = program.graph_signature.input_specs
         inputs = [next(given) if spec.kind == InputKind.USER_INPUT else state[str(spec.target)] for spec in specs]
-        _interpret(program.graph_module, observe, *inputs)
+        return _interpret(program.graph_module, observe, *inputs)
 
     def _axis_names(self) -> Iterator[list[str]]:
-        fakes = {
-            node.name: node.meta["val"]
-            for node in self._program.graph.find_nodes(op="placeholder")
-            if "val" in node.meta
-        }
-        given = iter(self.example.axes)
+        given = iter(self._example.axes)
         for argument in self._inputs:
             if isinstance(argument, TensorArgument):
-                axes, fake = next(given, {}), fakes[argument.name]
+                axes, fake = next(given, {}), self._fakes[argument.name]
                 names = [dim_name(axes.get(axis)) or _recorded_name(size) for axis, size in enumerate(fake.shape)]
                 yield [name if name.isidentifier() else "" for name in names]
             elif isinstance(argument, SymIntArgument):
                 yield []
 
-    def _flat_arguments(self) -> list[Any]:
-        args, kwargs = self.example.arguments(self.example.copies())
-        structure = self._program.call_spec.in_spec
-        _, order = pytree.tree_unflatten(range(structure.num_leaves), structure)
-        return pytree.tree_leaves((args, {name: kwargs[name] for name in order}))
+
+def _is_symbolic(size: Any) -> bool:
+    return isinstance(size, torch.SymInt) and bool(size.node.expr.free_symbols)
+
+
+def _sizes_in(root: torch.nn.Module) -> Iterator[Any]:
+    for module in root.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            for fake in pytree.tree_leaves(node.meta.get("val")):
+                yield from (size.node._expr for size in getattr(fake, "shape", ()) if isinstance(size, torch.SymInt))
+
+
+def _said_not_to_be_small(guard: Any) -> Any:
+    """Returns the size of which a guard says only that it is not 0 or not 1. The host drops such a guard."""
+    if not isinstance(guard, sympy.Rel) or isinstance(guard, sympy.Eq):
+        return None
+    if isinstance(guard, sympy.Ne):
+        limit, size = guard.args if guard.lhs.is_number else guard.args[::-1]
+    else:
+        limit, size = guard.lts, guard.gts
+    if any(term.could_extract_minus_sign() and not term.is_number for term in sympy.Add.make_args(size)):
+        return None  # It compares two sizes.
+    return size if limit in (0, 1) or (limit == 2 and guard.rel_op in ("<=", ">=")) else None
 
 
 def _recorded_name(size: Any) -> str:
@@ -88,15 +187,19 @@ def _module_of(function: Any) -> torch.nn.Module:
     return Function()
 
 
-def _interpret(module: torch.fx.GraphModule, observe: Observer, *inputs: Any) -> Any:
+def _interpret(module: torch.fx.GraphModule, observe: Observer | None, *inputs: Any) -> Any:
     class Observed(torch.fx.Interpreter):
         def run_node(self, n: torch.fx.Node) -> Any:
+            if n.op == "call_function" and str(n.target).startswith(_ASSERTIONS):
+                return None
             result = super().run_node(n)
-            if isinstance(result, torch.Tensor) and n.op == "call_function":
+            if observe and isinstance(result, torch.Tensor) and n.op == "call_function":
                 observe(n.name, result)
             # The host inlines no_grad and autocast regions.
             if n.op == "get_attr" and all(str(user.target).startswith("wrap_with_") for user in n.users):
                 return functools.partial(_interpret, result, observe)
             return result
 
-    return Observed(module).run(*inputs, enable_io_processing=False)
+    interpreter = Observed(module)
+    interpreter.extra_traceback = False
+    return interpreter.run(*inputs, enable_io_processing=False)

@@ -63,9 +63,8 @@ class Replay:
         self._paths: dict[int, str] = {}
         self._operators: dict[str, Any] = {}
 
-    def run(self, module: Any, inputs: list[Value]) -> list[Any]:
-        """Returns the results of a traced module that gives a tuple."""
-        graph = module.inlined_graph
+    def run(self, module: Any, graph: Any, inputs: list[Value]) -> list[Any]:
+        """Returns the results of a traced module's inlined graph, which gives a tuple."""
         self._bind(graph.inputs(), [module._c, *inputs])
         return list(self._block(graph)[0])
 
@@ -195,6 +194,8 @@ def _place(node: Any) -> Place:
     frames = []
     for match in _FRAME.finditer(node.sourceRange()):  # The innermost is first.
         file, line = filter(None, match.groups())
+        if file == f"{_PACKAGE}_conditions.py":  # Each call passes through there.
+            continue
         if file.startswith(_PACKAGE):
             break
         frames.append(f'File "{file}", line {line}')

@@ -67,6 +67,8 @@ class TracedFile:
 
     def __init__(self, observe: Observer) -> None:
         self.quantized = False
+        # Each call's operator, arguments, results and place.
+        self.calls: list[tuple[str, dict[str, Any], list[Value], Place]] = []
         self._observe = observe
         self._graph = onnx.GraphProto(name="traced")
         self._layouts: dict[str, Any] = {}
@@ -113,18 +115,18 @@ class TracedFile:
                 self._observe(output.name, output.example)
         return outputs
 
-    def save(self, path: Path, output_keys: list[str]) -> None:
+    def save(self, path: Path, output_keys: list[str], guards: list[str]) -> None:
         """Writes the file, and its large weights to one beside it."""
         imports = [helper.make_opsetid(domain, 1) for domain in sorted({"", *(n.domain for n in self._graph.node)})]
         model = onnx.ModelProto(ir_version=10, producer_name="opdock.traced", model_version=_FORMAT_VERSION)
         model.opset_import.extend(imports)
         model.graph.CopyFrom(self._graph)
-        notes = {"layouts": self._layouts, "output_keys": output_keys}
+        notes = {"layouts": self._layouts, "output_keys": output_keys, "guards": guards}
         model.metadata_props.add(key="opdock.traced", value=json.dumps(notes))
         with open(f"{path}.data", "wb") as data:
             for name, weight in self._weights.items():
                 tensor = model.graph.initializer.add(name=name, dims=weight.shape, data_type=_TYPES[weight.dtype])
-                content = weight.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+                content = _bytes_of(weight)
                 if content.size <= _LARGEST_INLINE:
                     tensor.raw_data = content.tobytes()
                     continue
@@ -170,6 +172,7 @@ class TracedFile:
             return value
 
         outputs = None if result is None else _map(output, result)
+        self.calls.append((op, arguments, _values_in(outputs), place))
         node.name = node.output[0] if node.output else name
         return outputs
 
@@ -257,6 +260,12 @@ def _grid(value: Value, rescaled: bool, place: Place) -> dict[str, Any]:
         summary = f"cannot export {value.name}: its result is quantized per channel, or by a scale that depends on data"
         raise OpdockError(Diagnostic(summary, place.describe(), "dequantize() the tensor first"))
     return {"scale": tensor.q_scale(), "zero_point": tensor.q_zero_point(), "dtype": tensor.dtype}
+
+
+def _bytes_of(weight: torch.Tensor) -> Any:
+    dense = weight.detach().resolve_neg().cpu().contiguous()
+    # A single element counts as contiguous whatever its stride is.
+    return dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy()
 
 
 def _class_of(packed: Any) -> str:

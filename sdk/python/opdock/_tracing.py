@@ -1,7 +1,9 @@
 """Captures a model with TorchScript's tracer."""
 
+import contextlib
 import itertools
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,69 +12,162 @@ from torch.jit._recursive import wrap_cpp_module
 from torch.jit._script import RecursiveScriptModule
 from torch.jit._trace import TracerWarning, trace
 
+from opdock._conditions import Conditions, Reading, Readings
+from opdock._diagnostics import Diagnostic
 from opdock._example import Example, Observer, dim_name, leaves
+from opdock._formula import Formula, dims_of
 from opdock._replay import Replay
-from opdock._traced_file import TracedFile, integers
+from opdock._sizes import Space
+from opdock._state import Snapshot, patched
+from opdock._traced_file import Place, TracedFile, Value, integers
+
+# Is given a function that saves a traced graph, and returns the reply to exporting that. Nothing is kept.
+Rehearse = Callable[[Callable[[Path], None]], dict[str, Any]]
 
 
 class _FlatCall(torch.nn.Module):
-    """The tracer takes and gives only tensors."""
+    """The tracer takes and gives only tensors. After the model's results come those that Python read."""
 
-    def __init__(self, example: Example, output_keys: list[str]) -> None:
+    def __init__(self, example: Example, note: Callable[[str, torch.Tensor], None], readings: Readings) -> None:
         super().__init__()
         # A frozen module can become a submodule only once it is wrapped as a loaded one is.
         scripted = isinstance(example.model, RecursiveScriptModule)
         self.model = wrap_cpp_module(example.model._c) if scripted else example.model
-        self.arguments = example.arguments
-        self.note_key = output_keys.append
+        self.arguments, self.note, self.readings = example.arguments, note, readings
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         args, kwargs = self.arguments(tensors)
+        with self.readings:
+            results = self.model(*args, **kwargs)
         outputs = []
-        for path, leaf in leaves(self.model(*args, **kwargs)):
+        for path, leaf in leaves(results):
             if leaf is not None:
                 outputs.append(leaf if isinstance(leaf, torch.Tensor) else torch.tensor(leaf))
-                self.note_key("_".join(map(str, itertools.dropwhile(lambda key: isinstance(key, int), path))))
-        return tuple(outputs)
+                self.note("_".join(map(str, itertools.dropwhile(lambda key: isinstance(key, int), path))), outputs[-1])
+        return *outputs, *(reading.tensor for reading in self.readings.found)
+
+
+def _trace(example: Example) -> tuple[Any, list[tuple[str, torch.Tensor]], list[Reading]]:
+    """Returns the traced module, the key and the value of each result, and what Python read."""
+    results: list[tuple[str, torch.Tensor]] = []
+    readings = Readings()
+    with torch.no_grad(), warnings.catch_warnings():
+        for category in (DeprecationWarning, FutureWarning):  # They are about the tracer, not about the model.
+            warnings.filterwarnings("ignore", category=category, message=".*torch.jit")
+        warnings.simplefilter("ignore", TracerWarning)  # What they warn of becomes a guard or a refusal.
+        tracer: Any = trace
+        call = _FlatCall(example, lambda key, tensor: results.append((key, tensor)), readings)
+        return tracer(call, tuple(example.tensors), check_trace=False), results, readings.found
 
 
 class Trace:
     """A traced graph."""
 
-    axis_names: list[list[str]] | None = None  # The file has them.
+    knows_assumptions = True
 
-    def __init__(self, example: Example) -> None:
-        self.example, self.path = example, Path()
-        self._output_keys: list[str] = []
-        with torch.no_grad(), warnings.catch_warnings():
-            for category in (DeprecationWarning, FutureWarning):  # They are about the tracer, not about the model.
-                warnings.filterwarnings("ignore", category=category, message=".*torch.jit")
-            TracerWarning.ignore_lib_warnings()  # PyTorch's own layers check sizes in ways that are safe to trace.
-            tracer: Any = trace
-            self._module = tracer(_FlatCall(example, self._output_keys), tuple(example.copies()), check_trace=False)
-        self._file = self._run(lambda name, tensor: None)
-        self.quantized = self._file.quantized
+    def __init__(self, example: Example, state: Snapshot, rehearse: Rehearse) -> None:
+        self._example, self._state = example, state
+        self.space = Space.asked(example)
+        with state:
+            self._module, results, readings = _trace(example.copy())
+        self._output_keys = [key for key, _ in results]
+        self._graph = self._module.inlined_graph
+        file, inputs, outputs = self._replay(example)
+        conditions = Conditions(file, inputs, list(zip(readings, outputs[len(results) :], strict=True)))
+        self._places = dict(conditions.over_dims(lambda axes: self._sizes(axes, file, inputs, rehearse)))
+        for condition in self._places:
+            self.space.add(condition)
 
-    def save(self, path: Path) -> None:
-        """Writes the graph, and its weights beside it."""
-        self.path = path
-        self._file.save(path, self._output_keys)
+        if readings or self._places:  # What was computed only for the conditions does not belong in the file.
+            returned = next(self._graph.outputs()).node()
+            for position in reversed(range(len(results), len(outputs))):
+                returned.removeInput(position)
+            torch._C._jit_pass_dce(self._graph)
+            file, _, outputs = self._replay(example)
+        for output in outputs:
+            file.add_output(output)
+        self._file, self.quantized = file, file.quantized
 
-    def feeds(self) -> list[torch.Tensor]:
-        """Returns the example as the exported model's inputs."""
-        return [integers(tensor) for tensor in self.example.tensors]
+    def save(self, path: Path, guards: list[Formula]) -> dict[str, Any]:
+        """Writes the graph with its guards, and its weights beside it. The request needs no more than the path."""
+        positions = {leaf: position for position, leaf in enumerate(self._example.positions)}
+        texts = [
+            self.space.spelled(guard, lambda slot: f"inputs[{positions[slot[0]]}].shape[{slot[1]}]")
+            for guard in self.space.conditions + guards
+        ]
+        self._file.save(path, self._output_keys, list(dict.fromkeys(texts)))
+        return {}
 
-    def replay(self, observe: Observer) -> None:
-        """Runs the graph on the example, and shows `observe` each result."""
-        self._run(observe)
+    def frozen(self, example: Example) -> list[Diagnostic]:
+        """Describes the axes that were asked to be dynamic and are not."""
+        found = []
+        for slot in filter(example.must_be_dynamic, self.space.frozen()):
+            details = [
+                ", at ".join([f"the trace holds only where {self.space.spelled(c, example.axis_text)}", *at.describe()])
+                for c, at in self._places.items()
+                if c.names & self.space.axes[slot].names and c in self.space.conditions and "==" in c.text
+            ]
+            found.append(example.frozen(slot, details[:3]))
+        return found
 
-    def _run(self, observe: Observer) -> TracedFile:
-        file, example = TracedFile(observe), self.example
+    def run(self, example: Example) -> list[Any]:
+        """Returns the graph's results."""
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
+            return list(self._module(*example.tensors)[: len(self._output_keys)])
+
+    def run_model(self, example: Example) -> list[Any]:
+        """Returns the model's results while it is told that it is being traced.
+
+        A real trace is the last resort, as its sizes are tensors, and that may itself be what changed the results.
+        """
+        with contextlib.suppress(Exception), patched(torch._C, "_is_tracing", lambda: True):
+            results = (other := example.copy()).call()
+            example.tensors[:] = other.tensors
+            return results
+        return [tensor for _, tensor in _trace(example)[1]]
+
+    def feeds(self, example: Example) -> list[torch.Tensor]:
+        """Returns an example as the exported model's inputs."""
+        return [integers(tensor) for tensor in example.tensors]
+
+    def replay(self, example: Example, observe: Observer) -> None:
+        """Runs the graph, and shows `observe` each result."""
+        self._replay(example, observe)
+
+    def _replay(self, example: Example, observe: Observer | None = None) -> tuple[TracedFile, list[Value], list[Any]]:
+        file = TracedFile(observe or (lambda name, tensor: None))
         inputs = [
             file.add_input(name, tensor, {axis: dim_name(dim) for axis, dim in axes.items()})
-            for name, tensor, axes in zip(example.names, example.copies(), example.axes, strict=True)
+            for name, tensor, axes in zip(example.names, example.copy().tensors, example.axes, strict=True)
         ]
-        with torch.no_grad():
-            for output in Replay(file).run(self._module, inputs):
-                file.add_output(output)
-        return file
+        with self._state, torch.no_grad():
+            return file, inputs, Replay(file).run(self._module, self._graph, inputs)
+
+    def _sizes(
+        self, axes: list[tuple[Value, int]], file: TracedFile, inputs: list[Value], rehearse: Rehearse
+    ) -> list[str | None]:
+        """Returns the size of each axis over the dims. The host infers those of the tensors that are computed."""
+
+        def of_input(position: int, axis: int) -> str:
+            size = self.space.axes.get((self._example.positions[position], axis))
+            return size.text if size else str(self._example.tensors[position].shape[axis])
+
+        sizes: dict[tuple[Value, int], str | None] = {
+            (value, axis): of_input(position, axis)
+            for position, value in enumerate(inputs)
+            for axis in range(self._example.tensors[position].dim())
+        }
+        if computed := [key for key in axes if key not in sizes]:
+            for value, axis in computed:  # An output of that size shows it in the reply, and needs no weights.
+                size = file.call("aten::size.int", {"self": value, "dim": axis}, value.example.shape[axis], Place())
+                file.add_output(file.call("aten::zeros", {"size": [size]}, torch.zeros(size.example), Place()))
+            reply = rehearse(lambda path: file.save(path, [], []))
+            dims = {
+                dim: text if (text := of_input(position, axis)).isalnum() else f"({text})"
+                for position, port in enumerate(reply["inputs"])
+                for axis, dim in enumerate(dims_of(port["type"]))
+            }
+            for key, port in zip(computed, reply["outputs"], strict=False):
+                formula = Formula(dims_of(port["type"])[0])
+                sizes[key] = formula.spelled(dims) if formula.names <= dims.keys() else None
+        return [sizes[key] for key in axes]

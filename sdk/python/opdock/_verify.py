@@ -1,38 +1,121 @@
 """Runs an exported model against PyTorch, and finds where they part."""
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 
-from opdock._capture import Captured
+from opdock._capture import Captured, Graph
 from opdock._diagnostics import Diagnostic, OpdockError, VerificationError
-from opdock._example import leaves
+from opdock._difference import allowed, difference
+from opdock._example import Example
+from opdock._formula import Formula, dims_of
+from opdock._state import Snapshot
+from opdock._survey import outcome
 
 Reply = Mapping[str, Any]
 
-# As fractions of a tensor's largest magnitude. Other types must be equal.
-_TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 2e-2}
 # For one node of a quantized model whose result is floats, which do not tell their step.
 _ONE_STEP_OF_FLOATS = 5e-2
 
 
-def check(captured: Captured, reply: Reply, tolerance: float | None, probe: Callable[[], Reply]) -> None:
-    """Raises unless the model of `reply` gives PyTorch's results. `probe` exports it with every result as an output."""
-    with torch.no_grad():
-        got = _run(reply["output"], captured)
-        problems = _problems(got, _eager(captured), tolerance)
-        if not problems:
-            return
-        # A sum that falls on the other side of a rounding tie moves a whole step, and later layers magnify that.
-        # So a quantized model is right if each node is, given the inputs that it had in ONNX Runtime.
-        by_steps = captured.quantized and tolerance is None
-        probed = probe()
-        results = _run(probed["output"], captured)
-        diverged = _first_to_diverge(captured, probed.get("probes", []), results, tolerance, by_steps)
-    summary = f"{reply['output']} does not give PyTorch's results"
+def broken_guards(reply: Reply, feeds: list[torch.Tensor]) -> list[str]:
+    """Returns the guards of an exported model that these inputs do not meet."""
+    point: dict[str, int] = {}
+    for port, tensor in zip(reply["inputs"], feeds, strict=True):
+        point |= dict(zip(dims_of(port["type"]), tensor.shape, strict=False))
+        if tensor.dim() == 0 and tensor.dtype == torch.int64:
+            point.setdefault(port["name"], int(tensor))
+    return [guard for guard in reply.get("guards", ()) if Formula(guard).fails(point)]
+
+
+def check(
+    captured: Captured,
+    example: Example,
+    state: Snapshot,
+    reply: Reply,
+    tolerance: float | None,
+    probe: Callable[[], Reply],
+) -> None:
+    """Raises unless the model of `reply` gives PyTorch's results, on the example and at other sizes.
+
+    `probe` exports it with every result as an output.
+    """
+    graph = captured.graph
+    session, probe = functools.cache(_session), functools.cache(probe)
+
+    def compare(each: Example, wanted: list[Any]) -> None:
+        summary = f"{reply['output']} does not give PyTorch's results"
+        summary += "" if each is example else f" where {each.describe()}"
+        with state, torch.no_grad():
+            _check(graph, each, wanted[: -len(each.tensors) or None], reply, tolerance, probe, session, summary)
+
+    others = (other for other in _others(captured, example, state) if _takes(reply, graph.feeds(other[0])))
+    # The example may have another size than the one that `dims` fixed.
+    first = None if _takes(reply, graph.feeds(example)) else next(others, None)
+    each, wanted = first or (example, outcome(_eager, example, state))
+    if isinstance(wanted, Exception):
+        raise wanted
+    compare(each, wanted)
+    for other in others:
+        compare(*other)
+
+
+def _others(captured: Captured, example: Example, state: Snapshot) -> Iterator[tuple[Example, list[Any]]]:
+    """Yields the example at other sizes, with PyTorch's results. ONNX Runtime does not take every empty tensor."""
+    space = captured.graph.space
+    last: list[tuple[Example, list[Any]]] = []
+
+    def runs(point: Mapping[str, int]) -> bool:
+        for each in example.variants(space.sizes_at(point)):
+            if not isinstance(results := outcome(_eager, each, state), Exception):
+                last[:] = [(each, results)]
+                return True
+        return False
+
+    if captured.points is None:
+        points = space.probes(runs, lambda _: False)
+    else:
+        wanted = [p for p in captured.points if p != space.point_of(example) and 0 not in space.small(p).values()]
+        points = filter(runs, wanted)
+    for _ in points:
+        yield last[0]
+
+
+def _takes(reply: Reply, feeds: list[torch.Tensor]) -> bool:
+    """Reports whether inputs have the dims that the model declares, and meet its guards."""
+    sizes: dict[str, int] = {}
+    for port, tensor in zip(reply["inputs"], feeds, strict=True):
+        for dim, size in zip(dims_of(port["type"]), tensor.shape, strict=False):
+            if size != (int(dim) if dim.isdigit() else sizes.setdefault(dim, size)):
+                return False
+    return not broken_guards(reply, feeds)
+
+
+def _check(
+    graph: Graph,
+    example: Example,
+    wanted: list[Any],
+    reply: Reply,
+    tolerance: float | None,
+    probe: Callable[[], Reply],
+    session: Callable[[str], Any],
+    summary: str,
+) -> None:
+    feeds = graph.feeds(example)
+    got = _run(session(reply["output"]), feeds, summary)
+    fixed = {port["name"]: [dim.isdigit() for dim in dims_of(port["type"])] for port in reply["outputs"]}
+    problems = _problems(got, wanted, tolerance, fixed)
+    if not problems:
+        return
+    # A sum that falls on the other side of a rounding tie moves a whole step, and later layers magnify that.
+    # So a quantized model is right if each node is, given the inputs that it had in ONNX Runtime.
+    by_steps = graph.quantized and tolerance is None
+    results = _run(session(probe()["output"]), feeds, summary)
+    diverged = _first_to_diverge(graph, example, probe().get("probes", []), results, tolerance, by_steps)
     if diverged is None:
-        if by_steps and not _problems(got, [results[name] for name in got], None):
+        if by_steps and not _problems(got, [results[name] for name in got], None, fixed):
             return
         cause = "no node diverges: the captured graph is not what the model does, or joining nodes changed a result"
         raise VerificationError(Diagnostic(summary, [*problems, cause]))
@@ -45,20 +128,30 @@ def check(captured: Captured, reply: Reply, tolerance: float | None, probe: Call
     raise error
 
 
-def _problems(got: Mapping[str, torch.Tensor], wanted: list[Any], tolerance: float | None) -> list[str]:
+def _problems(
+    got: Mapping[str, torch.Tensor], wanted: list[Any], tolerance: float | None, fixed: Mapping[str, list[bool]]
+) -> list[str]:
     if len(got) < len(wanted):
         return [f"it has {len(got)} outputs where PyTorch gives {len(wanted)}"]
     problems = []
     for (name, output), want in zip(got.items(), wanted, strict=False):
         want = want.cpu() if isinstance(want, torch.Tensor) else torch.tensor(want, dtype=output.dtype)
         want = want.int_repr() if want.is_quantized else want
-        if problem := _difference(output, want, _allowed(want, tolerance)):
+        if problem := difference(_squeezed(output, want, fixed[name]), want, allowed(want, tolerance)):
             problems.append(f"output {name}: {problem}")
     return problems
 
 
+def _squeezed(got: torch.Tensor, want: torch.Tensor, fixed: list[bool]) -> torch.Tensor:
+    """A dynamic axis of size 1 may stay where PyTorch squeezes it."""
+    spare = sum(size == 1 and not is_fixed for size, is_fixed in zip(got.shape, fixed, strict=False))
+    alike = 0 < got.dim() - want.dim() <= spare and got.squeeze().shape == want.squeeze().shape
+    return got.reshape(want.shape) if alike else got
+
+
 def _first_to_diverge(
-    captured: Captured,
+    graph: Graph,
+    example: Example,
     probes: list[Reply],
     results: Mapping[str, torch.Tensor],
     tolerance: float | None,
@@ -72,53 +165,49 @@ def _first_to_diverge(
             return
         position = positions.pop(name)
         got, want = results[probes[position]["output"]], (tensor.dequantize() if tensor.is_quantized else tensor).cpu()
-        if problem := _difference(got, want, _one_step(tensor) if by_steps else _allowed(want, tolerance)):
+        got = _squeezed(got, want, [False] * got.dim())
+        if problem := difference(got, want, _one_step(tensor) if by_steps else allowed(want, tolerance)):
             # That node only rounds what the one before it computes.
             while probes[position]["operator"] == "quantized::requantize":
                 position -= 1
             found.append((probes[position], problem))
-        elif by_steps and _difference(got, want, 0):
+        elif by_steps and difference(got, want, 0):
             if _has_one_scale(tensor):
                 got = torch.quantize_per_tensor(got, tensor.q_scale(), tensor.q_zero_point(), tensor.dtype)
             tensor.copy_(got)
 
-    captured.replay(compare)
+    graph.replay(example, compare)
     return found[0] if found else None
 
 
-def _eager(captured: Captured) -> list[Any]:
+def _eager(example: Example) -> list[Any]:
     """Returns the results, and then the inputs that the model wrote to."""
-    example, tensors = captured.example, captured.example.copies()
-    model = example.model.module() if isinstance(example.model, torch.export.ExportedProgram) else example.model
-    args, kwargs = example.arguments(tensors)
-    versions = [tensor._version for tensor in tensors]
-    results = [leaf for _, leaf in leaves(model(*args, **kwargs)) if leaf is not None]
-    return results + [tensor for tensor, version in zip(tensors, versions, strict=True) if tensor._version != version]
+    versions = [tensor._version for tensor in example.tensors]
+    results = example.call()
+    return results + [x for x, version in zip(example.tensors, versions, strict=True) if x._version != version]
 
 
-def _run(path: str, captured: Captured) -> dict[str, torch.Tensor]:
+def _session(path: str) -> Any:
     try:
         import onnxruntime
     except ImportError:
         raise OpdockError(Diagnostic("verify=True needs ONNX Runtime", fix="pip install onnxruntime")) from None
-    tensors, options = captured.feeds(), onnxruntime.SessionOptions()
+    options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     try:
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        feeds = {port.name: x.cpu().numpy() for port, x in zip(session.get_inputs(), tensors, strict=True)}
-        outputs = zip(session.get_outputs(), session.run(None, feeds), strict=True)
-        return {port.name: torch.from_numpy(array) for port, array in outputs}
+        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no narrower base.
         raise VerificationError(Diagnostic(f"ONNX Runtime cannot run {path}", str(error).splitlines())) from None
 
 
-def _allowed(want: torch.Tensor, tolerance: float | None) -> float:
-    if not want.is_floating_point():
-        return 0
-    # Results that should be zero have the rounding errors of their terms.
-    largest = float(want.nan_to_num(0, 0, 0).abs().max()) if want.numel() else 0
-    return max(largest, 1e-2) * (_TOLERANCES.get(want.dtype, 0) if tolerance is None else tolerance)
+def _run(session: Any, tensors: list[torch.Tensor], summary: str) -> dict[str, torch.Tensor]:
+    try:
+        feeds = {port.name: x.cpu().numpy() for port, x in zip(session.get_inputs(), tensors, strict=True)}
+        outputs = zip(session.get_outputs(), session.run(None, feeds), strict=True)
+        return {port.name: torch.from_numpy(array) for port, array in outputs}
+    except Exception as error:
+        raise VerificationError(Diagnostic(summary, ["ONNX Runtime cannot run it", *str(error).splitlines()])) from None
 
 
 def _has_one_scale(tensor: torch.Tensor) -> bool:
@@ -130,16 +219,4 @@ def _one_step(tensor: torch.Tensor) -> float:
         return 1.01 * tensor.q_scale()
     if tensor.dtype in (torch.uint8, torch.int8, torch.int16):
         return 1
-    return _allowed(tensor.dequantize() if tensor.is_quantized else tensor, _ONE_STEP_OF_FLOATS)
-
-
-def _difference(got: torch.Tensor, want: torch.Tensor, allowed: float) -> str | None:
-    if got.shape != want.shape or got.dtype != want.dtype:
-        return f"it is {got.dtype}{list(got.shape)} where PyTorch has {want.dtype}{list(want.shape)}"
-    off = got != want
-    if allowed or want.is_floating_point():
-        off = ~torch.isclose(got.double(), want.double(), rtol=0, atol=allowed, equal_nan=True)
-    if not off.any():
-        return None
-    worst = float((got[off].double() - want[off].double()).abs().max())
-    return f"{int(off.sum())} of {off.numel()} elements differ, by up to {worst:.3g} where {allowed:.3g} is allowed"
+    return allowed(tensor.dequantize() if tensor.is_quantized else tensor, _ONE_STEP_OF_FLOATS)

@@ -1,0 +1,246 @@
+"""Finds what a trace takes for granted.
+
+The tracer follows tensors, and sizes as tensors. Once Python takes a number from one, for a branch or a loop, the
+trace holds only where that number stays the same. For a size that is a guard, and for data a refusal.
+"""
+
+import ast
+import functools
+import linecache
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+from opdock._diagnostics import Diagnostic, OpdockError
+from opdock._formula import Formula
+from opdock._traced_file import Place, TracedFile, Value
+
+_TO_PYTHON = {"__bool__", "__int__", "__index__", "__float__", "__complex__", "item", "tolist", "numpy", "__array__"}
+_TO_PYTHON_FROM_ALL = {"equal", "allclose", "is_nonzero", "__contains__"}
+_FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}
+
+_INFIX = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "floor_divide": "//", "mod": "%", "remainder": "%"} | {
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
+    "gt": ">",
+    "ge": ">=",
+}
+_FORMS = {name: f"({{}} {sign} {{}})" for name, sign in _INFIX.items()} | {
+    "rsub": "({1} - {0})",
+    "neg": "(0 - {})",
+    "minimum": "min({}, {})",
+    "maximum": "max({}, {})",
+}
+_SAME_NUMBER = {"scalar_tensor", "clone", "detach", "lift_fresh", "to", "Int", "IntImplicit", "ScalarImplicit"}
+
+
+class Reading(NamedTuple):
+    """A tensor that Python took a number from."""
+
+    tensor: torch.Tensor
+    # Whether it only asked if the number is zero.
+    truth: bool
+    # Whether the other answer would have raised an error.
+    validates: bool
+    place: Place
+
+
+class Readings(torch.overrides.TorchFunctionMode):
+    """Notes each reading during a trace. The noted tensors are copies, which the trace must keep as outputs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: list[Reading] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        read: Sequence[Any] = ()
+        if name in _TO_PYTHON:
+            read = args[:1]
+        elif name in _TO_PYTHON_FROM_ALL:
+            read = args
+        elif name == "__len__" and args[0].dim():
+            read = [args[0].size(0)]
+        elif name in _FROM_LISTS:
+            read = [x for items in args if isinstance(items, list | tuple) for x in pytree.tree_leaves(list(items))]
+        for tensor in read:
+            if isinstance(tensor, torch.Tensor):
+                self.found.append(Reading(tensor.clone(), name == "__bool__", *_caller()))
+        if getattr(func, "__module__", "") == "torch._ops.quantized" and _is_in_place(func, args, kwargs):
+            # No schema shows this write, so the tracer would drop it if the result is not used.
+            written = args[0].view_as(args[0])
+            result = func(*args, **kwargs)
+            if result.data_ptr() == written.data_ptr():  # Some ignore the argument.
+                written.copy_(result.clone())
+            return result
+        return func(*args, **kwargs)
+
+
+def _is_in_place(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    schema = getattr(getattr(operator, "default", operator), "_schema", None)
+    names = [argument.name for argument in schema.arguments] if schema else []
+    return bool(args and (dict(zip(names, args, strict=False)) | kwargs).get("inplace"))
+
+
+def _caller() -> tuple[bool, Place]:
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__") in ("torch", "torch._tensor", "torch.overrides"):
+        frame = frame.f_back
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    checks = frame.f_back is not None and line in _validating_lines("".join(linecache.getlines(file)))
+    return checks, Place(stack=f'File "{file}", line {line}')
+
+
+@functools.lru_cache(maxsize=16)
+def _validating_lines(source: str) -> set[int]:
+    """Returns the lines of the conditions of `assert` and of `if ...: raise`."""
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except SyntaxError:
+        return set()
+    tests = [
+        node.test
+        for node in nodes
+        if isinstance(node, ast.Assert) or (isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise))
+    ]
+    return {line for test in tests for line in range(test.lineno, (test.end_lineno or 0) + 1)}
+
+
+class _Term(NamedTuple):
+    """What a value depends on: some sizes, or data. `text` computes an integer from those sizes, if it is known how."""
+
+    sizes: frozenset[str] = frozenset()
+    text: str | None = None
+    data: bool = False
+
+
+class Conditions:
+    """The conditions of one run of a trace, over names that stand for the sizes of its tensors."""
+
+    def __init__(self, file: TracedFile, inputs: list[Value], readings: list[tuple[Reading, Any]]) -> None:
+        self._sizes: dict[tuple[Value, int], str] = {}
+        self._examples: dict[str, int] = {}
+        self._terms = {value: _Term(data=True) for value in inputs}
+        # By storage, what was written there. Every view of it depends on that.
+        self._written: dict[int, _Term] = {}
+        self._found: list[tuple[Formula, Place]] = []
+        for op, arguments, outputs, place in file.calls:
+            self._follow(op, arguments, outputs, place)
+        for reading, value in readings:
+            term = self._term(value)
+            if not (term.data and reading.validates):
+                self._require(term, reading.tensor, reading.truth, reading.place)
+
+    def over_dims(self, resolve: Callable[[list[tuple[Value, int]]], list[str | None]]) -> list[tuple[Formula, Place]]:
+        """Returns the conditions over the inputs' dims. `resolve` gives tensors' sizes over those, where it can."""
+        used = {name for condition, _ in self._found for name in condition.names}
+        axes = {name: axis for axis, name in self._sizes.items() if name in used}
+        texts = dict(zip(axes, resolve(list(axes.values())), strict=True))
+        spelled = {name: text if text.isalnum() else f"({text})" for name, text in texts.items() if text}
+        conditions: dict[str, Place] = {}
+        for condition, place in self._found:
+            if not condition.names <= spelled.keys():
+                raise _on_data("a size that depends on data", place)
+            conditions.setdefault(condition.spelled(spelled), place)
+        return [(Formula(text), place) for text, place in conditions.items()]
+
+    def _follow(self, op: str, arguments: dict[str, Any], outputs: list[Value], place: Place) -> None:
+        name = op.partition("::")[2].partition(".")[0]
+        given = list(arguments.values())
+        if name in ("size", "numel") and outputs:
+            x = given[0]
+            sizes = [self._size(x, axis) for axis in (given[1:] if name == "size" else range(x.example.dim()))]
+            self._terms[outputs[0]] = _joined(sizes, "(" + " * ".join(["{}"] * len(sizes) or "1") + ")")
+            return
+        if name.removeprefix("unsafe_") in ("unbind", "split", "chunk", "tensor_split"):
+            self._count_parts(name.removeprefix("unsafe_"), arguments, len(outputs), place)
+
+        terms = [self._term(x) for x in pytree.tree_leaves(given)]
+        term = _joined(terms)._replace(data=_is_random(op) or any(term.data for term in terms))
+        if term.sizes and len(outputs) == 1 and _integer(outputs[0].example) is not None:
+            form = _FORMS.get(name.removesuffix("_")) if len(terms) <= 2 else None
+            if name == "div" and arguments.get("rounding_mode") == "floor":
+                form = _FORMS["floordiv"]
+            if name in _SAME_NUMBER and arguments.get("dtype") != torch.bool:
+                term = term._replace(text=terms[0].text)
+            elif form:
+                term = term._replace(text=_joined(terms[:2], form).text)
+        for output in outputs:
+            self._terms[output] = term
+            if name.endswith("_") and isinstance(output.example, torch.Tensor):
+                self._written[output.example.untyped_storage().data_ptr()] = term
+
+    def _count_parts(self, name: str, arguments: dict[str, Any], parts: int, place: Place) -> None:
+        """The trace has one value for each part."""
+        x, *rest = arguments.values()
+        how = rest[0] if rest else None
+        if isinstance(how, list) or (isinstance(how, Value) and _integer(how.example) is None):  # It lists the parts.
+            return
+        size = self._size(x, arguments.get("dim", 0))
+        form = {
+            "unbind": "{0}",
+            "split": "max(({0} + {1} - 1) // {1}, 1)",
+            "chunk": "({0} + ({0} + {1} - 1) // {1} - 1) // (({0} + {1} - 1) // {1})",
+            "tensor_split": "{1}",
+        }[name]
+        if name == "chunk" and how == parts == 2:
+            form = "min({0}, 2)"
+        self._require(_joined([size] if name == "unbind" else [size, self._term(how)], form), parts, False, place)
+
+    def _size(self, x: Value, axis: int) -> _Term:
+        name = self._sizes.setdefault((x, axis % x.example.dim()), f"size{len(self._sizes)}")
+        self._examples[name] = x.example.shape[axis]
+        return _Term(frozenset([name]), name)
+
+    def _term(self, x: Any) -> _Term:
+        term, example = (self._terms.get(x, _Term()), x.example) if isinstance(x, Value) else (_Term(), x)
+        if isinstance(example, torch.Tensor):
+            written = self._written.get(example.untyped_storage().data_ptr(), term)
+            term = term if written is term else _joined([term, written])
+        number = None if term.sizes or term.data else _integer(example)
+        return term if number is None else _Term(text=str(number) if number >= 0 else f"(0 - {-number})")
+
+    def _require(self, term: _Term, value: Any, truth: bool, place: Place) -> None:
+        if term.data:
+            raise _on_data("the data of a tensor", place)
+        if not term.sizes:
+            return
+        text = f"{term.text} == {_integer(value)}"
+        if getattr(value, "dtype", None) == torch.bool:
+            text = f"{term.text}" if _integer(value) else f"not {term.text}"
+        elif truth:
+            text = f"{term.text} {'!=' if _integer(value) else '=='} 0"
+        if term.text and Formula(text).at(self._examples):
+            self._found.append((Formula(text), place))
+        else:  # It stays the same if all that it is computed from does.
+            self._found += [(Formula(f"{name} == {self._examples[name]}"), place) for name in sorted(term.sizes)]
+
+
+def _joined(terms: list[_Term], form: str | None = None) -> _Term:
+    texts = [term.text for term in terms]
+    text = form.format(*texts) if form and all(texts) else None
+    return _Term(frozenset().union(*(term.sizes for term in terms)), text, any(term.data for term in terms))
+
+
+def _integer(x: Any) -> int | None:
+    if isinstance(x, torch.Tensor) and x.dim() == 0 and not x.is_quantized:
+        x = x.item()
+    return int(x) if isinstance(x, int) else None
+
+
+def _is_random(op: str) -> bool:
+    namespace, _, name = op.partition("::")
+    name, _, overload = name.partition(".")
+    found = getattr(getattr(getattr(torch.ops, namespace), name, None), overload or "default", None)
+    return torch.Tag.nondeterministic_seeded in getattr(found, "tags", ())
+
+
+def _on_data(what: str, place: Place) -> OpdockError:
+    details = [*place.describe(), "a trace would keep the example's value, and the branch or the loop count it led to"]
+    fix = "compute it with tensors, as with torch.where; or use torch.cond or torch.while_loop, and do not trace"
+    return OpdockError(Diagnostic(f"cannot trace Python code that reads {what}", details, fix))

@@ -1,0 +1,28 @@
+"""Says how one result differs from another."""
+
+import torch
+
+# As fractions of a tensor's largest magnitude. Other types must be equal.
+_TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+
+
+def allowed(want: torch.Tensor, tolerance: float | None = None) -> float:
+    """Returns how far an element may be from a tensor's."""
+    if not want.is_floating_point():
+        return 0
+    # Results that should be zero have the rounding errors of their terms.
+    largest = float(want.double().nan_to_num(0, 0, 0).abs().max()) if want.numel() else 0
+    return max(largest, 1e-2) * (_TOLERANCES.get(want.dtype, 0) if tolerance is None else tolerance)
+
+
+def difference(got: torch.Tensor, want: torch.Tensor, limit: float) -> str | None:
+    """Describes the elements that are further apart than `limit`, if there are any."""
+    if got.shape != want.shape or got.dtype != want.dtype:
+        return f"it is {got.dtype}{list(got.shape)} where PyTorch has {want.dtype}{list(want.shape)}"
+    off = got != want
+    if off.any() and (limit or want.is_floating_point()):
+        off = ~torch.isclose(got.double(), want.double(), rtol=0, atol=limit, equal_nan=True)
+    if not off.any():
+        return None
+    worst = float((got[off].double() - want[off].double()).abs().max())
+    return f"{int(off.sum())} of {off.numel()} elements differ, by up to {worst:.3g} where {limit:.3g} is allowed"

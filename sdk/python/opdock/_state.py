@@ -1,0 +1,155 @@
+"""Runs a model as an exporter does, and leaves it as it was."""
+
+import contextlib
+import random
+import sys
+import types
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.onnx._internal.exporter import _flags
+
+# Buffers are always copied. Parameters are seldom written to and may fill the memory, so only the smallest are.
+_PARAMETER_BYTES = 64 << 20
+
+
+@contextlib.contextmanager
+def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """Sets an attribute of a class or a module for a while."""
+    own, before = name in vars(owner), vars(owner).get(name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before) if own else delattr(owner, name)
+
+
+@contextlib.contextmanager
+def exporting() -> Iterator[None]:
+    """Makes `torch.onnx.is_in_onnx_export()` true, and puts the random generators back afterwards."""
+    with contextlib.ExitStack() as undo:
+        undo.enter_context(patched(_flags, "_is_onnx_exporting", True))
+        # No capture takes the fast path of PyTorch's transformer layers, which gives other numbers under padding.
+        undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
+        undo.enter_context(seeded(0))
+        yield
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds PyTorch's generators for a while."""
+    gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    with contextlib.ExitStack() as undo:
+        for generator in (torch.default_generator, *gpus):
+            undo.callback(generator.set_state, generator.get_state())
+            generator.manual_seed(seed)
+        yield
+
+
+class Snapshot:
+    """What a model holds: its attributes, the containers and objects among them, and the contents of its tensors.
+
+    Leaving a `with` block puts all that back.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._containers: list[tuple[Any, list[Any]]] = []
+        self._generators: list[tuple[torch.Generator, torch.Tensor]] = []
+        tensors: list[torch.Tensor] = []
+        pending, seen = [model, *_captured_by(model)], {}
+        while pending:
+            item = pending.pop()
+            if id(item) in seen:
+                continue
+            seen[id(item)] = item
+            if isinstance(item, torch.Tensor):
+                tensors.append(item)
+            elif isinstance(item, torch.Generator):
+                self._generators.append((item, item.get_state()))
+            elif isinstance(item, torch.jit.ScriptModule):
+                pending += [*item.parameters(), *item.buffers()]
+            elif isinstance(item, torch.export.ExportedProgram):
+                pending += [*item.state_dict.values(), *item.constants.values()]
+            elif isinstance(item, dict | list | set | deque):
+                self._containers.append((item, _contents(item)))
+                pending += self._containers[-1][1]
+            elif isinstance(item, tuple):
+                pending += item
+            elif _has_state(item):
+                pending.append(vars(item))
+
+        self._memory: dict[tuple[torch.device, int], tuple[torch.Tensor, torch.Tensor]] = {}
+        budget = _PARAMETER_BYTES
+        for tensor in sorted(filter(_has_memory, tensors), key=lambda tensor: tensor.untyped_storage().nbytes()):
+            storage, parameter = tensor.untyped_storage(), isinstance(tensor, torch.nn.Parameter)
+            key = tensor.device, storage.data_ptr()
+            if key not in self._memory and (not parameter or storage.nbytes() <= budget):
+                budget -= parameter * storage.nbytes()
+                wide = torch.int64 if storage.nbytes() % 8 == 0 else torch.uint8  # Fewer elements compare sooner.
+                memory = torch.empty(0, dtype=wide, device=tensor.device).set_(storage)
+                self._memory[key] = memory, memory.clone()
+
+    def replaced_a_tensor(self) -> bool:
+        """Reports whether the model now holds a tensor that it did not."""
+        for container, contents in self._containers:
+            if not _same(now := _contents(container), contents):
+                before = set(map(id, contents))
+                new = torch.utils._pytree.tree_leaves([item for item in now if id(item) not in before])
+                if any(isinstance(item, torch.Tensor) for item in new):
+                    return True
+        return False
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        for container, contents in self._containers:
+            if not _same(_contents(container), contents):
+                container.clear()
+                if isinstance(container, dict):
+                    container.update(zip(contents[::2], contents[1::2], strict=True))
+                else:
+                    (container.update if isinstance(container, set) else container.extend)(contents)
+        for generator, state in self._generators:
+            generator.set_state(state)
+        for memory, saved in self._memory.values():
+            if not torch.equal(memory, saved):
+                memory.copy_(saved)
+
+
+def _contents(container: Any) -> list[Any]:
+    return [part for item in container.items() for part in item] if isinstance(container, dict) else list(container)
+
+
+def _same(now: list[Any], before: list[Any]) -> bool:
+    return len(now) == len(before) and all(a is b for a, b in zip(now, before, strict=True))
+
+
+def _captured_by(function: Any) -> list[Any]:
+    """Returns what a function can reach without its arguments."""
+    if isinstance(function, types.MethodType):
+        return [function.__self__]
+    if not isinstance(function, types.FunctionType):
+        return []
+    cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
+    return cells + [function.__globals__.get(name) for name in function.__code__.co_names]
+
+
+def _has_state(item: Any) -> bool:
+    if isinstance(item, torch.nn.Module):  # A lazy module changes its class on its first call, and cannot go back.
+        return not isinstance(item, torch.nn.modules.lazy.LazyModuleMixin)
+    # Loggers, threads and PyTorch's own graphs are not the model's to put back.
+    package = type(item).__module__.partition(".")[0]
+    foreign = package == "torch" or package in sys.stdlib_module_names
+    plain = hasattr(item, "__dict__") and not isinstance(item, type | types.ModuleType)
+    return isinstance(item, types.SimpleNamespace) or (plain and not foreign)
+
+
+def _has_memory(tensor: torch.Tensor) -> bool:
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided and not tensor.is_meta

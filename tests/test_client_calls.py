@@ -1,0 +1,148 @@
+"""Arguments, hooks and modes mean to the client what they mean to `torch.onnx.export`."""
+
+import pytest
+import torch
+from torch import nn, randn
+
+from oracle.compare import compare
+from oracle.runtime import Session, validate
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+BOTH = pytest.mark.parametrize("dynamo", [True, False])
+
+
+def assert_gives(result, inputs, *wanted):
+    compare(Session(result.path).run([x.numpy() for x in inputs]), [x.detach().resolve_neg().numpy() for x in wanted])
+
+
+@BOTH
+def test_a_last_dict_has_keywords(client, tmp_path, dynamo):
+    def function(x, options=None, y=None):
+        return x + (-options["y"] if options else y)
+
+    x, y, path = randn(3), randn(3), tmp_path / "m.onnx"
+    assert_gives(client.export(function, (x, {"y": y}), path, dynamo=dynamo), [x, y], x + y)
+    assert_gives(client.export(function, (x, {"y": y}, {}), path, dynamo=dynamo), [x, y], x - y)
+    assert_gives(client.export(lambda x, more: x * more["y"], (x, {"y": y}), path, dynamo=dynamo), [x, y], x * y)
+
+
+@pytest.mark.parametrize(("dynamo", "order"), [(True, ["x", "b", "a"]), (False, ["x", "a", "b"])])
+def test_keywords_are_in_the_order_of_that_exporter(client, tmp_path, dynamo, order):
+    args = randn(3), {"b": randn(3), "a": randn(3)}
+    result = client.export(lambda x, a, b: x * a - b, args, tmp_path / "m.onnx", dynamo=dynamo, verify=True)
+    assert list(result.inputs) == order
+
+
+@BOTH
+def test_the_model_is_told_that_it_is_exported(client, tmp_path, dynamo):
+    def function(x):
+        captured = torch.compiler.is_exporting() or torch.jit.is_tracing()
+        return x + torch.onnx.is_in_onnx_export() + 2 * captured
+
+    x = randn(3)
+    result = client.export(function, (x,), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=dynamo)
+    assert_gives(result, [x], x + 3)
+    assert not torch.onnx.is_in_onnx_export()
+
+
+@BOTH
+def test_hooks_are_part_of_the_model(client, tmp_path, dynamo):
+    model, x = nn.Sequential(nn.Linear(3, 3)), randn(2, 3)
+    for module in (model, model[0]):
+        module.register_forward_pre_hook(lambda _, args: (args[0] * 2,))
+        module.register_forward_hook(lambda _, args, result: result.sin())
+    result = client.export(model, (x,), tmp_path / "m.onnx", dynamic_shapes=({0: "n"},), dynamo=dynamo)
+    assert_gives(result, [x], model(x))
+
+
+def function_with(symbolic, forward=lambda x: torch.zeros_like(x)):
+    members = {"forward": staticmethod(lambda _, x, *rest: forward(x)), "symbolic": staticmethod(symbolic)}
+    return type("Spelled", (torch.autograd.Function,), members).apply
+
+
+@pytest.mark.parametrize("dynamo", [None, False])
+def test_a_symbolic_method_is_exported_and_not_its_dummy(client, tmp_path, dynamo):
+    def symbolic(g, x, alpha):
+        doubled = g.op("Mul", x, g.op("Constant", value_t=torch.tensor(2.0)))
+        return g.op("LeakyRelu", doubled, alpha_f=alpha)
+
+    leaky, path = function_with(symbolic), tmp_path / "m.onnx"
+    result = client.export(lambda x: leaky(x, 0.5) + 1, (randn(2, 3),), path, dynamic_axes={"x": [0]}, dynamo=dynamo)
+    x = randn(5, 3)
+    assert_gives(result, [x], nn.functional.leaky_relu(2 * x, 0.5) + 1)
+
+    custom = function_with(lambda g, x: g.op("acme::Pool", x, sizes_i=[2, 3]).setType(x.type()), lambda x: x[:, :2])
+    result = client.export(lambda x: custom(x), (randn(2, 3),), path, dynamic_axes={"x": {0: "n"}}, dynamo=dynamo)
+    (node,) = validate(path, 18).graph.node
+    assert (node.domain, node.op_type, node.attribute[0].ints) == ("acme", "Pool", [2, 3])
+    assert result.outputs == {"output": "f32[n,2]"}
+
+
+@pytest.mark.parametrize("symbolic", [lambda g, x: g.op("NonZero", x), lambda g, x: x.node().kind()])
+def test_a_symbolic_method_that_cannot_be_followed_is_refused(client, tmp_path, symbolic):
+    spelled = function_with(symbolic)
+    with pytest.raises(client.OpdockError, match="symbolic method of Spelled"):
+        client.export(lambda x: spelled(x), (randn(2, 3),), tmp_path / "m.onnx")
+    with pytest.raises(client.OpdockError, match="symbolic method of Spelled"):
+        client.trace(lambda x: spelled(x), (randn(2, 3),), tmp_path / "m.onnx")
+
+
+class Negated(nn.Module):
+    def __init__(self, size):
+        super().__init__()
+        first, second, third, fourth = (randn(size, dtype=torch.cfloat).conj().imag for _ in range(4))
+        self.register_buffer("saved", first)
+        self.register_buffer("unsaved", second, persistent=False)
+        self.plain, self.weight = third, nn.Parameter(fourth)
+
+    def forward(self, x):
+        return x + self.saved, x + self.unsaved, x + self.plain, x + self.weight
+
+
+@BOTH
+@pytest.mark.parametrize("size", [1, 20_000])
+def test_tensors_that_are_negated_by_a_bit(client, tmp_path, dynamo, size):
+    model, x = Negated(size), randn(size, dtype=torch.cfloat).conj().imag
+    result = client.export(model, (x,), tmp_path / "m.onnx", dynamo=dynamo, verify=True)
+    assert_gives(result, [x.resolve_neg()], *model(x))
+
+
+@BOTH
+@pytest.mark.parametrize("layer", [nn.Dropout(0.5), nn.Dropout1d(0.5), nn.LSTM(4, 4, 2, dropout=0.5)], ids=type)
+def test_active_dropout_must_be_asked_for(client, tmp_path, dynamo, layer):
+    args, path = (randn(2, 3, 4),), tmp_path / "m.onnx"
+    for training in (False, torch.onnx.TrainingMode.EVAL):
+        with pytest.raises(client.OpdockError, match=r"eval\(\)"):
+            client.export(layer, args, path, dynamo=dynamo, training=training)
+    if isinstance(layer, nn.Dropout):
+        client.export(layer, args, path, dynamo=dynamo, training=True)
+        assert 0 in Session(path).run([args[0].numpy()])[0]
+
+
+@BOTH
+@pytest.mark.parametrize("layer", [nn.BatchNorm1d(3), nn.InstanceNorm1d(3, track_running_stats=True)], ids=type)
+def test_a_norm_that_is_training_is_refused_and_left_as_it_was(client, tmp_path, dynamo, layer):
+    with pytest.raises(client.OpdockError, match=r"eval\(\)"):
+        client.export(layer, (randn(2, 3, 4),), tmp_path / "m.onnx", dynamo=dynamo)
+    assert layer.running_mean.tolist() == [0, 0, 0] and layer.num_batches_tracked == 0
+
+
+def test_unchecked_leaves_out_the_checks(client, tmp_path):
+    def export(**options):
+        with pytest.warns(client.OpdockWarning, match="n <= 8"):
+            shapes = ({0: torch.export.Dim("n", max=8)},)
+            return client.export(nn.ReLU(), (randn(3),), tmp_path / "m.onnx", dynamic_shapes=shapes, **options).nodes
+
+    assert export(unchecked=True) == 1 < export()
+
+
+def test_one_tensor_for_two_inputs(client, tmp_path):
+    class Difference(nn.Module):
+        def forward(self, a, b):
+            return a - 2 * b
+
+    a, b = randn(3), randn(3)
+    assert_gives(client.export(Difference(), (a, a), tmp_path / "m.onnx"), [a, b], a - 2 * b)
+    with pytest.raises(client.OpdockError, match="one tensor for both"):
+        client.export(torch.export.export(Difference(), (a, a)), f=tmp_path / "m.onnx")

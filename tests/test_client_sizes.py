@@ -1,0 +1,292 @@
+"""The client compares a capture with the module at other sizes. A difference becomes a guard or a refusal."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn, randn
+from torch.export import Dim
+
+from oracle.compare import compare
+from oracle.runtime import Session
+
+pytestmark = pytest.mark.filterwarnings("ignore::opdock.OpdockWarning", "ignore::DeprecationWarning")
+
+BOTH = pytest.mark.parametrize("dynamo", [True, False])
+
+
+def right_at(path, model, make, sizes):
+    """Returns the sizes at which the model runs. Wherever it does, it must be right."""
+    session, ran = Session(path), []
+    for size in sizes:
+        inputs = make(*size) if isinstance(size, tuple) else make(size)
+        inputs = inputs if isinstance(inputs, tuple) else (inputs,)
+        try:
+            got = session.run([x.numpy().copy() for x in torch.utils._pytree.tree_leaves(inputs)])
+        except Exception:
+            continue
+        with torch.no_grad():
+            compare(got, [x.numpy() for x in torch.utils._pytree.tree_leaves(model(*inputs))])
+        ran.append(size)
+    return ran
+
+
+def last_two(x):
+    y = x[..., -2:]
+    return y.sum(-1) / y.shape[-1]
+
+
+def unless_single(x):
+    return x if x.shape[1] == 1 else x - x.mean(1, keepdim=True)
+
+
+def unless_pooled_to_one(x):
+    y = nn.functional.avg_pool1d(x, 4)
+    return y if y.shape[1] == 1 else y.softmax(1)
+
+
+def same_either_way(x):
+    return x if x.shape[1] == 1 else x.cumsum(1)
+
+
+@pytest.mark.parametrize(
+    ("function", "dynamo", "lengths"),
+    [
+        (last_two, True, range(3, 14)),  # PyTorch itself excludes 2.
+        (last_two, False, range(1, 14)),
+        (unless_single, True, range(2, 14)),
+        (unless_single, False, range(2, 14)),
+        (unless_pooled_to_one, True, range(8, 14)),
+        (unless_pooled_to_one, False, range(8, 14)),
+        (same_either_way, True, range(1, 14)),
+        (same_either_way, False, range(1, 14)),
+    ],
+)
+def test_a_difference_at_a_small_size_becomes_a_guard(client, tmp_path, function, dynamo, lengths):
+    path = tmp_path / "m.onnx"
+    client.export(function, (torch.zeros(3, 12),), path, dynamic_axes={"x": [0, 1]}, dynamo=dynamo, verify=True)
+    least = 4 if function is unless_pooled_to_one else 1
+    ran = right_at(path, function, randn, itertools.product((1, 3), range(least, 14)))
+    assert ran == list(itertools.product((1, 3), lengths))
+
+
+@BOTH
+def test_dims_that_are_small_together(client, tmp_path, dynamo):
+    def function(x):
+        return x + 1 if x.shape[0] * x.shape[1] == 1 else x
+
+    client.export(function, (randn(3, 4),), tmp_path / "m.onnx", dynamic_axes={"x": [0, 1]}, dynamo=dynamo)
+    ran = right_at(tmp_path / "m.onnx", function, randn, [(1, 1), (1, 2), (2, 1), (5, 5)])
+    assert (1, 1) not in ran and (5, 5) in ran and (not dynamo or len(ran) == 3)
+
+
+@BOTH
+def test_a_branch_on_an_empty_cache(client, tmp_path, dynamo):
+    def function(past, x):
+        return x * 2 if past.shape[0] == 0 else x + past.sum()
+
+    axes = {"past": [0]}
+    client.export(function, (randn(3), randn(2)), tmp_path / "m.onnx", dynamic_axes=axes, dynamo=dynamo)
+    assert right_at(tmp_path / "m.onnx", function, lambda n: (randn(n), randn(2)), range(4)) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("function", "runs"),
+    [
+        (lambda x: x * 2 if x.size(0) > 100 else x, [2, 10, 12, 100]),
+        (lambda x: x * 2 if x[::2].size(0) >= 6 else x, [2, 10]),
+        (lambda x: x * 2 if x.numel() % 4 else x, [2, 10]),
+        (lambda x: torch.cat([part.softmax(0) for part in x.split(4)]), [10, 12]),
+        (lambda x: x.chunk(3)[-1], [10, 12, 100, 200]),
+    ],
+)
+def test_a_trace_is_guarded_at_sizes_that_were_not_tried(client, tmp_path, function, runs):
+    client.trace(function, (randn(10),), tmp_path / "traced.onnx", dynamic_axes={"x": [0]})
+    client.export(tmp_path / "traced.onnx", f=tmp_path / "m.onnx")
+    assert right_at(tmp_path / "m.onnx", function, randn, [2, 10, 12, 100, 200]) == runs
+
+
+class Steps(nn.Module):
+    def __init__(self, combine):
+        super().__init__()
+        self.rnn, self.combine = nn.LSTM(3, 4, batch_first=True), combine
+
+    def forward(self, x):
+        return self.combine(self.rnn(x)[0])
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda y: sum(y.unbind(1)),
+        lambda y: sum(y[:, i] for i in range(y.size(1))),
+        lambda y: sum(step for step in y.transpose(0, 1)),
+        lambda y: y.sum(1) / len(y[0]),
+        lambda y: y.sum(1) / float(y.size(1)) ** 0.5,
+        lambda y: y.sum(1) / torch.tensor([y.size(1)]),
+    ],
+)
+def test_a_trace_that_counted_the_steps_is_refused(client, tmp_path, combine):
+    model, x = Steps(combine).eval(), randn(2, 5, 3)
+    with pytest.raises(client.OpdockError, match=r"(?s)x.shape\[1\] was asked to be dynamic.*== 5.*test_client_sizes"):
+        client.export(model, (x,), tmp_path / "m.onnx", dynamic_axes={"x": {1: "time"}})
+    assert list(tmp_path.iterdir()) == []
+    client.export(model, (x,), tmp_path / "m.onnx", dynamic_axes={"x": {0: "batch"}}, dynamo=False, verify=True)
+
+
+def through_a_view(x):
+    flags = torch.zeros(2)
+    flags[0] = x.sum()
+    return x if flags.sum() > 0 else -x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x if x.sum() > 0 else -x,
+        lambda x: x / x.max().item(),
+        lambda x: x * len(x.nonzero()),
+        lambda x: torch.from_numpy(x.numpy() + 1),
+        lambda x: x if torch.equal(x, x.abs()) else -x,
+        through_a_view,
+    ],
+)
+def test_a_trace_that_read_data_is_refused(client, tmp_path, function):
+    with pytest.raises(client.OpdockError, match=r"(?s)cannot trace Python code that reads.*test_client_sizes.py"):
+        client.export(function, (randn(4),), tmp_path / "m.onnx", dynamo=False)
+
+
+def test_a_trace_may_check_data_and_read_constants(client, tmp_path):
+    scale = torch.tensor([3.0])
+
+    def function(x):
+        if not torch.isfinite(x).all():
+            raise ValueError("not finite")
+        return x * float(scale * 2)
+
+    result = client.export(function, (randn(4),), tmp_path / "m.onnx", dynamo=False, opset=9, verify=True)
+    assert result.nodes == 1
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.softmax(0) / x.shape[0],
+        lambda x: x.expand(x.shape[0], 4).reshape(-1),
+        lambda x: x.cumsum(0) if x.shape[0] > 1 else x,
+    ],
+)
+def test_an_example_of_size_1(client, tmp_path, function, dynamo):
+    shapes = ({0: Dim("n")},)
+    result = client.export(function, (randn(1, 4),), tmp_path / "m.onnx", dynamic_shapes=shapes, dynamo=dynamo)
+    assert result.inputs == {"x": "f32[n,4]"}
+    assert right_at(tmp_path / "m.onnx", function, lambda n: randn(n, 4), [1, 2, 7]) == [1, 2, 7]
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.squeeze(0).softmax(0), lambda x: x / len(x), lambda x: x + 1 if x.shape[0] == 1 else x],
+)
+def test_an_example_of_size_1_that_no_graph_shares_with_larger_ones(client, tmp_path, function, dynamo):
+    with pytest.raises(client.OpdockError, match="asked to be dynamic|something else at the example's sizes"):
+        client.export(function, (randn(1, 4),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=dynamo)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_output_may_keep_an_axis_that_pytorch_squeezes(client, tmp_path):
+    shapes = ({0: "n"},)
+    client.export(
+        lambda x: x.sum(1, True).squeeze(), (randn(3, 4),), tmp_path / "m.onnx", dynamic_shapes=shapes, verify=True
+    )
+    assert Session(tmp_path / "m.onnx").run([np.ones((1, 4), "f")])[0].item() == 4
+
+
+@pytest.mark.parametrize("example", [(1, 1, 4), (1, 1, 0), (2, 3, 5)])
+def test_a_decoder_with_a_cache(client, tmp_path, example):
+    import transformers
+
+    from oracle.models.builders import _CachedDecoder, _mask, _tokens
+
+    config = dict(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8, vocab_size=128)
+    model = _CachedDecoder(transformers.LlamaForCausalLM(transformers.LlamaConfig(initializer_range=0.3, **config)))
+
+    def inputs(batch, length, past):
+        return _tokens(batch, length), _mask(batch, past + length), [randn(batch, 2, past, 8) for _ in range(2)]
+
+    shapes = ({0: "batch", 1: "new"}, {0: "batch", 1: "total"}, [{0: "batch", 2: "past"}] * 2)
+    client.export(model.eval(), inputs(*example), tmp_path / "m.onnx", dynamic_shapes=shapes, verify=True)
+    sizes = [(1, 1, 0), (1, 1, 6), (1, 5, 0), (3, 1, 1), (2, 4, 7)]
+    assert right_at(tmp_path / "m.onnx", model, inputs, sizes) == sizes
+
+
+def test_a_number_that_is_a_size(client, tmp_path):
+    def function(x, n):
+        return last_two(x.new_ones(n))
+
+    result = client.export(function, (randn(3), 5), tmp_path / "m.onnx", dynamic_shapes=(None, Dim.DYNAMIC))
+    session, x = Session(result.path), np.zeros(3, "f")
+    assert session.run([x, np.array(7)])[0] == 1
+    with pytest.raises(Exception, match="n != 1|n >= 2"):
+        session.run([x, np.array(1)])
+
+
+def test_verify_runs_other_sizes(client, tmp_path):
+    def function(x):
+        return x + torch.rand_like(x) * (x.shape[0] - 3)
+
+    with pytest.raises(client.VerificationError, match=r"(?s)where x is \[2\].*rand_like"):
+        client.export(function, (randn(3),), tmp_path / "m.onnx", dynamic_shapes=({0: "n"},), verify=True)
+
+
+class Counting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls, self.seen, self.table = 0, [], None
+        self.register_buffer("total", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        self.seen.append(random.random() + np.random.rand())
+        if not torch.compiler.is_exporting() and not torch.jit.is_tracing():
+            self.total += 1
+        return x + torch.rand_like(x)
+
+
+@BOTH
+def test_the_model_and_the_generators_are_left_as_they_were(client, tmp_path, dynamo):
+    def generators():
+        return torch.get_rng_state().tolist(), random.getstate(), np.random.get_state()[1:3][1]
+
+    model, x = Counting(), randn(3, 4)
+    before = generators()
+    client.export(model, (x,), tmp_path / "m.onnx", dynamic_axes={"x": [0, 1]}, dynamo=dynamo)
+    assert (model.calls, model.seen, model.total.item(), generators()) == (0, [], 0, before)
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.last = torch.zeros(3)
+
+    def forward(self, x):
+        self.last = self.last + x
+        return self.last * 2
+
+
+@BOTH
+@pytest.mark.filterwarnings("ignore:.*assigned during export")
+def test_a_tensor_kept_between_calls_is_refused(client, tmp_path, dynamo):
+    model = Remembering()
+    with pytest.raises(client.OpdockError, match="from one call to the next"):
+        client.export(model, (randn(3),), tmp_path / "m.onnx", dynamo=dynamo)
+    assert model.last.tolist() == [0, 0, 0]
+
+
+@BOTH
+def test_a_random_python_number_is_refused(client, tmp_path, dynamo):
+    with pytest.raises(client.OpdockError, match="not what the model does on the example"):
+        client.export(lambda x: x * random.random(), (randn(3),), tmp_path / "m.onnx", dynamo=dynamo)
