@@ -139,5 +139,32 @@ def test_dropout_in_training():
         return [y.mean() for y in dropped] + [(y == 0).float().mean() for y in dropped] + [F.dropout(x, 1.0)]
 
     inputs = [torch.ones(200, 200, 2)]
-    assert_exports(statistics, inputs, opsets=(12, 28), tolerance=Tolerance(0, 0.04))
-    assert_refused(lambda x: F.dropout(x, 0.25), inputs, opsets=(11,), match="opset 12")
+    assert_exports(statistics, inputs, opsets=(12, 28), tolerance=Tolerance(0, 0.04), flags=["--training"])
+    assert_refused(lambda x: F.dropout(x, 0.25), inputs, opsets=(11,), match="opset 12", flags=["--training"])
+
+
+@pytest.mark.parametrize("decompose", [False, True])
+@pytest.mark.parametrize(
+    "module",
+    [
+        torch.nn.Dropout(),
+        torch.nn.Dropout1d(),
+        torch.nn.AlphaDropout(),
+        torch.nn.TransformerEncoderLayer(4, 2, 8),
+        lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.1),
+        lambda x: x * x.new_empty(2, 1, 1).bernoulli_(0.9),
+    ],
+)
+def test_active_dropout_is_refused_with_the_fix(module, decompose):
+    fix = r"call eval\(\).*--training"
+    assert_refused(module, [torch.ones(2, 3, 4)], match=fix, opsets=(9, 23), decompose=decompose)
+
+
+def test_active_dropout_between_recurrent_layers_is_refused():
+    assert_refused(torch.nn.LSTM(4, 4, 2, dropout=0.5), [torch.ones(2, 3, 4)], match="dropout is active")
+
+
+def test_zeta_and_polygamma_at_infinity():
+    edges = torch.tensor([math.inf, -math.inf, math.nan, 0.5, 1, 2, 3, -1, -1.5, 0])
+    assert_exports(lambda s, q: special.zeta(s, q), [edges[:, None], edges[None]])
+    assert_exports(lambda x: [torch.polygamma(n, x) for n in range(4)], [edges[:7]])

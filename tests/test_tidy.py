@@ -171,3 +171,14 @@ def test_names_show_the_module_and_no_source_path():
     described = {value.name for value in [*model.graph.value_info, *model.graph.output]}
     assert described == {name for node in model.graph.node for name in node.output}
     assert b".py" not in model.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("weight", "variance", "scale", "folded"), [(300, 0, 1e-3, 0), (1e-4, 6e4, 3e4, 0), (2, 1, 1, 1)]
+)
+def test_a_norm_is_folded_into_float16_weights_only_where_they_keep_their_range(weight, variance, scale, folded):
+    pair = torch.nn.Sequential(torch.nn.Conv2d(32, 2, 1, bias=False), torch.nn.BatchNorm2d(2)).half().eval()
+    torch.nn.init.constant_(pair[0].weight, weight)
+    torch.nn.init.constant_(pair[1].running_var, variance)
+    models = assert_exports(pair, [(scale * torch.rand(1, 32, 2, 2)).half()])
+    assert op_types(models[18]).count("BatchNormalization") == 1 - folded

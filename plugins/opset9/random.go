@@ -74,6 +74,9 @@ func randomBernoulli(b *lower.Builder, c lower.Call) lower.Value {
 	if c.Has("p") {
 		p = c.Tensor("p")
 	}
+	if p.IsNumber() {
+		layer.NeedTraining(b, "it draws a mask, as active dropout and stochastic depth do")
+	}
 	samples := drawn(b, c, "RandomUniformLike", t, dims)
 	return b.Cast(b.Less(samples, b.Const(samples.Type(), p)), t)
 }

@@ -65,7 +65,11 @@ func polygamma(b *lower.Builder, c lower.Call) lower.Value {
 		return b.Cast(special.Digamma(b, wide), t)
 	}
 	factor := math.Gamma(float64(n+1)) * float64(n%2*2-1)
-	return b.Cast(b.Mul(special.Zeta(b, b.Const(dtype.Float64, n+1), wide), factor), t)
+	y := b.Mul(special.Zeta(b, b.Const(dtype.Float64, n+1), wide), factor)
+	if n == 1 { // PyTorch has a formula of its own for this one
+		y = b.Where(b.Equal(wide, math.Inf(1)), 0, b.Where(b.Equal(wide, math.Inf(-1)), math.NaN(), y))
+	}
+	return b.Cast(y, t)
 }
 
 func multivariateLogGamma(b *lower.Builder, c lower.Call) lower.Value {

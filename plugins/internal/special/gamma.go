@@ -77,6 +77,10 @@ func Zeta(b *lower.Builder, s, q lower.Value) lower.Value {
 	mirrored := b.Sub(zetaOfPositive(b, s, b.Sub(b.Op("Ceil", q), q), rank), zetaOfPositive(b, s, b.Sub(1, q), rank))
 	mirrored = b.Mul(numeric.Pow(b, b.Const(dtype.Float64, -1), s), mirrored)
 	y := b.Add(zetaOfPositive(b, s, b.Where(negative, fraction, q), rank), b.Where(negative, mirrored, 0))
+	// PyTorch's series gives NaN where every term is 0, and overflows where one is infinite.
+	endless := b.Equal(s, math.Inf(1))
+	y = b.Where(b.Or(b.Equal(q, math.Inf(1)), b.And(endless, b.Greater(q, 1))), math.NaN(), y)
+	y = b.Where(b.And(endless, b.Less(q, 1)), math.Inf(1), y)
 	y = b.Where(b.And(b.LessEq(q, 0), b.Equal(q, numeric.Floor(b, q))), math.Inf(1), y)
 	return b.Cast(b.Where(b.Equal(s, 1), math.Inf(1), b.Where(b.Less(s, 1), math.NaN(), y)), t)
 }

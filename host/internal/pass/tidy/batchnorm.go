@@ -67,16 +67,38 @@ func (s *simplifier) normalized(transposed bool, groups int64, epsilon float64, 
 	} else if weight.Name != "" {
 		biasName = strings.TrimSuffix(weight.Name, ".weight") + ".bias"
 	}
-	newBias := weights.MapFloats(w.Type(), channels, func(x []float64) float64 {
+	wide := dtype.Promote(w.Type(), dtype.Float32)
+	newBias := weights.MapFloats(wide, channels, func(x []float64) float64 {
 		return float64((x[0]-x[1])*x[2]) + x[3] // the conversion forbids a fused operation, which rounds differently
 	}, oldBias, mean, factor, shift)
 
-	wide := dtype.Promote(w.Type(), dtype.Float32)
 	factor, err := factor.Cast(wide).Load()
 	if err != nil {
 		s.fail(err)
 		return nil
 	}
-	newWeight := w.Reshape(grouped).Cast(wide).Scale(factor.Reshape(perChannel)).Cast(w.Type()).Reshape(dims)
-	return []*graph.Value{s.derive(newWeight, weight.Name), s.derive(newBias, biasName)}
+	newWeight := w.Reshape(grouped).Cast(wide).Scale(factor.Reshape(perChannel))
+	if !s.fits(newBias, w.Type(), nil) || !s.fits(newWeight, w.Type(), perChannel) {
+		return nil
+	}
+	return []*graph.Value{s.derive(newWeight.Cast(w.Type()).Reshape(dims), weight.Name), s.derive(newBias.Cast(w.Type()), biasName)}
+}
+
+// fits reports whether t keeps its range in float16, if that is the type: no element overflows, and no channel
+// sinks among the subnormal numbers. channels is t's dims with 1 for the other axes, or nil.
+func (s *simplifier) fits(t *weights.Tensor, typ dtype.Type, channels []int64) bool {
+	if typ != dtype.Float16 {
+		return true
+	}
+	least := 0.0
+	if channels != nil {
+		t, least = t.Reduce(channels, weights.Reduction{Step: func(peak, x float64) float64 { return max(peak, math.Abs(x)) }}), 0x1p-14
+	}
+	p, err := t.Proto()
+	if err != nil {
+		s.fail(err)
+	}
+	peaks, _ := p.Floats()
+	_, most := typ.Limits()
+	return !slices.ContainsFunc(peaks, func(x float64) bool { return math.Abs(x) > most || x != 0 && math.Abs(x) < least })
 }
