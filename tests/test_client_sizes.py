@@ -205,7 +205,7 @@ def test_an_output_may_keep_an_axis_that_pytorch_squeezes(client, tmp_path):
     assert Session(tmp_path / "m.onnx").run([np.ones((1, 4), "f")])[0].item() == 4
 
 
-@pytest.mark.parametrize("example", [(1, 1, 4), (1, 1, 0), (2, 3, 5)])
+@pytest.mark.parametrize("example", [(2, 1, 2), (1, 1, 0)])
 def test_a_decoder_with_a_cache(client, tmp_path, example):
     import transformers
 

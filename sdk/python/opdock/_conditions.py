@@ -36,6 +36,7 @@ _FORMS = {name: f"({{}} {sign} {{}})" for name, sign in _INFIX.items()} | {
     "minimum": "min({}, {})",
     "maximum": "max({}, {})",
 }
+_OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 _SAME_NUMBER = {"scalar_tensor", "clone", "detach", "lift_fresh", "to", "Int", "IntImplicit", "ScalarImplicit"}
 
 
@@ -117,6 +118,8 @@ class _Term(NamedTuple):
     sizes: frozenset[str] = frozenset()
     text: str | None = None
     data: bool = False
+    # For a comparison, its negation.
+    opposite: str | None = None
 
 
 class Conditions:
@@ -167,9 +170,10 @@ class Conditions:
             if name == "div" and arguments.get("rounding_mode") == "floor":
                 form = _FORMS["floordiv"]
             if name in _SAME_NUMBER and arguments.get("dtype") != torch.bool:
-                term = term._replace(text=terms[0].text)
+                term = term._replace(text=terms[0].text, opposite=terms[0].opposite)
             elif form:
                 term = term._replace(text=_joined(terms[:2], form).text)
+                term = term._replace(opposite=_joined(terms[:2], _FORMS.get(_OPPOSITES.get(name, ""))).text)
         for output in outputs:
             self._terms[output] = term
             if name.endswith("_") and isinstance(output.example, torch.Tensor):
@@ -212,7 +216,7 @@ class Conditions:
             return
         text = f"{term.text} == {_integer(value)}"
         if getattr(value, "dtype", None) == torch.bool:
-            text = f"{term.text}" if _integer(value) else f"not {term.text}"
+            text = f"{term.text}" if _integer(value) else term.opposite or f"not {term.text}"
         elif truth:
             text = f"{term.text} {'!=' if _integer(value) else '=='} 0"
         if term.text and Formula(text).at(self._examples):

@@ -1,5 +1,6 @@
 """The sizes that a capture's inputs may have, and those among them at which it is worth comparing."""
 
+import collections
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -127,10 +128,11 @@ class Space:
         was = self.captured
         plain = {dim: max(size, 2) for dim, size in was.items()}
         points = []
-        for total in sorted(was, key=lambda dim: (self._sources[dim][0][1] or 0, self._sources[dim][0][0]))[::-1]:
-            parts = {was[dim] for dim in was if dim != total}
-            for size in parts & {0, 1}:
-                if (rest := was[total] - size) in parts and (rest, size) != (0, 0):
+        # A sum is likelier to be large, and to be a later axis of a later input, as a mask's length is.
+        for total in sorted(was, key=lambda d: (was[d], self._sources[d][0][1] or 0, self._sources[d][0][0]))[::-1]:
+            parts = collections.Counter(was[dim] for dim in was if dim != total)
+            for size in parts.keys() & {0, 1}:
+                if was[total] and parts[rest := was[total] - size] > (rest == size):
                     points += [{**plain, **dict.fromkeys(dims, 2 + max(rest, 2))} for dims in self._groups(total)]
         yield from _distinct([*points[: 4 * _MOST_RUNS_FOR_A_MOVE], plain])
 

@@ -135,8 +135,8 @@ class Survey:
         # If the same sizes were right where some dims were equal, the difference comes of parting those.
         right = [other for other in self.points if guard.fails(other)]
         for seen in (right, [home] * guard.fails(home)):
-            if tied := [f"{a} == {b}" for a, b in space.parted(point) if seen and all(p[a] == p[b] for p in seen)]:
-                guard = Formula(f"{guard.text} or {' and '.join(tied)}")
+            if tied := {b: a for a, b in space.parted(point) if seen and all(p[a] == p[b] for p in seen)}:
+                guard = Formula(f"{guard.text} or {' and '.join(f'{a} == {b}' for b, a in tied.items())}")
                 break
         if guard.fails(home):
             raise outside_guards([problem])
