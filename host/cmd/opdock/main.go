@@ -9,7 +9,8 @@ import (
 )
 
 func main() {
-	// Untouched memory costs nothing, and puts the collector off until a job has allocated as much. Most never do.
+	// The ballast delays garbage collection until a job has allocated as much again, which most never do.
+	// It costs nothing, since its pages are never touched.
 	ballast := make([]byte, 32<<20)
 	status := cli.Main(os.Args[1:], os.Stdout, os.Stderr)
 	runtime.KeepAlive(ballast)

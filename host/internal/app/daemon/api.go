@@ -26,7 +26,8 @@ import (
 
 const (
 	maxBody = 1 << 20
-	// A job takes an equal share of this, so that the limit on jobs can change while some run.
+	// capacity is the size of the semaphore. Each job takes capacity divided by the limit on jobs,
+	// so the limit can change while jobs run.
 	capacity = 1 << 60
 )
 
@@ -108,7 +109,7 @@ func (a *api) post(j job.Any) http.HandlerFunc {
 	}
 }
 
-// limited makes a request wait its turn. It takes its snapshot only then.
+// limited makes a request wait its turn. It takes its snapshot of the plugins once its turn has come.
 func (a *api) limited(request job.Request) job.Request {
 	return func(ctx context.Context, reg *registry.Registry) (any, error) {
 		share := capacity / int64(reg.Config().Limits.ConcurrentRequests)
@@ -133,7 +134,7 @@ func (a *api) run(w http.ResponseWriter, r *http.Request, request job.Request) {
 	outcome, code := "done", http.StatusOK
 	switch {
 	case err != nil && r.Context().Err() != nil:
-		// Only a client that is still there reads this, and then it was the daemon that cancelled.
+		// A client that has left never reads this. One that reads it was cancelled by the daemon.
 		outcome, code, err = "cancelled", http.StatusServiceUnavailable, errors.New("the request was cancelled, because its client left or the daemon is stopping")
 	case err != nil:
 		outcome, code = "failed", http.StatusUnprocessableEntity

@@ -21,8 +21,8 @@ import (
 const (
 	readTimeout = 30 * time.Second
 	idleTimeout = 2 * time.Minute
-	// patience leaves the other changes of a reload the time to be live within a second.
-	patience = 400 * time.Millisecond
+	// reloadWait is how long a reload waits for a slow plugin. The other changes then still go live within a second.
+	reloadWait = 400 * time.Millisecond
 	// abortWait is how long cancelled jobs get to remove their temporary files.
 	abortWait = 5 * time.Second
 	// clientWait is how long a stopping daemon that has no job waits for its clients.
@@ -44,7 +44,7 @@ func Serve(ctx context.Context, source config.Source, reload <-chan os.Signal, s
 	}
 	defer release()
 	defer listener.Close()
-	reg := registry.Start(ctx, c, registry.Options{Log: logger, Private: true, Patience: patience})
+	reg := registry.Start(ctx, c, registry.Options{Log: logger, Private: true, ReloadWait: reloadWait})
 	defer reg.Close()
 	if err := reg.Ready(); err != nil {
 		return err

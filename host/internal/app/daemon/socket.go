@@ -42,7 +42,8 @@ func listen(path string) (listener *net.UnixListener, release func(), err error)
 		return nil, nil, err
 	}
 	if err = removeStale(path); err == nil {
-		// The mask is the process's, but nothing else makes files yet, and a chmod would come too late.
+		// A chmod after binding would leave a moment in which others could connect. The umask applies to
+		// the whole process, which is safe because nothing else makes files yet.
 		mask := syscall.Umask(0o177)
 		listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
 		syscall.Umask(mask)

@@ -26,8 +26,8 @@ const (
 	maxSettle = 500 * time.Millisecond
 )
 
-// A watcher reloads the registry when the configuration or a plugin folder changes. It never trusts an
-// event for more than a hint to look: what it acts on is a difference between two surveys.
+// A watcher reloads the registry when the configuration or a plugin folder changes. A file event only
+// makes it look at the files. It reloads if they differ from what it saw last time.
 type watcher struct {
 	source   config.Source
 	registry *registry.Registry
@@ -35,7 +35,7 @@ type watcher struct {
 	socket   string
 	refusal  atomic.Value // string
 
-	events  *fsnotify.Watcher // nil if the system has none to give
+	events  *fsnotify.Watcher // nil if the system cannot watch files
 	paths   atomic.Pointer[map[string]bool]
 	applied survey
 }
@@ -136,7 +136,8 @@ func samePlugins(a, b *config.Config) bool {
 	return a != nil && b != nil && slices.Equal(a.PluginDirs, b.PluginDirs)
 }
 
-// settle waits until the files hold still. An empty configuration is valid, but is more often about to be written.
+// settle waits until the files hold still. It waits longer for an empty configuration,
+// which is valid but more often means that an editor has truncated the file and is about to write it.
 func (w *watcher) settle(found survey) survey {
 	for deadline := time.Now().Add(maxSettle); ; {
 		time.Sleep(quietFor)
@@ -167,7 +168,7 @@ func (w *watcher) apply(ctx context.Context, found survey, thorough bool) {
 	}
 }
 
-// watch sets the watches anew, since one on a folder that was replaced stays listed and reports nothing.
+// watch replaces all the watches, since a watch on a folder that was replaced stays listed and reports nothing.
 // It watches the folder of each path, and the path itself if that is a folder.
 func (w *watcher) watch(paths []string) {
 	if w.events == nil {

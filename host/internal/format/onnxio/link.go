@@ -43,7 +43,8 @@ func (s *Scope) Lookup(name string) *graph.Value {
 	return nil
 }
 
-// use is Lookup for a name that is being read. The node being linked in the name's own graph then waits for it.
+// use is Lookup for a name that is being read. It also notes, in the graph that defines the name,
+// that the node being linked there must come after the name's producer.
 func (s *Scope) use(name string) (*graph.Value, bool) {
 	for ; s != nil; s = s.outer {
 		if b, ok := s.names[name]; ok {
@@ -256,7 +257,7 @@ func (l *linker) reference(s *Scope, n *graph.Node, name, target string) error {
 	if a == nil {
 		return nil
 	}
-	// What was passed in refers to nothing further.
+	// The caller's attribute is a value, so do not treat it as another reference.
 	plain := *l
 	plain.caller = nil
 	return plain.attribute(s, n, name, a)

@@ -14,8 +14,8 @@ import (
 // digestSize is the number of bytes of the digest that go in a data file's name.
 const digestSize = 8
 
-// digester passes writes on and digests them. Each is hashed by its own goroutine, with a hash that keeps
-// up with memory, while its bytes are still in the cache.
+// digester passes writes on and digests them. The writing goroutine hashes each write with a fast hash,
+// while its bytes are still in the cache. The digest is a hash of those hashes in the order of their offsets.
 type digester struct {
 	w      io.WriterAt
 	mutex  sync.Mutex

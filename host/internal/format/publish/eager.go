@@ -2,7 +2,7 @@ package publish
 
 import "os"
 
-// eagerSize is the least write that is worth a system call of its own to send to the disk.
+// eagerSize is the size of the smallest write for which starting writeback is worth a system call.
 const eagerSize = 256 << 10
 
 // eager is a file that starts to store large writes at once, so that the disk works while the

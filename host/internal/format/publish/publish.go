@@ -132,7 +132,7 @@ func (o *Output) pending() (*renameio.PendingFile, error) {
 		permissions = renameio.WithStaticPermissions(old.Mode().Perm())
 	}
 	f, err := renameio.NewPendingFile(filepath.Join(o.Dir(), o.stem()), renameio.WithTempDir(o.Dir()), permissions)
-	// The lock tells the file from the leftovers of a killed process, and its first byte says that it has been locked.
+	// removeLeftovers deletes a temporary file that is not locked and not empty. So lock it, and only then give it a byte.
 	if err == nil && tryLock(f.File) == nil {
 		_ = f.Truncate(1)
 	}
@@ -197,7 +197,7 @@ func (o *Output) Commit(ctx context.Context, write func(io.WriterAt) error) erro
 		}
 		_ = dir.Sync() // orders the two renames on a power cut, where the file system can
 	}
-	// Freeing the old file's blocks takes longer than the rename. While it is open, that can wait.
+	// Freeing the old file's blocks takes longer than the rename. Holding it open moves that work to the background.
 	if old, err := os.OpenFile(o.path, os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
 		defer func() { go old.Close() }()
 	}

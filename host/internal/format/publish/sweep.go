@@ -15,8 +15,8 @@ import (
 
 const (
 	dataSuffix = ".data"
-	// lockPatience is how long to wait for the folder. Another writer holds it only to rename and sweep.
-	lockPatience = 30 * time.Second
+	// lockTimeout is how long to wait for the folder. Another writer holds it only to rename and sweep.
+	lockTimeout = 30 * time.Second
 	// tempDigits is the fewest digits that make a name a temporary file's. Those have up to 19, at random.
 	tempDigits = 15
 )
@@ -36,7 +36,7 @@ func lockFolder(ctx context.Context, path string) (dir *os.File, locked bool) {
 			err = backoff.Permanent(err)
 		}
 		return nil, err
-	}, backoff.WithBackOff(backoff.NewConstantBackOff(time.Millisecond)), backoff.WithMaxElapsedTime(lockPatience))
+	}, backoff.WithBackOff(backoff.NewConstantBackOff(time.Millisecond)), backoff.WithMaxElapsedTime(lockTimeout))
 	return dir, err == nil
 }
 

@@ -12,7 +12,7 @@ import (
 const script = `trap '' HUP INT TERM; read -r _; exec rm -rf -- "$@"`
 
 // Watch arranges for the paths to be removed, in order, when this process ends or calls the function returned.
-// The lock stays held until they are gone, so that a successor does not lose its own files.
+// The lock stays held until they are gone. Otherwise a new process could make files of the same names and lose them.
 // On a system without a shell the paths are left behind after SIGKILL, and only then.
 func Watch(lock *os.File, paths ...string) (remove func()) {
 	cmd := exec.Command("/bin/sh", slices.Concat([]string{"-c", script, "opdock-janitor"}, paths)...)

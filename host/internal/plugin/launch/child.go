@@ -16,7 +16,7 @@ import (
 	"time"
 )
 
-// pipeWait is how long the output of an ended plugin is read, should a process that it started hold the pipe.
+// pipeWait is how long to go on reading a plugin's output after it has ended. A child of its own may hold the pipe open.
 const pipeWait = 100 * time.Millisecond
 
 // A child is the operating system's process, as a go-plugin runner. The library's own runner shares the
@@ -27,9 +27,9 @@ type child struct {
 	socketDir string
 	output    *output
 
-	handshake *io.PipeReader
-	greeting  *io.PipeWriter
-	greeted   atomic.Bool
+	handshake       *io.PipeReader
+	handshakeWriter *io.PipeWriter
+	handshakeSeen   atomic.Bool
 
 	pid    int
 	exited chan struct{}
@@ -43,7 +43,7 @@ type child struct {
 func newChild(ctx context.Context, spec Spec) *child {
 	c := &child{spec: spec, output: &output{name: spec.Name, log: spec.Log}, exited: make(chan struct{}), ctx: ctx}
 	c.started = func() bool { return true }
-	c.handshake, c.greeting = io.Pipe()
+	c.handshake, c.handshakeWriter = io.Pipe()
 	return c
 }
 
@@ -65,7 +65,7 @@ func (c *child) Start(context.Context) error {
 	}
 	started := make(chan error)
 	go func() {
-		// The parent-death signal is sent when the thread that forked ends, so that thread stays.
+		// The parent-death signal is sent when the thread that forked ends, so keep that thread until the plugin ends.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		defer held.Close()
@@ -82,7 +82,7 @@ func (c *child) Start(context.Context) error {
 		stderr.flush()
 		c.state = cmd.ProcessState
 		close(c.exited)
-		_ = c.greeting.Close()
+		_ = c.handshakeWriter.Close()
 	}()
 	if err := <-started; err != nil {
 		return execError(err)
@@ -122,16 +122,16 @@ func execError(err error) error {
 
 // stdoutLine gives go-plugin the first line, and the log the rest.
 func (c *child) stdoutLine(line string) {
-	if c.greeted.Swap(true) {
+	if c.handshakeSeen.Swap(true) {
 		c.output.line(line)
 		return
 	}
-	_, _ = io.WriteString(c.greeting, line+"\n")
+	_, _ = io.WriteString(c.handshakeWriter, line+"\n")
 }
 
 func (c *child) kill() {
 	select {
-	case <-c.exited: // the id may be another's by now
+	case <-c.exited: // another process may have its id by now
 	default:
 		_ = syscall.Kill(-c.pid, syscall.SIGKILL)
 	}

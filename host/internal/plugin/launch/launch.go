@@ -133,13 +133,13 @@ func (p *Process) startError(ctx context.Context, err error) error {
 		if line != "" {
 			return fmt.Errorf("it is not an opdock plugin: it printed %.200q in place of the handshake", line)
 		}
-	} else if p.child.greeted.Load() && p.service == nil {
+	} else if p.child.handshakeSeen.Load() && p.service == nil {
 		return fmt.Errorf("the handshake failed: %s", text)
 	}
 	return p.Explain(errors.New(text))
 }
 
-// environment is all that a plugin sees of the host's, which may hold secrets.
+// environment gives a plugin only a few of the host's variables, since the others may hold secrets.
 func environment(spec Spec) []string {
 	// Protocol 1 promises a socket at OPDOCK_LINE_FD. The host sends nothing on it, so a copy of the lifeline serves.
 	env := []string{wire.LifelineEnv + "=3", "OPDOCK_LINE_FD=4", "OPDOCK_PLUGIN_FILE=" + spec.Path}
@@ -178,7 +178,7 @@ func (p *Process) PID() int { return p.child.pid }
 // Exited is closed when the process has ended.
 func (p *Process) Exited() <-chan struct{} { return p.child.exited }
 
-// Explain turns the error of a broken connection into the way the process ended, with its last words.
+// Explain turns the error of a broken connection into the way the process ended, with the last lines that it printed.
 // If the process still runs it returns err.
 func (p *Process) Explain(err error) error {
 	select {
@@ -186,7 +186,7 @@ func (p *Process) Explain(err error) error {
 		if end, ok := p.child.state.Sys().(syscall.WaitStatus); ok && end.Signal() == syscall.SIGKILL {
 			return ErrKilled
 		}
-		return fmt.Errorf("it ended (%s)%s", p.child.state, p.child.output.lastWords())
+		return fmt.Errorf("it ended (%s)%s", p.child.state, p.child.output.lastOutput())
 	case <-time.After(exitWait):
 		return err
 	}

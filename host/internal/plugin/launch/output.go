@@ -41,7 +41,8 @@ func (o *output) line(text string) {
 	o.log.Log(level, "plugin output", "plugin", o.name, "text", text)
 }
 
-// remember keeps a line for lastWords. It reports false for a line of a Go trace, of which only the first says why.
+// remember keeps a line for lastOutput. It reports false for a line of a Go stack trace.
+// Only the first line of a trace is kept, since that gives the cause.
 func (o *output) remember(text string) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -58,7 +59,7 @@ func (o *output) remember(text string) bool {
 	return true
 }
 
-func (o *output) lastWords() string {
+func (o *output) lastOutput() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if len(o.tail) == 0 {

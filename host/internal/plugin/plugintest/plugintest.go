@@ -17,8 +17,8 @@ import (
 	"github.com/opdock/opdock/host/internal/plugin/plugintest/script"
 )
 
-// patience is far beyond what anything waited for should take, so that a busy machine fails no test.
-const patience = 60 * time.Second
+// waitLimit is far beyond what anything waited for should take, so that a busy machine fails no test.
+const waitLimit = 60 * time.Second
 
 // Each is built once for a test binary. The output stays under build/test, so the next one only checks it.
 var (
@@ -112,7 +112,7 @@ func Install(tb testing.TB, path string, s script.Script) {
 // Eventually waits for a condition.
 func Eventually(tb testing.TB, what string, holds func() bool) {
 	tb.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit); !holds(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			tb.Fatalf("gave up waiting until %s", what)
 		}

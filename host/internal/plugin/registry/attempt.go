@@ -11,7 +11,7 @@ import (
 var errStarting = errors.New("it is still starting")
 
 // An attempt is the load of one file. It can outlast the reload that began it, so that a plugin
-// which is slow to start holds up no other change. It has one use of its instance until it is forgotten.
+// which is slow to start holds up no other change. It holds a reference to its instance until it is forgotten.
 type attempt struct {
 	awaitedUntil time.Time
 	done         chan struct{}
@@ -27,7 +27,7 @@ type attemptKey struct {
 	old  *instance
 }
 
-// loadOrLeave is load, but gives errStarting once the file has had Options.Patience. A later call gets the outcome.
+// loadOrLeave is load, but gives errStarting once the file has had Options.ReloadWait. A later call gets the outcome.
 func (r *Registry) loadOrLeave(ctx context.Context, c *config.Config, f file, old *instance) (*instance, error) {
 	key := attemptKey{f, c.Plugins[f.name].Pin(), old}
 	r.mu.Lock()
@@ -67,7 +67,7 @@ func (a *attempt) finished() bool {
 // begin starts an attempt. The caller holds mu.
 func (r *Registry) begin(c *config.Config, key attemptKey) *attempt {
 	wanted, forget := context.WithCancel(r.ctx)
-	a := &attempt{awaitedUntil: time.Now().Add(r.Patience), done: make(chan struct{}), forget: forget}
+	a := &attempt{awaitedUntil: time.Now().Add(r.ReloadWait), done: make(chan struct{}), forget: forget}
 	r.attempts[key] = a
 	r.running.Go(func() {
 		defer forget()

@@ -90,7 +90,7 @@ func (r *Registry) Reload(ctx context.Context, c *config.Config, thorough bool) 
 	if err := errors.Join(r.ctx.Err(), previous.err); err != nil {
 		return err
 	}
-	found, err := scanPatiently(c, previous)
+	found, err := scanWithGrace(c, previous)
 	if err != nil {
 		return err
 	}
@@ -132,8 +132,8 @@ func sameMember(a, b member) bool {
 	return a.instance == b.instance && a.file.path == b.file.path && a.file.builtin == b.file.builtin
 }
 
-// scanPatiently gives a file that has vanished the time to come back.
-func scanPatiently(c *config.Config, previous *snapshot) (listing, error) {
+// scanWithGrace gives a file that has vanished the time to come back.
+func scanWithGrace(c *config.Config, previous *snapshot) (listing, error) {
 	for deadline := time.Now().Add(removalGrace); ; time.Sleep(recheck) {
 		found, err := scan(c, previous)
 		vanished := slices.ContainsFunc(previous.members, func(m member) bool {
@@ -172,11 +172,11 @@ type memory struct {
 	refused map[string]*refusal
 }
 
-// loadAll loads the files in parallel. The caller gets one use of each member's instance.
+// loadAll loads the files in parallel. The caller gets one reference to each member's instance, and must release it.
 func (r *Registry) loadAll(ctx context.Context, c *config.Config, files []file, previous *snapshot, known memory) ([]member, map[string]*refusal) {
 	members, refusals := make([]member, len(files)), make([]*refusal, len(files))
 	load := r.load
-	if r.Patience > 0 && previous.config != nil {
+	if r.ReloadWait > 0 && previous.config != nil {
 		load = r.loadOrLeave
 	}
 	var loads sync.WaitGroup

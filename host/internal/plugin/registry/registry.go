@@ -21,9 +21,9 @@ type Options struct {
 	// Private runs every plugin from a hashed copy, which stays good whatever happens to its file.
 	// Reload needs it. Otherwise only pinned plugins are copied.
 	Private bool
-	// Patience is how long Reload waits for a plugin to start. One that takes longer goes on starting, and is
+	// ReloadWait is how long Reload waits for a plugin to start. One that takes longer goes on starting, and is
 	// left to the next Reload, which Survey calls for. With 0 it waits until the plugin has started or failed.
-	Patience time.Duration
+	ReloadWait time.Duration
 }
 
 // Registry holds the current snapshot. It is safe for concurrent use.
@@ -40,7 +40,7 @@ type Registry struct {
 	found   listing
 	memory
 	attempts   map[attemptKey]*attempt
-	slowStarts atomic.Int64 // counts the attempts that outlasted Patience
+	slowStarts atomic.Int64 // counts the attempts that outlasted ReloadWait
 }
 
 // Start begins to launch the plugins and returns at once. Sessions can be taken straight away: their

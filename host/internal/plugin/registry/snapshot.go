@@ -70,7 +70,7 @@ func newSnapshot(c *config.Config, generation int) *snapshot {
 	return s
 }
 
-// fill indexes the members' rules. The snapshot takes over one use of each instance.
+// fill indexes the members' rules. The snapshot takes over the caller's reference to each instance.
 func (s *snapshot) fill(members []member) {
 	total := 0
 	for _, m := range members {

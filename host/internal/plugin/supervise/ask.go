@@ -13,7 +13,8 @@ import (
 // ErrHung is the cause of a call that passed its deadline.
 var ErrHung = errors.New("it hung")
 
-// crashTries is how often a question must crash a process of its own to be blamed: once may be a kill from outside.
+// crashTries is how many times a question must crash an isolated process to be blamed for it.
+// A single crash may be a kill from outside.
 const crashTries = 2
 
 // Ask puts a batch to the shared process. An error says nothing of who is to blame: another request may

@@ -24,7 +24,7 @@ const (
 	// A process that lives this long, or answers a call, was not in a crash loop.
 	stableAfter = 10 * time.Second
 	// Callers stop waiting when this many restarts in a row have failed.
-	patience = 3
+	maxFailures = 3
 )
 
 // Plugin is a supervised plugin. All requests share its one process.
@@ -63,7 +63,7 @@ type Health struct {
 // Start runs the plugin and keeps it running until Stop. The context bounds only the first start.
 func Start(ctx context.Context, spec launch.Spec) (*Plugin, error) {
 	process, err := launch.Start(ctx, spec)
-	if errors.Is(err, launch.ErrKilled) { // that says nothing against the file
+	if errors.Is(err, launch.ErrKilled) { // the kill came from outside, so the file may be good
 		process, err = launch.Start(ctx, spec)
 	}
 	if err != nil {
@@ -87,7 +87,7 @@ func (p *Plugin) Stop() {
 func (p *Plugin) Health() Health {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	h := Health{Restarts: p.restarts, Down: p.failures >= patience, LastErr: p.lastErr}
+	h := Health{Restarts: p.restarts, Down: p.failures >= maxFailures, LastErr: p.lastErr}
 	if p.run != nil {
 		h.PID = p.run.PID()
 	}
@@ -175,7 +175,7 @@ func (p *Plugin) current(ctx context.Context) (*run, error) {
 		if r != nil {
 			return r, nil
 		}
-		if failures >= patience {
+		if failures >= maxFailures {
 			return nil, lastErr
 		}
 		select {
