@@ -79,7 +79,10 @@ func (s *scanner) members(left, right jsontext.Kind) func(func() bool) {
 		} else if s.tokens.StackDepth() > maxJSONDepth {
 			s.fail(tooDeep())
 		}
-		for !s.accept(right) && s.err == nil && yield() {
+		for !s.accept(right) && s.err == nil {
+			if !yield() {
+				return
+			}
 		}
 	}
 }
