@@ -56,8 +56,8 @@ def test_what_opdock_exports_is_exact_without_its_shapes(name, opset, tmp_path):
 
 
 @pytest.mark.conformance
-@pytest.mark.parametrize("name", ["piper", "kokoro"])
-def test_no_dim_is_wrong_where_lengths_depend_on_data(name, tmp_path):
+@pytest.mark.parametrize(("name", "inexact"), [("piper", 918), ("kokoro", 850)])
+def test_no_dim_is_wrong_where_lengths_depend_on_data(name, inexact, tmp_path):
     from huggingface_hub import hf_hub_download
 
     rng = np.random.default_rng(0)
@@ -71,7 +71,7 @@ def test_no_dim_is_wrong_where_lengths_depend_on_data(name, tmp_path):
         feeds = [[rng.integers(1, 100, (1, n)), style, np.float32([2])] for n in (2, 5, 9)]
     report = check_dims(infer(Path(source), tmp_path / "out.onnx", "--strict").path, feeds)
     assert report.wrong == []
-    assert len(report.exact) > len(report.inexact)
+    assert len(report.inexact) == inexact
 
 
 def test_onnx_runtime_quantizes_the_output(tmp_path):

@@ -1,7 +1,6 @@
 """Seeded random graphs of shape-changing operators, held against ONNX Runtime at small and empty sizes."""
 
 import random
-from collections import Counter
 
 import numpy as np
 import onnx
@@ -13,6 +12,12 @@ from oracle.random_graphs import RandomGraph
 from oracle.runtime import Session, WouldNotRun
 
 SIZES = [0, 1, 1, 2, 2, 3, 4, 5, 6, 7, 10, 12]
+# Of the first 120 seeds, the graphs that run at none of their sizes, and those with a dim that stays unknown.
+NEVER_RUN = [3, 6, 16, 19, 41, 43, 44, 52, 69, 72, 79, 85, 102, 109, 114]
+INEXACT = [
+    5, 9, 13, 14, 15, 17, 18, 21, 24, 25, 26, 27, 31, 32, 35, 39, 40, 42, 45, 47, 48, 49, 53, 56, 58, 59, 61, 63,
+    77, 89, 91, 94, 95, 96, 98, 99, 103, 104, 106, 107, 112, 117, 118,
+]  # fmt: skip
 
 
 def feeds(model, seed, count=8):
@@ -34,8 +39,9 @@ def runs(path, feed):
 
 
 def check(seeds, folder):
+    """Fails on a wrong claim. Returns the seeds that never ran, and those with a tensor that is not exact."""
     source, inferred = folder / "in.onnx", folder / "out.onnx"
-    counts, wrong = Counter(), []
+    ran, inexact, wrong = set(), set(), []
     with Daemon() as daemon:
         for seed in seeds:
             model = RandomGraph(seed).model()
@@ -49,20 +55,21 @@ def check(seeds, folder):
                     report = check_dims(inferred, [feed])
                 except WouldNotRun:
                     continue
-                counts.update(runs=1, exact=len(report.exact), inexact=len(report.inexact))
+                ran.add(seed)
+                if report.inexact:
+                    inexact.add(seed)
                 if report.wrong:
                     wrong.append(f"seed {seed}: {report.wrong[0]}")
                     break
-    print(dict(counts))
     assert not wrong, "\n".join(wrong)
-    assert counts["runs"] > 3 * len(seeds)
-    assert counts["exact"] > 10 * counts["inexact"]
+    return sorted(set(seeds) - ran), sorted(inexact)
 
 
 def test_no_claim_is_wrong(tmp_path):
-    check(range(120), tmp_path)
+    assert check(range(120), tmp_path) == (NEVER_RUN, INEXACT)
 
 
 @pytest.mark.conformance
 def test_no_claim_is_wrong_in_many(tmp_path):
-    check(range(120, 3000), tmp_path)
+    never_run, _ = check(range(3000), tmp_path)
+    assert [seed for seed in never_run if seed < 120] == NEVER_RUN

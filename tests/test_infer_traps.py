@@ -70,9 +70,9 @@ def test_a_rolled_axis_keeps_its_length(inferred):
 
 
 def test_reshape_to_the_limit_of_a_range(inferred):
-    result = inferred("""g (float[S] x) => (int64[] y) <int64 zero = {0}, int64 one = {1}, int64[1] lead = {1}> {
-        s = Shape(x)  n = Sub(s, lead)  limit = Squeeze(n)  r = Range(zero, limit, one)
-        square = Einsum <equation="i,j->ij"> (r, r)  to = Concat <axis=0> (lead, n, n)  y = Reshape(square, to) }""")
+    result = inferred("""g (float[S] x) => (int64[] y) <int64 zero = {0}, int64 one = {1}, int64[1] unit = {1}> {
+        s = Shape(x)  n = Sub(s, unit)  limit = Squeeze(n)  r = Range(zero, limit, one)
+        square = Einsum <equation="i,j->ij"> (r, r)  to = Concat <axis=0> (unit, n, n)  y = Reshape(square, to) }""")
     assert result.dims("y") == [1, "max(0,S-1)", "max(0,S-1)"]
     result.assert_holds(dict(S=2), dict(S=7))
 
@@ -126,6 +126,13 @@ def test_a_computed_zero_that_copies_a_dim_reaches_a_tensor_that_is_not_empty(us
     assert not any("unk" in str(dim) for dim in result.dims("y"))
     feeds = [[np.ones((b, s, 8), np.float32)] for b, s in ((2, 0), (1, 0), (2, 3))]
     assert check_dims(result.path, feeds).wrong == []
+
+
+def test_a_pool_that_leaves_nothing_reaches_a_tensor_that_is_not_empty(inferred):
+    result = inferred("""g (float[1,1,L] x) => (float[] y) {
+        p = MaxPool <kernel_shape=[3], strides=[2]> (x)  y = Concat <axis=2> (p, x) }""")
+    assert result.dims("p") == [1, 1, "max(1,(L+1)//2-1)"]
+    assert check_dims(result.path, [[np.ones((1, 1, size), np.float32)] for size in range(1, 6)]).wrong == []
 
 
 def test_dims_stay_plain_if_the_model_cannot_run_on_an_empty_input(inferred):

@@ -194,7 +194,7 @@ func atenPoolShape(n *shape.Node, dilationAt, ceilModeAt int) {
 			Extent: sym.Int(kernel[i] - 1).MulInt(dilation[i]).AddInt(1),
 			Stride: stride[i], Dilation: dilation[i], Before: padding[i], After: padding[i],
 		}
-		spatial[i] = w.Pooled(n.In(0).Dim(i-2), atenInt(n, ceilModeAt, 0) != 0)
+		spatial[i] = w.Pooled(n, n.In(0).Dim(i-2), atenInt(n, ceilModeAt, 0) != 0)
 	}
 	setSpatial(n, spatial)
 }

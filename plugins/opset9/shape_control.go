@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"slices"
 
 	"github.com/opdock/opdock/plugins/internal/fold"
@@ -66,7 +65,7 @@ func iterate(n *shape.Node, initial []*fact.Fact, body func(carried []*fact.Fact
 		it.results, changed = body(it.entered), false
 		for i, f := range it.carried {
 			it.carried[i] = infer.Join(f, withInts(infer.InvariantFact(n, it.results[i]), it.results[i].Ints))
-			changed = changed || !bytes.Equal(f.AppendKey(nil), it.carried[i].AppendKey(nil))
+			changed = changed || !f.Equal(it.carried[i])
 		}
 	}
 	return it

@@ -281,8 +281,8 @@ func (r *reshaping) rest(i int) sym.Expr {
 	return sym.Product(input...).FloorDiv(others)
 }
 
-// guardedDim returns d if e is d+min(d,1)-1. That is how a dim that may be empty is written below opset 14:
-// as -1 in place of a 0, which would copy.
+// guardedDim returns d if e is d+min(d,1)-1, which is d unless d is 0, and then -1. Below opset 14 there is no
+// allowzero, so that is how lowering writes a dim that may be 0.
 func guardedDim(e sym.Expr) (sym.Expr, bool) {
 	_, terms := e.Terms()
 	for _, t := range terms {

@@ -3,6 +3,9 @@
 package fact
 
 import (
+	"math"
+	"slices"
+
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/sym"
@@ -158,4 +161,18 @@ func (f *Fact) WithoutElements() *Fact {
 		return f
 	}
 	return &Fact{Kind: f.Kind, Type: f.Type, Ranked: f.Ranked, Dims: f.Dims}
+}
+
+// Equal reports whether two facts say the same. Either may be nil. Here an unknown integer equals another.
+func (f *Fact) Equal(g *Fact) bool {
+	if f == nil || g == nil || f == g {
+		return f == g
+	}
+	sameInt := func(a, b sym.Expr) bool { return a.Equal(b) || a.IsUnknown() && b.IsUnknown() }
+	sameReal := func(a, b Real) bool {
+		return math.Float64bits(a.Value) == math.Float64bits(b.Value) && a.Den == b.Den && (a.Den == 0 || sameInt(a.Num, b.Num))
+	}
+	return f.Kind == g.Kind && f.Type == g.Type && f.Ranked == g.Ranked && f.NoZeros == g.NoZeros &&
+		slices.EqualFunc(f.Dims, g.Dims, sameInt) && slices.EqualFunc(f.Ints, g.Ints, sameInt) && slices.EqualFunc(f.Reals, g.Reals, sameReal) &&
+		(f.Kind <= KindTensor || sameInt(f.Length, g.Length) && f.Elem.Equal(g.Elem) && slices.EqualFunc(f.Items, g.Items, (*Fact).Equal))
 }

@@ -1,9 +1,6 @@
 package fact
 
 import (
-	"encoding/binary"
-	"math"
-	"strconv"
 	"strings"
 
 	"github.com/opdock/opdock/sdk/dtype"
@@ -47,41 +44,4 @@ func FormatDims(dims []sym.Expr) string {
 		}
 	}
 	return "[" + strings.Join(parts, ",") + "]"
-}
-
-// AppendKey appends bytes that are equal for two facts exactly if the facts are. f may be nil.
-func (f *Fact) AppendKey(key []byte) []byte {
-	if f == nil {
-		return append(key, '-')
-	}
-	key = append(key, byte(f.Kind), byte(f.Type))
-	if f.Ranked {
-		key = appendExprs(append(key, '['), f.Dims...)
-	}
-	if f.NoZeros {
-		key = append(key, '!')
-	}
-	key = appendExprs(append(key, '='), f.Ints...)
-	for _, r := range f.Reals {
-		key = binary.LittleEndian.AppendUint64(append(key, 'r'), math.Float64bits(r.Value))
-		key = appendExprs(strconv.AppendInt(key, r.Den, 10), r.Num)
-	}
-	if f.Kind > KindTensor {
-		key = f.Elem.AppendKey(appendExprs(append(key, '#'), f.Length))
-		for _, item := range f.Items {
-			key = item.AppendKey(append(key, 'i'))
-		}
-	}
-	return append(key, ']')
-}
-
-func appendExprs(key []byte, exprs ...sym.Expr) []byte {
-	for _, e := range exprs {
-		key = append(key, 0)
-		if !e.IsUnknown() {
-			key = e.AppendEncoded(key)
-		}
-		key = append(key, 0)
-	}
-	return key
 }

@@ -69,7 +69,8 @@ func (o Output) SetNoZeros(known bool) { o.f.NoZeros = known }
 func (o Output) SetFact(f *fact.Fact) { *o.f = *f }
 
 // finish turns what a rule set into a well-formed fact without unknown integers, and returns it.
-// It drops what the host would on decoding it, since the next node must see the same in this region as in another.
+// It drops the fields that the host would drop on decoding, so that the next node sees the same fact whether it is
+// in this question or in a later one.
 func (n *Node) finish(f *fact.Fact) *fact.Fact {
 	if f.Kind == fact.KindUnknown {
 		*f = fact.Fact{}

@@ -133,7 +133,7 @@ func TestWalkStopsToAskAndGoesOn(t *testing.T) {
 	}
 }
 
-func TestARepeatedNodeIsAnsweredOnceUnlessItMakesSymbols(t *testing.T) {
+func TestEqualNodesGetEqualFactsButSymbolsOfTheirOwn(t *testing.T) {
 	q := &wire.InferQuestion{Facts: wire.EncodeFacts([]*fact.Fact{fact.Scalar(sym.Int(1)), fact.Scalar(sym.Int(2))}), Fresh: "?"}
 	for range 2 {
 		for _, inputs := range [][]int32{{0}, {1}, {0, -1}, {0, 0}, {0, 0, 0, 0, 0, 0}, {0, 0, 0, 0, 0, 1}} {
@@ -141,9 +141,7 @@ func TestARepeatedNodeIsAnsweredOnceUnlessItMakesSymbols(t *testing.T) {
 		}
 		node(q, "Vary", nil)
 	}
-	runs := 0
 	a := answer(q, func(n *shape.Node) {
-		runs++
 		sum := sym.Int(0)
 		for i := range n.NumInputs() {
 			if n.Has(i) {
@@ -163,8 +161,8 @@ func TestARepeatedNodeIsAnsweredOnceUnlessItMakesSymbols(t *testing.T) {
 	for _, at := range a.Outputs {
 		got = append(got, facts[at].Ints[0].String())
 	}
-	if want := "1 2 1 2 6 7 ?6..0 1 2 1 2 6 7 ?13..0"; strings.Join(got, " ") != want || runs != 10 {
-		t.Errorf("got %v in %d runs, want %s in 10", got, runs, want)
+	if want := "1 2 1 2 6 7 ?6..0 1 2 1 2 6 7 ?13..0"; strings.Join(got, " ") != want {
+		t.Errorf("got %v, want %s", got, want)
 	}
 }
 
@@ -184,7 +182,7 @@ func TestTheNextNodeSeesWhatTheHostDoes(t *testing.T) {
 			}
 		})
 		decoded, err := new(wire.Decoder).Fact(a.Facts[a.Outputs[0]])
-		if err != nil || !bytes.Equal(seen.AppendKey(nil), decoded.AppendKey(nil)) {
+		if err != nil || !seen.Equal(decoded) {
 			t.Errorf("%s: the node saw %#v, and the host %#v (error %v)", name, seen, decoded, err)
 		}
 	}

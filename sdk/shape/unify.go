@@ -44,7 +44,8 @@ func (n *Node) merge(a, b sym.Expr) sym.Expr {
 	return a
 }
 
-// vagueness orders numbers, named symbols, expressions of those, whatever has no name, and the unknown.
+// vagueness ranks dims from the most informative: a number, a named symbol, an expression of those, anything with a
+// fresh symbol, and the unknown.
 func vagueness(e sym.Expr) int {
 	_, number := e.Const()
 	_, symbol := e.Symbol()

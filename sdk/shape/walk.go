@@ -19,9 +19,7 @@ type walk struct {
 	table  *wire.Table
 	facts  []*fact.Fact
 	values []int32
-	// repeats gives the first output of a node whose answer holds for all that are like it.
-	repeats map[likeness]int
-	node    Node
+	node   Node
 }
 
 // form is a wire.Form with what follows from it.
@@ -31,19 +29,13 @@ type form struct {
 	schema *schema.Op // nil for an operator that has none
 }
 
-// likeness is a node's form and the facts of its inputs, if they are few.
-type likeness struct {
-	form   int32
-	inputs [5]int32
-}
-
 // Answer runs the rules of a region's nodes in order, up to the first that fails or asks about a subgraph.
 // The function rule returns nil for an index that names no shape rule. Plugins leave this call to sdk.Serve.
 func Answer(q *wire.InferQuestion, rule func(index int32) Func, settings string, d *wire.Decoder) *wire.InferAnswer {
 	count := len(q.GetNodes())
 	w := &walk{
 		InferQuestion: q, answer: &wire.InferAnswer{Outputs: make([]int32, 0, count)}, decoder: d, settings: settings,
-		table: wire.NewTable(q.GetFacts(), count/2), repeats: make(map[likeness]int, count/2),
+		table: wire.NewTable(q.GetFacts()),
 	}
 	w.answer.Failure = outcome.Run(func() {
 		w.facts, w.values = w.decode(q.GetFacts()), make([]int32, len(q.GetFacts()), len(q.GetFacts())+count)
@@ -56,7 +48,7 @@ func Answer(q *wire.InferQuestion, rule func(index int32) Func, settings string,
 			if f.Form == nil {
 				*f = w.form(q.GetForms()[at], rule)
 			}
-			if !w.step(f, at, q.GetPlaces()[i], inputs[:f.GetInputs()]) {
+			if !w.step(f, q.GetPlaces()[i], inputs[:f.GetInputs()]) {
 				return
 			}
 			inputs = inputs[f.GetInputs():]
@@ -88,26 +80,19 @@ func (w *walk) form(encoded []byte, rule func(int32) Func) form {
 }
 
 // step answers for one node, unless its rule asks about a subgraph.
-func (w *walk) step(f *form, at, place int32, inputs []int32) bool {
-	n, like := &w.node, likeness{form: at}
+func (w *walk) step(f *form, place int32, inputs []int32) bool {
+	n := &w.node
 	*n = Node{walk: w, form: f, place: place, inputs: n.inputs[:0], outputs: append(n.outputs[:0], make([]fact.Fact, f.GetOutputs())...)}
-	for i, value := range inputs {
+	for _, value := range inputs {
 		var in *fact.Fact
 		if value >= 0 {
-			value = w.values[value]
-			in = w.facts[value]
+			in = w.facts[w.values[value]]
 		}
-		if n.inputs = append(n.inputs, in); i < len(like.inputs) {
-			like.inputs[i] = value
-		}
+		n.inputs = append(n.inputs, in)
 	}
 	first := len(w.values)
-	if earlier, ok := w.repeats[like]; ok {
-		w.values = append(w.values, w.values[earlier:][:len(n.outputs)]...)
-	} else if !w.run(n) {
+	if !w.run(n) {
 		return false
-	} else if len(inputs) <= len(like.inputs) && n.symbols == 0 && n.subgraphs == 0 {
-		w.repeats[like] = first
 	}
 	w.answer.Outputs = append(w.answer.Outputs, w.values[first:]...)
 	return true

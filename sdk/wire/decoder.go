@@ -1,13 +1,12 @@
 package wire
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"sync"
 
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/opdock/opdock/sdk/dtype"
@@ -22,10 +21,10 @@ const (
 	maxCached, maxCachedSize = 2048, 4096
 )
 
-var errNotProtobuf = errors.New("a fact is not protobuf")
-
-// A Decoder reads lazy fields, and checks that facts are well formed. It reads each distinct form and expression once,
-// so keep one for a request, and change no form. The zero Decoder is ready, and safe for concurrent use.
+// A Decoder reads the facts and forms that messages hold as bytes, and checks that facts are well formed. It caches forms
+// and expressions, so keep one for a whole request, and do not change a form.
+//
+// The zero Decoder is ready, and safe for concurrent use.
 type Decoder struct {
 	mu    sync.Mutex
 	exprs cache[sym.Expr]
@@ -34,8 +33,8 @@ type Decoder struct {
 
 type cache[T any] map[string]T
 
-func (c *cache[T]) get(encoded []byte, decode func([]byte) (T, error)) (T, error) {
-	value, ok := (*c)[string(encoded)]
+func (c *cache[T]) get(encoded string, decode func(string) (T, error)) (T, error) {
+	value, ok := (*c)[encoded]
 	if ok {
 		return value, nil
 	}
@@ -48,7 +47,7 @@ func (c *cache[T]) get(encoded []byte, decode func([]byte) (T, error)) (T, error
 	} else if len(*c) == maxCached {
 		clear(*c)
 	}
-	(*c)[string(encoded)] = value
+	(*c)[encoded] = value
 	return value, nil
 }
 
@@ -56,126 +55,64 @@ func (c *cache[T]) get(encoded []byte, decode func([]byte) (T, error)) (T, error
 func (d *Decoder) Form(encoded []byte) (*Form, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.forms.get(encoded, func(encoded []byte) (*Form, error) {
+	return d.forms.get(string(encoded), func(string) (*Form, error) {
 		form := new(Form)
 		return form, proto.Unmarshal(encoded, form)
 	})
 }
 
 // Facts decodes each fact.
-func (d *Decoder) Facts(encoded [][]byte) ([]*fact.Fact, error) {
-	facts := make([]*fact.Fact, len(encoded))
-	for i := range encoded {
-		var err error
-		if facts[i], err = d.Fact(encoded[i]); err != nil {
-			return nil, err
-		}
-	}
-	return facts, nil
-}
+func (d *Decoder) Facts(encoded [][]byte) ([]*fact.Fact, error) { return each(encoded, d.Fact) }
 
 // Fact decodes one fact.
 func (d *Decoder) Fact(encoded []byte) (*fact.Fact, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.fact(encoded, 0)
-}
-
-// field is one field of a message, with its content in number or in bytes.
-type field struct {
-	tag    uint64
-	number uint64
-	bytes  []byte
-}
-
-func (f field) is(number protowire.Number, wireType protowire.Type) bool {
-	return f.tag == protowire.EncodeTag(number, wireType)
-}
-
-// cutField splits off the first field of a message.
-func cutField(message []byte) (f field, rest []byte, err error) {
-	number, wireType, size := protowire.ConsumeTag(message)
-	if size < 0 {
-		return f, nil, errNotProtobuf
+	var message Fact
+	if proto.Unmarshal(encoded, &message) != nil {
+		return nil, errors.New("a fact is not protobuf")
 	}
-	switch f.tag, message = protowire.EncodeTag(number, wireType), message[size:]; wireType {
-	case protowire.VarintType:
-		f.number, size = protowire.ConsumeVarint(message)
-	case protowire.Fixed64Type:
-		f.number, size = protowire.ConsumeFixed64(message)
-	case protowire.BytesType:
-		f.bytes, size = protowire.ConsumeBytes(message)
-	default:
-		size = protowire.ConsumeFieldValue(number, wireType, message)
-	}
-	if size < 0 {
-		return f, nil, errNotProtobuf
-	}
-	return f, message[size:], nil
+	return d.fact(&message, 0)
 }
 
-func (d *Decoder) fact(encoded []byte, depth int) (*fact.Fact, error) {
+func (d *Decoder) fact(m *Fact, depth int) (*fact.Fact, error) {
 	if depth > maxNesting {
 		return nil, fmt.Errorf("containers are nested more than %d deep, which is the limit", maxNesting)
 	}
-	var (
-		f                    fact.Fact
-		kind, elemType       int32
-		usualDims, usualInts [8]sym.Expr
-		dims, ints           = usualDims[:0], usualInts[:0]
-		elem, length         []byte
-	)
-	for len(encoded) > 0 {
-		next, rest, err := cutField(encoded)
-		switch encoded = rest; {
-		case next.is(factDims, protowire.BytesType) && err == nil:
-			dims = append(dims, sym.Expr{})
-			dims[len(dims)-1], err = d.expr(next.bytes)
-		case next.is(factInts, protowire.BytesType) && err == nil:
-			ints = append(ints, sym.Expr{})
-			ints[len(ints)-1], err = d.expr(next.bytes)
-		case err != nil:
-		case next.is(factKind, protowire.VarintType):
-			kind = int32(next.number)
-		case next.is(factType, protowire.VarintType):
-			elemType = int32(next.number)
-		case next.is(factRanked, protowire.VarintType):
-			f.Ranked = next.number != 0
-		case next.is(factNoZeros, protowire.VarintType):
-			f.NoZeros = next.number != 0
-		case next.is(factReals, protowire.BytesType):
-			f.Reals = append(f.Reals, fact.Real{})
-			err = d.real(&f.Reals[len(f.Reals)-1], next.bytes)
-		case next.is(factElem, protowire.BytesType):
-			elem = append(elem, next.bytes...) // the parts of a message merge
-		case next.is(factLength, protowire.BytesType):
-			length = next.bytes
-		case next.is(factItems, protowire.BytesType):
-			f.Items = append(f.Items, nil)
-			f.Items[len(f.Items)-1], err = d.fact(next.bytes, depth+1)
-		}
+	if m.GetKind() < 0 || m.GetKind() > FactKind_FACT_KIND_MAP || m.GetType() != 0 && !dtype.Type(m.GetType()).Valid() {
+		return nil, fmt.Errorf("a fact has kind %d and type %d", m.GetKind(), m.GetType())
+	}
+	f := &fact.Fact{Kind: fact.Kind(m.GetKind()), Type: dtype.Type(m.GetType()), Ranked: m.GetRanked()}
+	var errs [3]error
+	switch f.Kind {
+	case fact.KindUnknown:
+		return &fact.Fact{}, nil
+	case fact.KindTensor:
+		f.NoZeros = m.GetNoZeros()
+		f.Dims, errs[0] = each(m.GetDims(), d.expr)
+		f.Ints, errs[1] = each(m.GetInts(), d.expr)
+		f.Reals, errs[2] = each(m.GetReals(), d.real)
+		return f, cmp.Or(cmp.Or(errs[:]...), checkTensor(f))
+	default:
+		inner := func(m *Fact) (*fact.Fact, error) { return d.fact(m, depth+1) }
+		f.Length, errs[0] = d.expr(m.GetLength())
+		f.Elem, errs[1] = inner(m.GetElem())
+		f.Items, errs[2] = each(m.GetItems(), inner)
+		return f, cmp.Or(errs[:]...)
+	}
+}
+
+// each decodes a list. An empty one is nil.
+func each[From, To any](list []From, decode func(From) (To, error)) (decoded []To, err error) {
+	decoded = slices.Grow(decoded, len(list))
+	for _, from := range list {
+		to, err := decode(from)
 		if err != nil {
 			return nil, err
 		}
+		decoded = append(decoded, to)
 	}
-	if kind < 0 || FactKind(kind) > FactKind_FACT_KIND_MAP || elemType != 0 && !dtype.Type(elemType).Valid() {
-		return nil, fmt.Errorf("a fact has kind %d and type %d", kind, elemType)
-	}
-	var err error
-	switch f.Kind, f.Type = fact.Kind(kind), dtype.Type(elemType); f.Kind {
-	case fact.KindUnknown:
-		f = fact.Fact{}
-	case fact.KindTensor:
-		f.Items = nil
-		f.Dims, f.Ints = append(f.Dims, dims...), append(f.Ints, ints...)
-		err = checkTensor(&f)
-	default:
-		f.Reals, f.NoZeros = nil, false
-		if f.Length, err = d.expr(length); err == nil {
-			f.Elem, err = d.fact(elem, depth+1)
-		}
-	}
-	return &f, err
+	return decoded, nil
 }
 
 func checkTensor(f *fact.Fact) error {
@@ -196,38 +133,16 @@ func checkTensor(f *fact.Fact) error {
 	return nil
 }
 
-func (d *Decoder) real(r *fact.Real, encoded []byte) (err error) {
-	var numerator []byte
-	for len(encoded) > 0 {
-		var next field
-		switch next, encoded, err = cutField(encoded); {
-		case err != nil:
-			return err
-		case next.is(realValue, protowire.Fixed64Type):
-			r.Value = math.Float64frombits(next.number)
-		case next.is(realNumerator, protowire.BytesType):
-			numerator = next.bytes
-		case next.is(realDenominator, protowire.VarintType):
-			r.Den = int64(next.number)
-		}
+func (d *Decoder) real(m *Real) (r fact.Real, err error) {
+	if r.Value, r.Den = m.GetValue(), m.GetDenominator(); r.Den != 0 {
+		r.Num, err = d.expr(m.GetNumerator())
 	}
-	if r.Den != 0 {
-		r.Num, err = d.expr(numerator)
-	}
-	return err
+	return r, err
 }
 
-func (d *Decoder) expr(text []byte) (sym.Expr, error) {
-	if len(text) == 0 {
+func (d *Decoder) expr(text string) (sym.Expr, error) {
+	if text == "" {
 		return sym.Unknown(), nil
 	}
-	// Most dims are short numbers, which are read faster than they are looked up.
-	n := int64(0)
-	for _, c := range text {
-		if c < '0' || c > '9' || len(text) > 9 {
-			return d.exprs.get(text, func(text []byte) (sym.Expr, error) { return sym.Decode(string(text)) })
-		}
-		n = 10*n + int64(c-'0')
-	}
-	return sym.Int(n), nil
+	return d.exprs.get(text, sym.Decode)
 }

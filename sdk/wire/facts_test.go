@@ -56,7 +56,7 @@ func randomFact(rng *rand.Rand) (*fact.Fact, *Fact) {
 	return f, m
 }
 
-func TestFactsAgreeWithTheProtobufLibrary(t *testing.T) {
+func TestFactsCrossAsTheProtocolStates(t *testing.T) {
 	rng, decoder := rand.New(rand.NewPCG(1, 2)), new(Decoder)
 	for range 3 * maxCached {
 		f, want := randomFact(rng)

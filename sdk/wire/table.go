@@ -1,9 +1,7 @@
 package wire
 
 import (
-	"bytes"
-
-	"github.com/cespare/xxhash/v2"
+	"slices"
 
 	"github.com/opdock/opdock/sdk/fact"
 )
@@ -13,36 +11,31 @@ type Table struct {
 	// Encoded holds the facts by number.
 	Encoded [][]byte
 
-	// numbers goes by hash. Of two facts with the same one, each gets a new number now and then, which does no harm.
-	numbers map[uint64]int32
-	free    []byte
+	numbers map[string]int32
 }
 
-// NewTable returns a table that starts with these encoded facts, and has room for some more.
-func NewTable(encoded [][]byte, room int) *Table {
-	t := &Table{Encoded: append(make([][]byte, 0, len(encoded)+room), encoded...), numbers: make(map[uint64]int32, len(encoded)+room)}
+// NewTable returns a table that starts with these encoded facts.
+func NewTable(encoded [][]byte) *Table {
+	t := &Table{Encoded: slices.Clone(encoded), numbers: make(map[string]int32, len(encoded))}
 	for i := range encoded {
-		t.numbers[xxhash.Sum64(encoded[i])] = int32(i)
+		t.numbers[string(encoded[i])] = int32(i)
 	}
 	return t
 }
 
 // Find returns the number of an encoded fact, if it has one.
 func (t *Table) Find(encoded []byte) (int32, bool) {
-	number, ok := t.numbers[xxhash.Sum64(encoded)]
-	return number, ok && bytes.Equal(t.Encoded[number], encoded)
+	number, ok := t.numbers[string(encoded)]
+	return number, ok
 }
 
 // Add returns the number of a fact, and whether that is new.
 func (t *Table) Add(f *fact.Fact) (number int32, added bool) {
-	if cap(t.free) < usualFact {
-		t.free = make([]byte, 0, usualFact*min(cap(t.Encoded)/2+1, 256))
-	}
-	encoded := AppendFact(t.free, f)
+	encoded := EncodeFact(f)
 	if number, ok := t.Find(encoded); ok {
 		return number, false
 	}
 	number = int32(len(t.Encoded))
-	t.Encoded, t.numbers[xxhash.Sum64(encoded)], t.free = append(t.Encoded, encoded), number, encoded[len(encoded):]
+	t.Encoded, t.numbers[string(encoded)] = append(t.Encoded, encoded), number
 	return number, true
 }

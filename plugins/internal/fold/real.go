@@ -8,9 +8,10 @@ import (
 	"github.com/opdock/opdock/sdk/sym"
 )
 
-// A symbolic real Num/Den keeps this promise, for sizes that float32 holds exactly: whenever the fraction is
-// a binary one, such as an integer, the run computes it exactly, and otherwise to within rounding. So it can
-// be floored or compared. With a power of two as Den it is always exact.
+// Models cast sizes to float, scale them and cast them back, so a real may be a symbolic fraction Num/Den.
+// The functions here make one only if, for sizes that float32 holds exactly, the model computes it without error
+// whenever its value is an integer or another binary fraction, and otherwise to within rounding. Flooring or comparing
+// the fraction then gives what the model gets. If Den is a power of two, there is no rounding at all.
 const (
 	maxDenominator = 1 << 10
 	maxNumerator   = 1 << 20

@@ -60,14 +60,14 @@ func Agreed(n *shape.Node, runtime, standard sym.Expr) sym.Expr {
 // dims of an empty part do not have to match.
 func ConcatDims(n *shape.Node, parts [][]sym.Expr, axis int) []sym.Expr {
 	filled := func(dims []sym.Expr) bool { return !dims[axis].Is(0) }
-	lead := slices.IndexFunc(parts, func(dims []sym.Expr) bool { return dims[axis].Eq(sym.Int(0)) == sym.No })
-	// Any may be empty. What is, such as a cache, comes first.
-	for i := len(parts) - 1; lead < 0; i-- {
+	reference := slices.IndexFunc(parts, func(dims []sym.Expr) bool { return dims[axis].Eq(sym.Int(0)) == sym.No })
+	// If any part may be empty, the last is the safest to take the other dims from: an empty cache comes first.
+	for i := len(parts) - 1; reference < 0; i-- {
 		if filled(parts[i]) || i == 0 {
-			lead = i
+			reference = i
 		}
 	}
-	dims := slices.Clone(parts[lead])
+	dims := slices.Clone(parts[reference])
 	dims[axis] = sym.Int(0)
 	for _, part := range parts {
 		for i, d := range part {

@@ -3,6 +3,7 @@ package infer
 import (
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/fold"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -69,7 +70,7 @@ func (w Window) slack(d sym.Expr) sym.Expr { return d.AddInt(w.Before).AddInt(w.
 
 // Pooled is Count for a pool, as ONNX Runtime runs it. Rounding up adds a last window that overhangs,
 // unless that starts past the input.
-func (w Window) Pooled(d sym.Expr, roundUp bool) sym.Expr {
+func (w Window) Pooled(n *shape.Node, d sym.Expr, roundUp bool) sym.Expr {
 	switch {
 	case w.Same && w.Dilation > 1:
 		return sym.Unknown() // ONNX Runtime pads as if there were no dilation, and the standard does not
@@ -77,6 +78,8 @@ func (w Window) Pooled(d sym.Expr, roundUp bool) sym.Expr {
 		return sym.Min(w.slack(d).AddInt(w.Stride-1), d.AddInt(w.Before).AddInt(-1)).DivInt(w.Stride).AddInt(1)
 	case w.Same || !w.mayOverhang(d):
 		return w.count(d, 0)
+	case n.FromFile() && w.slack(sym.Int(1)).LessEq(sym.Int(-w.Stride)) != sym.No && !n.AssumePositive(w.slack(d).AddInt(w.Stride)):
+		return fold.Quotient(w.slack(d), sym.Int(w.Stride)).AddInt(1) // a window that overhangs by a whole stride gives nothing
 	}
 	return sym.Max(w.count(d, 0), sym.Int(1))
 }
@@ -193,7 +196,7 @@ func PoolDims(n *shape.Node, input []sym.Expr) []sym.Expr {
 	}
 	dims := slices.Clone(input)
 	for i, w := range Windows(n, kernel) {
-		dims[2+i] = w.Pooled(input[2+i], n.Bool("ceil_mode"))
+		dims[2+i] = w.Pooled(n, input[2+i], n.Bool("ceil_mode"))
 		// From opset 10 to 21, ONNX also counts a last window that starts past the input.
 		if n.Bool("ceil_mode") && !w.Same && n.Opset() >= 10 && n.Opset() < 22 {
 			dims[2+i] = Agreed(n, dims[2+i], w.slack(input[2+i]).CeilDiv(sym.Int(w.Stride)).AddInt(1))

@@ -11,6 +11,7 @@ import (
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/sym"
+	"github.com/opdock/opdock/sdk/wire"
 )
 
 // builder turns graphs into messages. It starts each from the message that it was read from, if there is one.
@@ -151,7 +152,7 @@ func (b *builder) info(v *graph.Value, old *onnx.ValueInfoProto) *onnx.ValueInfo
 }
 
 func (b *builder) typeOf(f *fact.Fact) *onnx.TypeProto {
-	b.key = f.AppendKey(b.key[:0])
+	b.key = wire.AppendKey(b.key[:0], f)
 	t, ok := b.types[string(b.key)]
 	if !ok {
 		t = TypeProto(f)

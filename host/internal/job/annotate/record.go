@@ -23,19 +23,19 @@ type recorder struct {
 	fixed bool
 	// stale describes each declaration that inference contradicts.
 	stale []string
-	// verdicts holds each decision. Most values of a deep model share a few.
-	verdicts map[claim]verdict
+	// decisions caches what is written for each declaration. Most values of a deep model share a few.
+	decisions map[declaration]decision
 }
 
-// claim is an inferred fact, and what is declared of the value, if anything.
-type claim struct {
+// declaration is an inferred fact, and what is declared of the value, if anything.
+type declaration struct {
 	inferred *fact.Fact
 	declared *onnx.TypeProto
 	at       place
 }
 
-// verdict is the type to write, or nil for none.
-type verdict struct {
+// decision is the type to write, or nil for none.
+type decision struct {
 	written *onnx.TypeProto
 	stale   bool
 }
@@ -53,7 +53,7 @@ const (
 )
 
 func newRecorder(m *onnxio.Model, report *infer.Report, fixed bool) *recorder {
-	return &recorder{speller: newSpeller(m, report), model: m, report: report, fixed: fixed, verdicts: map[claim]verdict{}}
+	return &recorder{speller: newSpeller(m, report), model: m, report: report, fixed: fixed, decisions: map[declaration]decision{}}
 }
 
 // record visits values in the graph's order, whatever the file declares, since that order numbers the fresh names.
@@ -64,11 +64,11 @@ func (r *recorder) record() {
 		update := func(infos []*onnx.ValueInfoProto, at place) {
 			for _, info := range infos {
 				if v := s.Lookup(info.GetName()); v != nil {
-					verdict := r.judge(claim{v.Fact, info.Type, at})
-					if verdict.stale && !seen[v] {
-						r.stale = append(r.stale, fmt.Sprintf("%q is declared %s, and inferred %s", v.Name, describe(info.Type), describe(verdict.written)))
+					d := r.decideOnce(declaration{v.Fact, info.Type, at})
+					if d.stale && !seen[v] {
+						r.stale = append(r.stale, fmt.Sprintf("%q is declared %s, and inferred %s", v.Name, describe(info.Type), describe(d.written)))
 					}
-					info.Type, seen[v] = verdict.written, true
+					info.Type, seen[v] = d.written, true
 				}
 			}
 		}
@@ -85,7 +85,7 @@ func (r *recorder) record() {
 			if seen[v] {
 				continue
 			}
-			if t := r.judge(claim{inferred: v.Fact}).written; t != nil {
+			if t := r.decideOnce(declaration{inferred: v.Fact}).written; t != nil {
 				s.Proto.ValueInfo = append(s.Proto.ValueInfo, &onnx.ValueInfoProto{Name: &v.Name, Type: t})
 			}
 		}
@@ -148,19 +148,19 @@ func (r *recorder) spelled(f *fact.Fact) *fact.Fact {
 	return g
 }
 
-func (r *recorder) judge(c claim) verdict {
-	v, ok := r.verdicts[c]
+func (r *recorder) decideOnce(c declaration) decision {
+	v, ok := r.decisions[c]
 	if !ok {
 		v = r.decide(c)
-		r.verdicts[c] = v
+		r.decisions[c] = v
 	}
 	return v
 }
 
-func (r *recorder) decide(c claim) verdict {
+func (r *recorder) decide(c declaration) decision {
 	f, declared := c.inferred, onnxio.Declared(c.declared, r.inputs.Parse)
 	if f == nil || declared == nil && c.declared.GetValue() != nil {
-		return verdict{written: c.declared} // a sparse or opaque type, of which facts know less than the file
+		return decision{written: c.declared} // a sparse or opaque type, of which facts know less than the file
 	}
 	if c.at == atOutput && declared != nil {
 		// ONNX's checker demands a rank of an output, so the declared one stays where none is known.
@@ -170,10 +170,10 @@ func (r *recorder) decide(c claim) verdict {
 	agrees := r.reconcile(written, f, declared, c.declared, c.at)
 	t := onnxio.TypeProto(written)
 	if t == nil {
-		return verdict{written: c.declared}
+		return decision{written: c.declared}
 	}
 	onnxio.CarryAnnotations(c.declared, t)
-	return verdict{written: t, stale: !agrees}
+	return decision{written: t, stale: !agrees}
 }
 
 // reconcile changes written to keep what it should of a declaration, and reports whether that agrees with f.

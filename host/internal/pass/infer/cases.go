@@ -1,7 +1,6 @@
 package infer
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"maps"
@@ -47,10 +46,7 @@ func (j *modelJob) addSmallSizes(ctx context.Context, within ranges, assumed map
 	if len(assumed) == 0 {
 		return false, nil
 	}
-	facts := map[*graph.Value]*fact.Fact{}
-	for v := range defined(j.model.Graph) {
-		facts[v] = v.Fact
-	}
+	facts := takeSnapshot(j.model.Graph)
 	// Each case leaves the small sizes of the names before it to the cases that follow.
 	names := slices.Sorted(maps.Keys(assumed))
 	for i, name := range slices.Backward(names) {
@@ -73,9 +69,7 @@ func (j *modelJob) addSmallSizes(ctx context.Context, within ranges, assumed map
 			}
 		}
 	}
-	for v, f := range facts {
-		v.Fact = f
-	}
+	facts.restore()
 	return runsSmall, nil
 }
 
@@ -87,6 +81,38 @@ func below(least int64) []interval {
 	return []interval{{0, least - 1}}
 }
 
+// snapshot holds the facts of a graph's values while it is inferred again.
+type snapshot struct {
+	values []*graph.Value
+	facts  []*fact.Fact
+	// index is made when it is first needed, which for most models is never.
+	index map[*graph.Value]int
+}
+
+func takeSnapshot(g *graph.Graph) *snapshot {
+	s := &snapshot{}
+	for v := range defined(g) {
+		s.values, s.facts = append(s.values, v), append(s.facts, v.Fact)
+	}
+	return s
+}
+
+func (s *snapshot) of(v *graph.Value) *fact.Fact {
+	if s.index == nil {
+		s.index = make(map[*graph.Value]int, len(s.values))
+		for i, each := range s.values {
+			s.index[each] = i
+		}
+	}
+	return s.facts[s.index[v]]
+}
+
+func (s *snapshot) restore() {
+	for i, v := range s.values {
+		v.Fact = s.facts[i]
+	}
+}
+
 // smallCase is the runs in which one input dim is below an assumed size.
 type smallCase struct {
 	job    *modelJob
@@ -95,7 +121,7 @@ type smallCase struct {
 	from   int64
 	sizes  ranges
 	// usual holds the facts for the other runs.
-	usual map[*graph.Value]*fact.Fact
+	usual *snapshot
 	// fresh holds the symbols for pairs of dims that no expression covers.
 	fresh map[[2]string]sym.Expr
 }
@@ -120,8 +146,13 @@ func (c *smallCase) infer(ctx context.Context) (runs bool, err error) {
 
 // skip is for a graph that no run of this case gets through. Any facts hold for it, so it keeps the usual ones.
 func (c *smallCase) skip(g *graph.Graph) {
+	predicted := map[*fact.Fact]*fact.Fact{}
 	for v := range defined(g) {
-		v.Fact = c.predict(c.usual[v])
+		usual := c.usual.of(v)
+		if predicted[usual] == nil {
+			predicted[usual] = c.predict(usual)
+		}
+		v.Fact = predicted[usual]
 	}
 }
 
@@ -150,8 +181,8 @@ func (c *smallCase) merge(within ranges) {
 	c.fresh = map[[2]string]sym.Expr{}
 	limited := widen(sym.Var(c.name))
 	merged := map[[2]*fact.Fact]*fact.Fact{}
-	for v := range defined(c.job.model.Graph) {
-		pair := [2]*fact.Fact{c.usual[v], v.Fact}
+	for i, v := range c.usual.values {
+		pair := [2]*fact.Fact{c.usual.facts[i], v.Fact}
 		if pair[0] == nil || pair[1] == nil {
 			continue
 		}
@@ -161,14 +192,14 @@ func (c *smallCase) merge(within ranges) {
 				merged[pair] = fact.Join(merged[pair], pair[1].Map(widen), func(a, b sym.Expr) sym.Expr { return c.either(limited, a, b) })
 			}
 		}
-		c.usual[v] = merged[pair]
+		c.usual.facts[i] = merged[pair]
 	}
 }
 
 // covers reports whether a usual fact can stay as it is.
 func (c *smallCase) covers(usual, small *fact.Fact) bool {
 	empty := len(usual.Dims) == len(small.Dims) && slices.ContainsFunc(small.Dims, func(d sym.Expr) bool { return d.Is(0) })
-	return empty && !c.job.engine.options.Proven || bytes.Equal(c.predict(usual).AppendKey(nil), small.AppendKey(nil))
+	return empty && !c.job.engine.options.Proven || c.predict(usual).Equal(small)
 }
 
 // either returns an integer that is small in this case, and usual in the others. Size is the dim that tells them apart.

@@ -1,7 +1,9 @@
 // Package infer finds the facts of a graph's values by asking the plugins' shape rules. It knows no operator.
 //
 // A round trip to a plugin costs far more than a rule does. So a question that was asked before is answered
-// from a memo, and a new one travels with the nodes after it that the same plugin can answer.
+// from a memo, and a new one is sent with a region: the nodes after it that the same plugin can answer.
+//
+// Model infers a graph that was read from a file. Engine.Lowered infers the nodes that lowering rules emit.
 package infer
 
 import (
@@ -60,8 +62,8 @@ func versions(m *graph.Model) func(string) int {
 	return func(domain string) int { return m.Opsets[domain] }
 }
 
-// naming names symbols after the place of the node that makes them. No name then depends on the memo,
-// and all that are made in a node or inside it start with its prefix.
+// naming names each fresh symbol after the index of the node that makes it. So a name does not depend on which
+// answers came from the memo, and every symbol made in a node or in its subgraphs starts with the node's prefix.
 type naming struct {
 	fresh string
 	first int

@@ -85,7 +85,7 @@ func TestFactsDoNotDependOnTheMemo(t *testing.T) {
 			t.Error(err)
 		}
 		for _, n := range l {
-			keys = append(keys, string(n.Outputs[0].Fact.AppendKey(nil)))
+			keys = append(keys, string(wire.EncodeFact(n.Outputs[0].Fact)))
 		}
 		return keys
 	}

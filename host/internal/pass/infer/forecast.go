@@ -9,44 +9,44 @@ import (
 	"github.com/opdock/opdock/sdk/sym"
 )
 
-// A region runs on past another plugin's node, such as a normalization, by guessing that its output has the fact
-// of its input. What follows from a guess goes only into the memo, under the guessed facts. So a right guess
-// saves round trips, and a wrong one changes nothing.
+// A node of another plugin, such as a normalization, would end a region. To go on past it, the host forecasts that
+// its output has the same fact as its input. Answers that rest on a forecast are not given to any value. They go
+// only into the memo, where the walk finds them later if the forecast was right. A wrong one changes no result.
 
-// learn remembers the answer for node i. It notes whether the rule passed on the type and dims of its
-// first input, as it then probably will again.
-func (w *walker) learn(i int, a answer) {
+// memoize remembers the answer for node i. It also notes whether the rule passed on the type and dims of its
+// first input, since it then probably will again.
+func (w *walker) memoize(i int, a answer) {
 	s := &w.steps[i]
 	w.remember(i, a)
 	if len(a.facts) > 0 && len(s.in) > 0 && s.in[0] != nil {
 		in, out := s.in[0].fact, a.facts[0]
-		s.passing = out.Ranked && out.Type == in.Type && len(out.Ints)+len(out.Reals) == 0 && (out == in || sym.EqualAll(out.Dims, in.Dims))
+		s.passesInput = out.Ranked && out.Type == in.Type && len(out.Ints)+len(out.Reals) == 0 && (out == in || sym.EqualAll(out.Dims, in.Dims))
 	}
 }
 
-// bridge makes the output of s stand for its input, and reports whether that is a fair guess.
-func (s *step) bridge() bool {
-	if !s.passing || len(s.in) == 0 || s.in[0] == nil || len(s.out) == 0 ||
+// guessOutput makes the output of s an alias of its first input, if its rule is likely to say so, and reports whether it did.
+func (s *step) guessOutput() bool {
+	if !s.passesInput || len(s.in) == 0 || s.in[0] == nil || len(s.out) == 0 ||
 		slices.ContainsFunc(s.Outputs[1:], func(out *graph.Value) bool { return out != nil }) {
 		return false
 	}
-	s.out[0].standsFor = s.in[0].source()
+	s.out[0].alias = s.in[0].source()
 	return true
 }
 
-func (v *slot) source() *slot { return cmp.Or(v.standsFor, v) }
+func (v *slot) source() *slot { return cmp.Or(v.alias, v) }
 
-func (v *slot) guess(f *known) { v.fact, v.guessed = f, true }
+func (v *slot) guess(f *internedFact) { v.fact, v.guessed = f, true }
 
-// supply gives the bridged inputs of s their guessed facts, and reports whether all its inputs
-// now have the facts that the plugin went on from.
-func (s *step) supply() bool {
+// resolveInputs gives each input of s that is an alias its guessed fact. It reports whether all the inputs
+// now have the facts from which the plugin computed its answer for s.
+func (s *step) resolveInputs() bool {
 	for _, in := range s.in {
 		if in == nil {
 			continue
 		}
 		source := in.source()
-		if source.fact == nil || source.void {
+		if source.fact == nil || source.invalid {
 			return false
 		}
 		if source != in {
@@ -56,19 +56,20 @@ func (s *step) supply() bool {
 	return true
 }
 
-// askOthers fills the memo for the other plugins' nodes, in one question to each plugin. It leaves failures for the walk to meet.
+// askOthers fills the memo for the other plugins' nodes that the region has made ready, with one question to each
+// plugin. It ignores failures, since the walk meets them again when it gets to the node.
 func (w *walker) askOthers(ctx context.Context) {
-	// Where the others are as many, one of them is better left to start a region of its own.
-	prevails := len(w.region.asked) > 2*len(w.region.others)
+	// If the other plugins have many of the nodes, it is faster to let one of those start a region of its own.
+	fewOthers := len(w.region.asked) > 2*len(w.region.others)
 	var groups [][]int
 	asked := map[string]bool{}
 	for _, i := range w.region.others {
 		s := &w.steps[i]
-		bridged := len(s.out) > 0 && s.out[0].standsFor != nil
-		if !bridged && !prevails || !s.supply() {
+		guessed := len(s.out) > 0 && s.out[0].alias != nil
+		if !guessed && !fewOthers || !s.resolveInputs() {
 			continue
 		}
-		if _, known := w.recall(s); known || asked[string(w.keyOf(s))] {
+		if _, answered := w.recall(s); answered || asked[string(w.keyOf(s))] {
 			continue
 		}
 		asked[string(w.keyOf(s))] = true
@@ -85,7 +86,7 @@ func (w *walker) askOthers(ctx context.Context) {
 			if err != nil {
 				break
 			}
-			w.learn(i, a)
+			w.memoize(i, a)
 		}
 	}
 }

@@ -19,77 +19,84 @@ type form struct {
 	id int
 	// encoded is a wire.Form, if there is a rule.
 	encoded []byte
-	listing
+	questionIndex
 }
 
 // An operator is shared by its forms.
 type operator struct {
 	// rule is nil if there is none.
 	rule *registry.Rule
-	// passing reports that the rule's last answer had the type and dims of the first input.
-	passing bool
+	// passesInput reports that the rule's last answer had the type and dims of the first input.
+	passesInput bool
 }
 
-// The tags of NodeProto's op_type, attribute and domain. A form's key starts with the node's encoding.
-const opTag, attributeTag, domainTag = 4<<3 | 2, 5<<3 | 2, 7<<3 | 2
-
+// formOf returns the form of a node, which it finds by a key of all that the form holds.
 func (s scope) formOf(n *graph.Node) (*form, error) {
-	key := protowire.AppendString(append(s.key[:0], opTag), n.Op)
-	if n.Domain != "" {
-		key = protowire.AppendString(append(key, domainTag), n.Domain)
+	key := protowire.AppendString(protowire.AppendString(s.key[:0], n.Domain), n.Op)
+	for _, count := range [...]int{s.version(n.Domain), len(n.Inputs), len(n.Outputs), len(n.Attrs)} {
+		key = binary.AppendVarint(key, int64(count))
 	}
-	named := len(key)
-	for _, a := range n.Attrs {
-		key = s.appendAttribute(key, a)
-	}
-	for _, sub := range n.Subgraphs {
-		key = s.appendAttribute(key, &onnx.AttributeProto{Name: &sub.Attr, Type: onnx.AttributeProto_GRAPH.Enum()})
-	}
-	size, opset := len(key), s.version(n.Domain)
-	key = binary.AppendVarint(binary.AppendVarint(append(key, 0), int64(opset)), int64(len(n.Inputs))) // no field starts with 0
 	for _, out := range n.Outputs {
 		key = append(key, byte(protowire.EncodeBool(out != nil)))
 	}
-	s.key = key
-	if f := s.forms[string(key)]; f != nil {
-		return f, nil
+	for _, a := range n.Attrs {
+		key = protowire.AppendBytes(key, s.encodeAttribute(a))
 	}
+	for _, sub := range n.Subgraphs {
+		key = protowire.AppendString(key, sub.Attr)
+	}
+	if s.key = key; s.forms[string(key)] != nil {
+		return s.forms[string(key)], nil
+	}
+	f, err := s.newForm(n)
+	if err == nil {
+		s.forms[string(key)] = f
+	}
+	return f, err
+}
 
-	op := s.operators[string(key[:named])]
-	if op == nil {
-		rule, err := s.session.Shape(n.QualifiedOp())
+func (s scope) newForm(n *graph.Node) (*form, error) {
+	name := n.QualifiedOp()
+	if s.operators[name] == nil {
+		rule, err := s.session.Shape(name)
 		if err != nil {
 			return nil, err
 		}
-		op = &operator{rule: rule, passing: rule != nil && rule.GetPasses()}
-		s.operators[string(key[:named])] = op
+		s.operators[name] = &operator{rule: rule, passesInput: rule != nil && rule.GetPasses()}
 	}
-	f := &form{operator: op, id: len(s.forms)}
-	if op.rule != nil {
-		told := &wire.Form{Rule: op.rule.Index, Opset: int32(opset), Inputs: int32(len(n.Inputs)), Outputs: int32(len(n.Outputs))}
-		for k, out := range n.Outputs {
-			if out == nil {
-				told.Omitted = append(told.Omitted, int32(k))
-			}
+	f := &form{operator: s.operators[name], id: len(s.forms)}
+	if f.rule == nil {
+		return f, nil
+	}
+	told := &wire.Form{
+		Rule: f.rule.Index, Opset: int32(s.version(n.Domain)), Inputs: int32(len(n.Inputs)), Outputs: int32(len(n.Outputs)),
+		Node: &onnx.NodeProto{OpType: &n.Op, Domain: &n.Domain},
+	}
+	for k, out := range n.Outputs {
+		if out == nil {
+			told.Omitted = append(told.Omitted, int32(k))
 		}
-		f.encoded = wire.EncodeForm(told, key[:size])
 	}
-	s.forms[string(key)] = f
-	return f, nil
+	for _, a := range n.Attrs {
+		told.Node.Attribute = append(told.Node.Attribute, lightAttribute(a))
+	}
+	for _, sub := range n.Subgraphs {
+		told.Node.Attribute = append(told.Node.Attribute, &onnx.AttributeProto{Name: &sub.Attr, Type: onnx.AttributeProto_GRAPH.Enum()})
+	}
+	var err error
+	f.encoded, err = proto.Marshal(told)
+	return f, err
 }
 
-func (p *pass) appendAttribute(node []byte, a *onnx.AttributeProto) []byte {
-	var encoded []byte
+func (p *pass) encodeAttribute(a *onnx.AttributeProto) []byte {
+	if !p.lowered && p.job.attrs[a] != nil {
+		return p.job.attrs[a]
+	}
+	encoded, _ := proto.Marshal(lightAttribute(a)) // no field is required, so this cannot fail
 	if !p.lowered {
-		encoded = p.job.attrs[a]
+		p.job.attrs[a] = encoded
 	}
-	if encoded == nil {
-		encoded, _ = proto.Marshal(lightAttribute(a)) // no field is required, so this cannot fail
-		if !p.lowered {
-			p.job.attrs[a] = encoded
-		}
-	}
-	return protowire.AppendBytes(append(node, attributeTag), encoded)
+	return encoded
 }
 
 // lightAttribute returns a without weights and the names of tensors.

@@ -23,7 +23,7 @@ func (w *walker) call(ctx context.Context, i int, body *graph.Model) error {
 	if w.expanded += len(body.Graph.Nodes) + 1; w.expanded > maxExpanded {
 		return diag.Errorf("the model's function calls expand to more than %d nodes, which is the limit", maxExpanded)
 	}
-	inner.version, inner.report, inner.reach = versions(body), newReport(), always
+	inner.version, inner.report, inner.reachability = versions(body), newReport(), alwaysRuns
 	for k, in := range body.Graph.Inputs {
 		if in != nil {
 			in.Fact = factOf(s.Inputs[k])

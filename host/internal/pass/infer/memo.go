@@ -3,7 +3,6 @@ package infer
 import (
 	"encoding/binary"
 
-	"github.com/opdock/opdock/host/internal/ir/slab"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/sym"
@@ -17,48 +16,42 @@ type memo struct {
 	operators map[string]*operator
 	// facts holds the distinct ones, as table numbers them.
 	table *wire.Table
-	facts []*known
+	facts []*internedFact
 
 	questions int32
 	key       []byte
-	room      slab.Of[known]
-	lists     slab.Of[*known]
 }
 
 // answer is what a rule or a function says of a node's outputs, before declared facts complete it.
 type answer struct {
-	facts []*known
+	facts []*internedFact
 	// unruled lists the operators without a rule that were needed.
 	unruled []string
 }
 
-// known is the one copy of a fact.
-type known struct {
+// internedFact is the single copy of a fact, so that equal facts can be compared by pointer or by id.
+type internedFact struct {
 	*fact.Fact
 	id int32
 	// exact means that the fact is a tensor's, and has nothing unknown or fresh in it.
 	exact bool
-	listing
+	questionIndex
 }
 
-// listing is the place of a fact or a form in the last question that held it.
-type listing struct {
+// questionIndex is the place of a fact or a form in the last question that held it.
+type questionIndex struct {
 	index    int32
 	question int32
 }
 
 func newMemo() memo {
-	const usual = 112
-	return memo{
-		answers: make(map[string]answer, usual), table: wire.NewTable(nil, usual), facts: make([]*known, 0, usual),
-		forms: make(map[string]*form, usual/2), operators: make(map[string]*operator, usual/4),
-	}
+	return memo{answers: map[string]answer{}, forms: map[string]*form{}, operators: map[string]*operator{}, table: wire.NewTable(nil)}
 }
 
-func (m *memo) intern(f *fact.Fact) *known {
+func (m *memo) intern(f *fact.Fact) *internedFact {
 	id, added := m.table.Add(f)
 	if added {
-		m.facts = append(m.facts, &m.room.Copy(known{Fact: f, id: id, exact: isExact(f)})[0])
+		m.facts = append(m.facts, &internedFact{Fact: f, id: id, exact: isExact(f)})
 	}
 	return m.facts[id]
 }
@@ -87,7 +80,7 @@ func (m *memo) recall(s *step) (answer, bool) {
 	return a, ok
 }
 
-// remember keeps an answer unless it made symbols, which stand for the values of one node only.
+// remember keeps an answer unless it holds new fresh symbols. Those stand for the data of one node, so no other may share them.
 func (w *walker) remember(i int, a answer) {
 	for _, f := range a.facts {
 		if !f.exact && f.Any(holds(w.prefix(i))) {

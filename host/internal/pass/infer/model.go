@@ -64,6 +64,8 @@ type modelJob struct {
 	inputs *Inputs
 	// attrs holds the encodings of attributes, which the nodes of a file share.
 	attrs map[*onnx.AttributeProto][]byte
+	// mainSteps holds the steps of the main graph, which each pass walks.
+	mainSteps []step
 	// useDeclared lets a declared shape stand in for a missing rule, and usedDeclared reports that one did.
 	useDeclared, usedDeclared bool
 	// cases counts the ranges of small sizes that were inferred separately.

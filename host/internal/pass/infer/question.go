@@ -13,11 +13,11 @@ import (
 type question struct {
 	*wire.InferQuestion
 	// facts holds those that it gives.
-	facts []*known
+	facts []*internedFact
 }
 
-// question describes the nodes at these indices. Each input is known, or is an output of an earlier one of them,
-// or stands for such a value.
+// question describes the nodes at these indices. Each input has its fact, or is an output of an earlier one of them,
+// or is an alias of such a value.
 func (w *walker) question(indices []int) question {
 	q := question{InferQuestion: &wire.InferQuestion{MergeDims: w.options.MergeDims, Fresh: w.fresh, FromFile: !w.lowered, MayAssume: w.mayAssume}}
 	w.questions++
@@ -27,7 +27,7 @@ func (w *walker) question(indices []int) question {
 	}
 	numbers := make([]int32, 2*len(indices)+inputs)
 	q.Nodes, q.Places, q.Inputs = numbers[:len(indices)], numbers[len(indices):2*len(indices)], numbers[2*len(indices):][:0]
-	q.facts, q.Forms = make([]*known, 0, inputs/2+1), make([][]byte, 0, len(indices)/2+1)
+	q.facts, q.Forms = make([]*internedFact, 0, inputs/2+1), make([][]byte, 0, len(indices)/2+1)
 	for k, i := range indices {
 		s := &w.steps[i]
 		if s.list(w.questions, len(q.Forms)) {
@@ -60,7 +60,7 @@ func (w *walker) question(indices []int) question {
 }
 
 // list gives l the next place in a question, and reports whether it had none there.
-func (l *listing) list(question int32, next int) bool {
+func (l *questionIndex) list(question int32, next int) bool {
 	if l.question == question {
 		return false
 	}
@@ -84,7 +84,7 @@ type reply struct {
 	*wire.InferAnswer
 	walker *walker
 	// facts holds the question's and then the answer's. Those are nil until they are read.
-	facts []*known
+	facts []*internedFact
 }
 
 // ask sends a question that starts at s, and checks that the reply answers for each node or says why not.
@@ -115,7 +115,7 @@ func (w *walker) ask(ctx context.Context, s *step, q question) (reply, error) {
 		w.assumed[least.GetSymbol()] = max(w.assumed[least.GetSymbol()], least.GetSize())
 	}
 	w.merged = append(w.merged, a.GetMerged()...)
-	return reply{a, w, append(slices.Clip(q.facts), make([]*known, len(a.GetFacts()))...)}, nil
+	return reply{a, w, append(slices.Clip(q.facts), make([]*internedFact, len(a.GetFacts()))...)}, nil
 }
 
 func (e *Engine) askUnlocked(ctx context.Context, rule *registry.Rule, q *wire.InferQuestion) (*wire.Answer, error) {
@@ -126,7 +126,7 @@ func (e *Engine) askUnlocked(ctx context.Context, rule *registry.Rule, q *wire.I
 
 // next reads the facts of the next node's outputs.
 func (r reply) next(s *step) (answer, error) {
-	facts := r.walker.lists.Take(len(s.out))
+	facts := make([]*internedFact, len(s.out))
 	for k, at := range r.Outputs[:len(facts)] {
 		if at < 0 || int(at) >= len(r.facts) {
 			return answer{}, s.faultf("it names fact %d, of %d", at, len(r.facts))
@@ -143,7 +143,7 @@ func (r reply) next(s *step) (answer, error) {
 	return answer{facts: facts}, nil
 }
 
-func (e *Engine) decode(encoded []byte) (*known, error) {
+func (e *Engine) decode(encoded []byte) (*internedFact, error) {
 	if id, ok := e.table.Find(encoded); ok {
 		return e.facts[id], nil
 	}

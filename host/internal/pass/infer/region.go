@@ -11,40 +11,40 @@ const (
 	maxRegion = 256
 	// maxForms bounds the bytes of a region's forms. Tables in attributes could otherwise add up to more than a message holds.
 	maxForms = 4 << 20
-	// patience is how many nodes a region looks at and leaves out before it closes. It keeps the walk linear.
-	patience = 64
+	// maxSkipped is how many nodes a region may pass over before it ends. The limit keeps the walk linear.
+	maxSkipped = 256
 )
 
 // A region is the nodes of one question, by index.
 type region struct {
 	asked []int
-	// others lists the other plugins' nodes that it makes ready. The outputs of some are guessed.
+	// others lists the nodes of other plugins whose inputs the region computes.
 	others []int
 }
 
-// regional is what is noted of a value while a region that computes it is asked about.
-type regional struct {
+// regionState is what is noted of a value while the region that computes it is being asked about.
+type regionState struct {
 	inside bool
-	// number is the value's in the question.
+	// number is how the question refers to the value.
 	number int32
-	// void means that the plugin went on from a fact that the value turned out not to have.
-	void bool
-	// standsFor is the value that a bridged one is guessed to equal.
-	standsFor *slot
+	// invalid means that the host changed the plugin's fact for the value, so later answers that used it do not hold.
+	invalid bool
+	// alias is the value that this one is guessed to equal, when its node belongs to another plugin.
+	alias *slot
 	// guessed means that the value's fact rests on such a guess.
 	guessed bool
 }
 
 // askRegion asks about node first, and about the nodes after it that the same plugin can answer.
-// Only the first node's failure counts. Any other is met again when the walk gets there,
-// so the error does not depend on how regions fall.
+// It reports a failure only for the first node. A later node's failure comes again when the walk gets there,
+// so the error that the user sees does not depend on where regions begin.
 func (w *walker) askRegion(ctx context.Context, first int) error {
-	w.gather(first)
-	defer w.disband()
+	w.formRegion(first)
+	defer w.endRegion()
 	asked := w.region.asked
 	reply, err := w.ask(ctx, &w.steps[first], w.question(asked))
 	if _, ok := errors.AsType[*RuleError](err); ok && len(asked) > 1 {
-		w.singly = asked[len(asked)-1] + 1
+		w.oneByOneUntil = asked[len(asked)-1] + 1
 		return nil
 	}
 	switch {
@@ -56,7 +56,8 @@ func (w *walker) askRegion(ctx context.Context, first int) error {
 		return w.steps[first].faultf("it asked about subgraph %q, which the node lacks", reply.Asks.GetAttribute())
 	}
 
-	// The plugin went on from its own answers. Where the host has changed one, what follows from it is void.
+	// The plugin computed each answer from its earlier ones. If the host completes one from a declared shape,
+	// the answers that follow from it are dropped.
 	kept := 0
 	for _, i := range asked[:reply.Nodes] {
 		s := &w.steps[i]
@@ -66,21 +67,22 @@ func (w *walker) askRegion(ctx context.Context, first int) error {
 		} else if err != nil {
 			break
 		}
-		if !s.supply() {
+		if !s.resolveInputs() {
 			continue
 		}
-		w.learn(i, a)
+		w.memoize(i, a)
 		if slices.ContainsFunc(s.in, func(in *slot) bool { return in != nil && in.guessed }) {
 			for j := range s.out {
 				s.out[j].guess(a.facts[j])
 			}
 		} else if w.settle(i, a) {
 			for j := range s.out {
-				s.out[j].void = true
+				s.out[j].invalid = true
 			}
 		}
 		kept++
 	}
+	// After a region that was partly wasted, the next is smaller.
 	if kept < len(asked) {
 		w.limit = 2 * kept
 	} else {
@@ -91,37 +93,38 @@ func (w *walker) askRegion(ctx context.Context, first int) error {
 	return nil
 }
 
-// gather forms the region that starts at a node. On the way it settles what the memo knows, whichever plugin's it is.
-func (w *walker) gather(first int) {
+// formRegion chooses the region that starts at a node. On the way it finishes every node whose answer is in the memo.
+func (w *walker) formRegion(first int) {
 	r := &w.region
 	r.asked, r.others = append(r.asked[:0], first), r.others[:0]
-	if first < w.singly {
+	if first < w.oneByOneUntil {
 		return
 	}
 	plugin := w.steps[first].rule.Plugin
 	w.steps[first].enter()
-	left, room := 0, maxForms-len(w.steps[first].encoded)
-	for i := first + 1; i < len(w.steps) && len(r.asked) < w.limit && left < patience; i++ {
+	skipped, room := 0, maxForms-len(w.steps[first].encoded)
+	for i := first + 1; i < len(w.steps) && len(r.asked) < w.limit && skipped < maxSkipped; i++ {
 		s := &w.steps[i]
-		known, reachable := true, !s.done && s.rule != nil && len(s.Subgraphs) == 0
+		ready, reachable := true, !s.done && s.rule != nil && len(s.Subgraphs) == 0
 		for _, in := range s.in {
 			if reachable && in != nil && in.fact == nil {
-				known, reachable = false, in.inside
+				ready, reachable = false, in.inside
 			}
 		}
 		switch {
-		case !reachable || known && w.recalled(i) || len(s.encoded) > room:
-			left++
+		case reachable && ready && w.recalled(i):
+		case !reachable || len(s.encoded) > room:
+			skipped++
 		case s.rule.Plugin == plugin:
 			r.asked, room = append(r.asked, i), room-len(s.encoded)
 			s.enter()
 		case len(r.others) >= w.limit:
-			left++
+			skipped++
 		default:
-			if r.others, room = append(r.others, i), room-len(s.encoded); s.bridge() {
+			if r.others, room = append(r.others, i), room-len(s.encoded); s.guessOutput() {
 				s.enter()
 			} else {
-				left++
+				skipped++
 			}
 		}
 	}
@@ -133,8 +136,8 @@ func (s *step) enter() {
 	}
 }
 
-// disband withdraws the region's guesses and notes.
-func (w *walker) disband() {
+// endRegion withdraws the region's guesses and notes.
+func (w *walker) endRegion() {
 	for _, nodes := range [...][]int{w.region.asked, w.region.others} {
 		for _, i := range nodes {
 			for j := range w.steps[i].out {
@@ -142,7 +145,7 @@ func (w *walker) disband() {
 				if out.guessed {
 					out.fact = nil
 				}
-				out.regional = regional{}
+				out.regionState = regionState{}
 			}
 		}
 	}

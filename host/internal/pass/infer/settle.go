@@ -10,8 +10,8 @@ import (
 	"github.com/opdock/opdock/sdk/sym"
 )
 
-// settle gives the outputs of node i their final facts, and reports whether any differs from the answer.
-// An answer without facts knows nothing.
+// settle gives the outputs of node i their final facts: the answer, completed from declarations, with a fresh symbol
+// for each unknown dim. It reports whether any differs from the answer. An answer without facts says nothing.
 func (w *walker) settle(i int, a answer) (changed bool) {
 	s := &w.steps[i]
 	s.done = true
@@ -30,7 +30,7 @@ func (w *walker) settle(i int, a answer) (changed bool) {
 		if out == nil {
 			continue
 		}
-		var given *known
+		var given *internedFact
 		if k < len(a.facts) {
 			given = a.facts[k]
 		} else {

@@ -18,13 +18,13 @@ const (
 	MaxNesting = 64
 	// maxRounds is the most subgraph questions that a rule may ask about one node.
 	maxRounds = 256
-	// maxWalks is how often a subgraph is inferred to answer questions. Nested loops multiply their rounds,
-	// so past this the answers hold only types, and the subgraph is inferred once, when the rule has ended.
+	// maxWalks is how often one subgraph is inferred to answer its rule. Nested loops multiply their rounds, so past
+	// the limit the rule is told only types, and the subgraph is inferred a last time when the rule has ended.
 	maxWalks = 64
 )
 
-// inquiry is the last question about a subgraph.
-type inquiry struct {
+// subgraphQuestion is the last question about a subgraph.
+type subgraphQuestion struct {
 	inputs []*fact.Fact
 	walked bool
 }
@@ -32,10 +32,10 @@ type inquiry struct {
 // control infers node i, which has subgraphs: it answers the rule's questions and reruns it until it has no more.
 func (w *walker) control(ctx context.Context, i int) error {
 	s := &w.steps[i]
-	last := make([]*inquiry, len(s.Subgraphs))
+	last := make([]*subgraphQuestion, len(s.Subgraphs))
 	if s.rule == nil {
 		w.settle(i, unruled(s.Node))
-	} else if err := w.tolerate(i, w.converse(ctx, i, last)); err != nil {
+	} else if err := w.tolerate(i, w.answerRule(ctx, i, last)); err != nil {
 		return err
 	}
 	for k, sub := range s.Subgraphs {
@@ -45,9 +45,9 @@ func (w *walker) control(ctx context.Context, i int) error {
 		case last[k] == nil && s.rule != nil && w.small != nil:
 			w.small.skip(sub.Graph)
 		case last[k] == nil:
-			err = w.enter(ctx, s, sub.Graph, nil, prefix, unasked)
+			err = w.enter(ctx, s, sub.Graph, nil, prefix, neverRuns)
 		case !last[k].walked:
-			err = w.enter(ctx, s, sub.Graph, last[k].inputs, prefix, perhaps)
+			err = w.enter(ctx, s, sub.Graph, last[k].inputs, prefix, mayRun)
 		}
 		if err != nil {
 			return err
@@ -59,12 +59,14 @@ func (w *walker) control(ctx context.Context, i int) error {
 // innerMark follows a node's prefix in the names of the symbols that are made inside its subgraphs.
 const innerMark = "/"
 
-// inner differs from round to round, so that a rule never takes two iterations' symbols for equal.
+// inner returns the prefix for symbols inside the subgraphs of node i. It differs in each round of questions,
+// so that a rule never takes the symbols of two iterations for equal.
 func (w *walker) inner(i, round int) string {
 	return w.prefix(i) + innerMark + strconv.Itoa(round) + "."
 }
 
-func (w *walker) converse(ctx context.Context, i int, last []*inquiry) error {
+// answerRule asks the rule of node i, and infers each subgraph that it asks about, until the rule gives its answer.
+func (w *walker) answerRule(ctx context.Context, i int, last []*subgraphQuestion) error {
 	s := &w.steps[i]
 	q := w.question([]int{i})
 	for round := range maxRounds {
@@ -83,14 +85,16 @@ func (w *walker) converse(ctx context.Context, i int, last []*inquiry) error {
 		}
 		k := slices.IndexFunc(s.Subgraphs, func(sub graph.Subgraph) bool { return sub.Attr == reply.Asks.Attribute })
 		if k < 0 {
-			return w.failed(i, invalid("it has no subgraph "+strconv.Quote(reply.Asks.Attribute)))
+			return w.failed(i, &wire.Failure{
+				Kind: wire.FailureKind_FAILURE_KIND_INVALID, Message: "it has no subgraph " + strconv.Quote(reply.Asks.Attribute),
+			})
 		}
 		inputs, err := w.session.Decoder().Facts(reply.Asks.Inputs)
 		if err != nil {
 			return s.faultf("%w", err)
 		}
-		last[k] = &inquiry{inputs: inputs}
-		outputs, err := w.respond(ctx, s, s.Subgraphs[k].Graph, last[k], w.inner(i, round))
+		last[k] = &subgraphQuestion{inputs: inputs}
+		outputs, err := w.subgraphOutputs(ctx, s, s.Subgraphs[k].Graph, last[k], w.inner(i, round))
 		if err != nil {
 			return err
 		}
@@ -99,15 +103,11 @@ func (w *walker) converse(ctx context.Context, i int, last []*inquiry) error {
 	return s.faultf("it asked about subgraphs %d times without ending", maxRounds)
 }
 
-func invalid(message string) *wire.Failure {
-	return &wire.Failure{Kind: wire.FailureKind_FAILURE_KIND_INVALID, Message: message}
-}
-
-// respond gives the facts of a subgraph's outputs.
-func (w *walker) respond(ctx context.Context, s *step, g *graph.Graph, q *inquiry, prefix string) ([]*fact.Fact, error) {
+// subgraphOutputs gives the facts of a subgraph's outputs.
+func (w *walker) subgraphOutputs(ctx context.Context, s *step, g *graph.Graph, q *subgraphQuestion, prefix string) ([]*fact.Fact, error) {
 	if q.walked = !w.lowered && w.walks[g] < maxWalks; q.walked {
 		w.walks[g]++
-		if err := w.enter(ctx, s, g, q.inputs, prefix, perhaps); err != nil {
+		if err := w.enter(ctx, s, g, q.inputs, prefix, mayRun); err != nil {
 			return nil, err
 		}
 	}
@@ -129,12 +129,12 @@ func typeOf(f *fact.Fact) *fact.Fact {
 }
 
 // enter infers a subgraph of s from the given facts of its inputs. Those past the end have their declared facts.
-func (w *walker) enter(ctx context.Context, s *step, g *graph.Graph, given []*fact.Fact, prefix string, r reach) error {
+func (w *walker) enter(ctx context.Context, s *step, g *graph.Graph, given []*fact.Fact, prefix string, r reachability) error {
 	inner, err := w.deeper()
 	if err != nil {
 		return err
 	}
-	inner.reach = max(w.reach, r)
+	inner.reachability = max(w.reachability, r)
 	names := namer{prefix: prefix}
 	for k, in := range g.Inputs {
 		f, inherited := &fact.Fact{}, rankMissing
@@ -170,8 +170,9 @@ func (s scope) deeper() (scope, error) {
 	return s, nil
 }
 
-// leave makes a node's results independent of the symbols made inside its subgraphs, which have a value in each
-// iteration. In a tensor's dims they get new names. Elsewhere they could pass for equal across iterations, and go.
+// leave removes the symbols made inside a node's subgraphs from its results, since they have another value in each
+// iteration. In the dims of a tensor, which has one size, they are renamed. Anywhere else, such as in the items of
+// a sequence, a name would claim that all iterations agree, so they become unknown.
 func (w *walker) leave(a answer, prefix string) answer {
 	isInner, holdsInner := startsWith(prefix+innerMark), holds(prefix+innerMark)
 	forget := func(e sym.Expr) sym.Expr {

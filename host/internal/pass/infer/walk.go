@@ -41,21 +41,21 @@ var errStopped = errors.New("inference was ended early")
 // scope is what the nodes of one graph have in common.
 type scope struct {
 	*pass
-	version func(domain string) int
-	depth   int
-	reach   reach
+	version      func(domain string) int
+	depth        int
+	reachability reachability
 	// report is nil if nobody asked for one.
 	report *Report
 }
 
-// reach tells whether a graph runs when the model does.
-type reach uint8
+// reachability tells whether a graph runs when the model does.
+type reachability uint8
 
 const (
-	always reach = iota
-	perhaps
-	// unasked is for a subgraph that its node's rule passed over, such as a branch that is never taken.
-	unasked
+	alwaysRuns reachability = iota
+	mayRun
+	// neverRuns is for a subgraph that its node's rule passed over, such as a branch that is never taken.
+	neverRuns
 )
 
 // walker infers one list of nodes.
@@ -65,8 +65,8 @@ type walker struct {
 	steps []step
 	// limit is the most nodes in the next region.
 	limit int
-	// singly is the index before which nodes are asked about one at a time, to find the one that crashes a plugin.
-	singly int
+	// oneByOneUntil is the index before which nodes are asked about one at a time, to find the one that crashes a plugin.
+	oneByOneUntil int
 	// region is the one being asked about. Its lists are used again.
 	region region
 }
@@ -83,14 +83,17 @@ type step struct {
 
 // slot is a value's place in a walk.
 type slot struct {
-	// fact is nil until the value's node is done, or while a region is asked about, a guess.
-	fact *known
-	regional
+	// fact is nil until the value's node is done. While a region is being asked about, it may be a guess.
+	fact *internedFact
+	// outer means that no node of the walk computes the value. Then given is its Fact, and fact is the interned copy.
+	outer bool
+	given *fact.Fact
+	regionState
 }
 
 func (s scope) walk(ctx context.Context, nodes []*graph.Node, names naming) error {
 	w := &walker{scope: s, naming: names, limit: maxRegion}
-	if err := w.place(nodes); err != nil {
+	if err := w.prepare(nodes); err != nil {
 		return err
 	}
 	for i := range w.steps {
@@ -108,38 +111,66 @@ func (s scope) walk(ctx context.Context, nodes []*graph.Node, names naming) erro
 	return ctx.Err()
 }
 
-// place makes the steps, and forgets what an earlier walk found.
-func (w *walker) place(nodes []*graph.Node) error {
-	var inputs, outputs int
-	for _, n := range nodes {
-		inputs, outputs = inputs+len(n.Inputs), outputs+len(n.Outputs)
+// prepare makes the steps, or takes those of an earlier walk over the same nodes, and forgets what that found.
+func (w *walker) prepare(nodes []*graph.Node) (err error) {
+	isMain := !w.lowered && w.depth == 0
+	if isMain {
+		w.steps = w.job.mainSteps
 	}
-	w.steps = make([]step, len(nodes))
-	in, out := make([]*slot, 0, inputs), make([]slot, 0, outputs)
-	slots := make(map[*graph.Value]*slot, inputs)
-	for i, n := range nodes {
-		f, err := w.formOf(n)
-		if err != nil {
+	if w.steps == nil {
+		if w.steps, err = w.link(nodes); err != nil {
 			return err
 		}
-		for _, v := range n.Inputs {
-			if v != nil && slots[v] == nil {
-				slots[v] = &slot{fact: w.intern(factOf(v))}
+	}
+	if isMain {
+		w.job.mainSteps = w.steps
+	}
+	for i := range w.steps {
+		s := &w.steps[i]
+		s.done = false
+		clear(s.out)
+		for _, v := range s.Outputs {
+			if v != nil {
+				v.Fact = nil
 			}
-			in = append(in, slots[v])
 		}
-		for _, v := range n.Outputs {
-			if out = append(out, slot{}); v != nil {
-				v.Fact, slots[v] = nil, &out[len(out)-1]
+		for k, in := range s.in {
+			if in != nil && in.outer && (in.fact == nil || in.given != s.Inputs[k].Fact) {
+				in.given, in.fact = s.Inputs[k].Fact, w.intern(factOf(s.Inputs[k]))
 			}
 		}
-		w.steps[i] = step{Node: n, form: f, in: in[len(in)-len(n.Inputs):], out: out[len(out)-len(n.Outputs):]}
-		if w.report != nil {
-			delete(w.report.Unruled, n)
-			delete(w.report.Conflicts, n)
+		if w.report != nil && !isMain {
+			delete(w.report.Unruled, s.Node)
+			delete(w.report.Conflicts, s.Node)
 		}
 	}
 	return nil
+}
+
+// link makes a step of each node, and a slot of each value that they read or compute.
+func (s scope) link(nodes []*graph.Node) ([]step, error) {
+	steps, slots := make([]step, len(nodes)), make(map[*graph.Value]*slot, len(nodes))
+	for i, n := range nodes {
+		f, err := s.formOf(n)
+		if err != nil {
+			return nil, err
+		}
+		steps[i] = step{Node: n, form: f, in: make([]*slot, len(n.Inputs)), out: make([]slot, len(n.Outputs))}
+		for k, v := range n.Inputs {
+			in := slots[v]
+			if v != nil && in == nil {
+				in = &slot{outer: true}
+				slots[v] = in
+			}
+			steps[i].in[k] = in
+		}
+		for k, v := range n.Outputs {
+			if v != nil {
+				slots[v] = &steps[i].out[k]
+			}
+		}
+	}
+	return steps, nil
 }
 
 // advance works on node i, all before which are done.
@@ -171,10 +202,10 @@ func (w *walker) advance(ctx context.Context, i int) error {
 // tolerate turns a conflict at node i into unknown outputs, if the node may never run.
 func (w *walker) tolerate(i int, err error) error {
 	conflict, ok := errors.AsType[*ConflictError](err)
-	if !ok || w.reach == always || w.small != nil {
+	if !ok || w.reachability == alwaysRuns || w.small != nil {
 		return err
 	}
-	if w.reach == perhaps {
+	if w.reachability == mayRun {
 		w.report.Conflicts[w.steps[i].Node] = conflict
 	}
 	w.settle(i, answer{})

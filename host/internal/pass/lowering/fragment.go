@@ -47,7 +47,7 @@ func (r *request) appendKey(key []byte) []byte {
 		key = binary.AppendUvarint(append(key, 'w'), uint64(r.view))
 	}
 	for _, in := range r.inputs {
-		key = in.AppendKey(append(key, 'i'))
+		key = wire.AppendKey(append(key, 'i'), in)
 	}
 	for _, layout := range r.layouts {
 		key = fmt.Append(key, layout.GetRecorded(), layout.GetSizes(), layout.GetStrides(), layout.GetOffset(), layout.GetDynamicSizes(), layout.GetDynamicStrides())

@@ -8,6 +8,7 @@ import (
 
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/wire"
 )
 
 // merge replaces n with an earlier node that computes the same.
@@ -27,7 +28,7 @@ func (s *simplifier) merge(n *graph.Node) outcome {
 func (t *tidier) nodeKey(n *graph.Node) []byte {
 	key := append(append(t.key[:0], n.Op...), 0)
 	if isSizes(n) {
-		key = n.Outputs[0].Fact.AppendKey(key)
+		key = wire.AppendKey(key, n.Outputs[0].Fact)
 	}
 	key = t.appendIDs(key, n.Inputs)
 	for _, v := range n.Outputs {
