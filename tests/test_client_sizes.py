@@ -108,6 +108,35 @@ def test_a_trace_is_guarded_at_sizes_that_were_not_tried(client, tmp_path, funct
     assert right_at(tmp_path / "m.onnx", function, randn, [2, 10, 12, 100, 200]) == runs
 
 
+def writes_to_a_copy(x):
+    y = x * 1
+    y.mT.contiguous().add_(1)
+    return y
+
+
+def writes_to_a_view(x):
+    y = x * 1
+    y[:, :6].flatten().add_(1)
+    return y
+
+
+def writes_unseen(x):
+    return (x * 1).mT.contiguous().add_(1)
+
+
+@pytest.mark.parametrize(
+    ("function", "runs"),
+    [
+        (writes_to_a_copy, [(2, 5), (3, 9)]),
+        (writes_to_a_view, [(1, 4), (2, 5)]),
+        (writes_unseen, [(1, 4), (2, 5), (3, 9)]),
+    ],
+)
+def test_a_trace_is_guarded_where_strides_would_decide_otherwise(client, tmp_path, function, runs):
+    client.export(function, (randn(3, 4),), tmp_path / "m.onnx", dynamic_axes={"x": [0, 1]}, dynamo=False)
+    assert right_at(tmp_path / "m.onnx", function, randn, [(1, 4), (2, 5), (3, 9)]) == runs
+
+
 class Steps(nn.Module):
     def __init__(self, combine):
         super().__init__()

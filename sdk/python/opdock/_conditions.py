@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import _pytree as pytree
 
+from opdock._copies import Choice, choices
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._formula import Formula
 from opdock._traced_file import Place, TracedFile, Value
@@ -122,35 +123,46 @@ class _Term(NamedTuple):
     opposite: str | None = None
 
 
+class Condition(NamedTuple):
+    """Where a trace holds. If `hidden`, only the exported model needs it, so no run in PyTorch can tell."""
+
+    formula: Formula
+    place: Place
+    hidden: bool = False
+
+
 class Conditions:
     """The conditions of one run of a trace, over names that stand for the sizes of its tensors."""
 
-    def __init__(self, file: TracedFile, inputs: list[Value], readings: list[tuple[Reading, Any]]) -> None:
+    def __init__(self, file: TracedFile, inputs: list[Value], outputs: list[Any], readings: list[Reading]) -> None:
+        """The last `outputs` are the readings'."""
         self._sizes: dict[tuple[Value, int], str] = {}
         self._examples: dict[str, int] = {}
         self._terms = {value: _Term(data=True) for value in inputs}
         # By storage, what was written there. Every view of it depends on that.
         self._written: dict[int, _Term] = {}
-        self._found: list[tuple[Formula, Place]] = []
-        for op, arguments, outputs, place in file.calls:
-            self._follow(op, arguments, outputs, place)
-        for reading, value in readings:
+        self._found: list[Condition] = []
+        for call in file.calls:
+            self._follow(*call)
+        for choice in choices(file, inputs + outputs):
+            self._keep(choice)
+        for reading, value in zip(readings, outputs[len(outputs) - len(readings) :], strict=True):
             term = self._term(value)
             if not (term.data and reading.validates):
                 self._require(term, reading.tensor, reading.truth, reading.place)
 
-    def over_dims(self, resolve: Callable[[list[tuple[Value, int]]], list[str | None]]) -> list[tuple[Formula, Place]]:
+    def over_dims(self, resolve: Callable[[list[tuple[Value, int]]], list[str | None]]) -> list[Condition]:
         """Returns the conditions over the inputs' dims. `resolve` gives tensors' sizes over those, where it can."""
-        used = {name for condition, _ in self._found for name in condition.names}
+        used = {name for condition in self._found for name in condition.formula.names}
         axes = {name: axis for axis, name in self._sizes.items() if name in used}
         texts = dict(zip(axes, resolve(list(axes.values())), strict=True))
         spelled = {name: text if text.isalnum() else f"({text})" for name, text in texts.items() if text}
-        conditions: dict[str, Place] = {}
-        for condition, place in self._found:
-            if not condition.names <= spelled.keys():
+        conditions: dict[tuple[str, bool], Place] = {}
+        for formula, place, hidden in self._found:
+            if not formula.names <= spelled.keys():
                 raise _on_data("a size that depends on data", place)
-            conditions.setdefault(condition.spelled(spelled), place)
-        return [(Formula(text), place) for text, place in conditions.items()]
+            conditions.setdefault((formula.spelled(spelled), hidden), place)
+        return [Condition(Formula(text), place, hidden) for (text, hidden), place in conditions.items()]
 
     def _follow(self, op: str, arguments: dict[str, Any], outputs: list[Value], place: Place) -> None:
         name = op.partition("::")[2].partition(".")[0]
@@ -196,6 +208,24 @@ class Conditions:
             form = "min({0}, 2)"
         self._require(_joined([size] if name == "unbind" else [size, self._term(how)], form), parts, False, place)
 
+    def _keep(self, choice: Choice) -> None:
+        """An axis of size 1 makes a copy needless, and so does a slice that takes a whole axis."""
+        source, sign = choice.source, "==" if choice.view else "!="
+        if choice.swapped:
+            pairs = [" and ".join(f"{self._size(source, axis).text} != 1" for axis in pair) for pair in choice.swapped]
+            self._found.append(Condition(Formula(" or ".join(pairs)), choice.place, hidden=True))
+            return
+        texts = [
+            f"{self._size(source, axis).text} {sign} 1"
+            for axis, size in enumerate(source.example.shape)
+            if (size == 1) == choice.view
+        ] + [
+            f"{self._size(part, axis).text} {sign} {self._size(whole, axis).text}"
+            for whole, part, axis in choice.cuts
+            if (part.example.shape[axis] == whole.example.shape[axis]) == choice.view
+        ]
+        self._found += [Condition(Formula(text), choice.place, hidden=True) for text in texts]
+
     def _size(self, x: Value, axis: int) -> _Term:
         name = self._sizes.setdefault((x, axis % x.example.dim()), f"size{len(self._sizes)}")
         self._examples[name] = x.example.shape[axis]
@@ -220,9 +250,9 @@ class Conditions:
         elif truth:
             text = f"{term.text} {'!=' if _integer(value) else '=='} 0"
         if term.text and Formula(text).at(self._examples):
-            self._found.append((Formula(text), place))
+            self._found.append(Condition(Formula(text), place))
         else:  # It stays the same if all that it is computed from does.
-            self._found += [(Formula(f"{name} == {self._examples[name]}"), place) for name in sorted(term.sizes)]
+            self._found += [Condition(Formula(f"{n} == {self._examples[n]}"), place) for n in sorted(term.sizes)]
 
 
 def _joined(terms: list[_Term], form: str | None = None) -> _Term:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 Point = Mapping[str, int]
 
 _FUNCTIONS = {"min": min, "max": max, "abs": abs, "round": round, "float": float, "int": int} | {
-    f"math_{function.__name__}": function for function in (math.floor, math.ceil, math.trunc, math.sqrt, math.log2)
+    f"math_{name}": function for name, function in vars(math).items() if not name.startswith("_")
 }
 _ARITHMETIC = (ast.Expression, ast.BoolOp, ast.BinOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Call, ast.Name)
 _ARITHMETIC_PARTS = (ast.Constant, ast.Load, ast.boolop, ast.operator, ast.unaryop, ast.cmpop)
@@ -22,7 +22,12 @@ class Formula:
     def __init__(self, text: str) -> None:
         self.text, self.names = text, frozenset(_NAME.findall(text))
         # A dim may be called "max", or "in".
-        source = _NAME.sub(r"dim_\g<0>", text).replace("math.", "math_")
+        source = (
+            _NAME.sub(r"dim_\g<0>", text)
+            .replace("torch.sym_float", "float")
+            .replace("torch._sym_", "math.")
+            .replace("math.", "math_")
+        )
         try:
             tree = ast.parse(source, mode="eval")
         except (SyntaxError, RecursionError):
@@ -40,7 +45,7 @@ class Formula:
             value: float = eval(self._code, {"__builtins__": _FUNCTIONS}, values)
         except (ArithmeticError, ValueError):
             return False
-        except NameError:
+        except (NameError, TypeError):
             return None
         return value
 

@@ -73,12 +73,15 @@ class Trace:
         self._output_keys = [key for key, _ in results]
         self._graph = self._module.inlined_graph
         file, inputs, outputs = self._replay(example)
-        conditions = Conditions(file, inputs, list(zip(readings, outputs[len(results) :], strict=True)))
-        self._places = dict(conditions.over_dims(lambda axes: self._sizes(axes, file, inputs, rehearse)))
-        for condition in self._places:
-            self.space.add(condition)
+        conditions = Conditions(file, inputs, outputs, readings)
+        self._conditions = conditions.over_dims(lambda axes: self._sizes(axes, file, inputs, rehearse))
+        for formula, _, hidden in self._conditions:
+            if hidden and formula.names:
+                self.space.conditions.append(formula)
+            else:
+                self.space.add(formula)
 
-        if readings or self._places:  # What was computed only for the conditions does not belong in the file.
+        if readings or self._conditions:  # What was computed only for the conditions does not belong in the file.
             returned = next(self._graph.outputs()).node()
             for position in reversed(range(len(results), len(outputs))):
                 returned.removeInput(position)
@@ -104,7 +107,7 @@ class Trace:
         for slot in filter(example.must_be_dynamic, self.space.frozen()):
             details = [
                 ", at ".join([f"the trace holds only where {self.space.spelled(c, example.axis_text)}", *at.describe()])
-                for c, at in self._places.items()
+                for c, at, _ in self._conditions
                 if c.names & self.space.axes[slot].names and c in self.space.conditions and "==" in c.text
             ]
             found.append(example.frozen(slot, details[:3]))

@@ -1,0 +1,77 @@
+"""Finds the calls of a trace that copy or not by their input's strides, where a later write shows which they did."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+from opdock._traced_file import Place, TracedFile, Value
+
+_MAY_COPY = {"reshape", "reshape_as", "flatten", "ravel", "contiguous"}
+
+
+class Choice(NamedTuple):
+    """A call that gave a view or a copy. `cuts` has each slice that led to its input: the whole, the part, the axis."""
+
+    source: Value
+    view: bool
+    cuts: list[tuple[Value, Value, int]]
+    # Pairs of axes that lie in memory in the other order than the result needs. Any pair forces a copy, unless an
+    # axis of it has size 1.
+    swapped: list[tuple[int, int]]
+    place: Place
+
+
+def choices(file: TracedFile, seen_outside: list[Value]) -> Iterator[Choice]:
+    """Yields the calls whose choice can change the results. `seen_outside` are the inputs and the outputs."""
+    writes: dict[int, list[int]] = defaultdict(list)
+    last_read: dict[int, int] = {}
+    cuts: dict[Value, list[tuple[Value, Value, int]]] = {}
+    found: list[tuple[int, Value, Choice]] = []
+    for time, (op, arguments, outputs, place) in enumerate(file.calls):
+        name = op.partition("::")[2].partition(".")[0]
+        tensors = list(filter(_is_tensor, pytree.tree_leaves(arguments)))
+        results = list(filter(_is_tensor, outputs))
+        if not tensors or not results:
+            continue
+        last_read |= dict.fromkeys(map(_memory, tensors), time)
+        source = tensors[0]
+        if name.endswith("_") or "out" in arguments:
+            writes[_memory(results[0])].append(time)
+        if name in _MAY_COPY or (
+            name == "to" and arguments.get("memory_format", "preserve_format") != "preserve_format"
+        ):
+            view = _memory(results[0]) == _memory(source)
+            swapped = [] if view else _swapped(name, arguments, source.example, results[0].example)
+            found.append((time, results[0], Choice(source, view, cuts.get(source, []), swapped, place)))
+        for result in (result for result in results if _memory(result) == _memory(source)):
+            cut = name in ("slice", "narrow") or "split" in name or "chunk" in name
+            cuts[result] = cuts.get(source, []) + [(source, result, arguments.get("dim", 0))] * cut
+    last_read |= dict.fromkeys(map(_memory, filter(_is_tensor, seen_outside)), len(file.calls))
+
+    for time, result, choice in found:
+        for written, read in ((result, choice.source), (choice.source, result)):
+            if any(time < write < last_read.get(_memory(read), 0) for write in writes[_memory(written)]):
+                yield choice
+                break
+
+
+def _swapped(name: str, arguments: dict[str, Any], source: torch.Tensor, result: torch.Tensor) -> list[tuple[int, int]]:
+    axes = list(range(source.dim()))
+    if name == "flatten":
+        axes = axes[arguments.get("start_dim", 0) : axes[arguments.get("end_dim", -1)] + 1]
+    elif result.dim() > 1 and (name != "contiguous" or not result.is_contiguous()):
+        return []  # Which axes it joins may depend on the sizes.
+    axes = [axis for axis in axes if source.shape[axis] > 1]
+    return [(a, b) for a, b in itertools.combinations(axes, 2) if source.stride()[a] < source.stride()[b]]
+
+
+def _is_tensor(x: object) -> bool:
+    return isinstance(x, Value) and isinstance(x.example, torch.Tensor)
+
+
+def _memory(x: Value) -> int:
+    return int(x.example.untyped_storage().data_ptr())
