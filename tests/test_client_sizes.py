@@ -120,6 +120,12 @@ def writes_to_a_view(x):
     return y
 
 
+def writes_to_windows(x):
+    y = x * 1
+    y.unfold(1, 2, 2).contiguous().add_(1)
+    return y
+
+
 def writes_unseen(x):
     return (x * 1).mT.contiguous().add_(1)
 
@@ -129,6 +135,7 @@ def writes_unseen(x):
     [
         (writes_to_a_copy, [(2, 5), (3, 9)]),
         (writes_to_a_view, [(1, 4), (2, 5)]),
+        (writes_to_windows, [(1, 4)]),
         (writes_unseen, [(1, 4), (2, 5), (3, 9)]),
     ],
 )
@@ -223,6 +230,15 @@ def test_an_example_of_size_1(client, tmp_path, function, dynamo):
 def test_an_example_of_size_1_that_no_graph_shares_with_larger_ones(client, tmp_path, function, dynamo):
     with pytest.raises(client.OpdockError, match="asked to be dynamic|something else at the example's sizes"):
         client.export(function, (randn(1, 4),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=dynamo)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_axis_that_only_a_rule_fixes(client, tmp_path):
+    def function(x):
+        return torch.mv(x.squeeze(0), x.new_ones(3))
+
+    with pytest.raises(client.OpdockError, match="asked to be dynamic"):
+        client.export(function, (randn(1, 4, 3),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=False)
     assert list(tmp_path.iterdir()) == []
 
 

@@ -24,6 +24,8 @@ class Graph(Capture, Protocol):
     """A program or a trace."""
 
     quantized: bool
+    # The positions of the leaves that become the model's inputs.
+    fed: list[int]
 
     def save(self, path: Path, guards: list[Formula]) -> dict[str, Any]:
         """Writes the file that the host reads, and returns the fields of the request that go with it."""

@@ -169,8 +169,7 @@ class Conditions:
         given = list(arguments.values())
         if name in ("size", "numel") and outputs:
             x = given[0]
-            sizes = [self._size(x, axis) for axis in (given[1:] if name == "size" else range(x.example.dim()))]
-            self._terms[outputs[0]] = _joined(sizes, "(" + " * ".join(["{}"] * len(sizes) or "1") + ")")
+            self._terms[outputs[0]] = self._product(x, given[1:] if name == "size" else range(x.example.dim()))
             return
         if name.removeprefix("unsafe_") in ("unbind", "split", "chunk", "tensor_split"):
             self._count_parts(name.removeprefix("unsafe_"), arguments, len(outputs), place)
@@ -209,7 +208,7 @@ class Conditions:
         self._require(_joined([size] if name == "unbind" else [size, self._term(how)], form), parts, False, place)
 
     def _keep(self, choice: Choice) -> None:
-        """An axis of size 1 makes a copy needless, and so does a slice that takes a whole axis."""
+        """An axis of size 1 makes a copy needless, and so does a view that leaves nothing out."""
         source, sign = choice.source, "==" if choice.view else "!="
         if choice.swapped:
             pairs = [" and ".join(f"{self._size(source, axis).text} != 1" for axis in pair) for pair in choice.swapped]
@@ -219,12 +218,18 @@ class Conditions:
             f"{self._size(source, axis).text} {sign} 1"
             for axis, size in enumerate(source.example.shape)
             if (size == 1) == choice.view
-        ] + [
-            f"{self._size(part, axis).text} {sign} {self._size(whole, axis).text}"
-            for whole, part, axis in choice.cuts
-            if (part.example.shape[axis] == whole.example.shape[axis]) == choice.view
         ]
+        for base, view, axis in choice.cuts:
+            tensors = base, view
+            axes = [range(x.example.dim()) if axis is None else [axis] for x in tensors]
+            whole, part = (self._product(x, each).text for x, each in zip(tensors, axes, strict=True))
+            if Formula(text := f"{part} {sign} {whole}").at(self._examples):
+                texts.append(text)
         self._found += [Condition(Formula(text), choice.place, hidden=True) for text in texts]
+
+    def _product(self, x: Value, axes: Sequence[int]) -> _Term:
+        form = "{}" if len(axes) == 1 else "(" + " * ".join(["{}"] * len(axes) or "1") + ")"
+        return _joined([self._size(x, axis) for axis in axes], form)
 
     def _size(self, x: Value, axis: int) -> _Term:
         name = self._sizes.setdefault((x, axis % x.example.dim()), f"size{len(self._sizes)}")

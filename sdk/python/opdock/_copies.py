@@ -11,14 +11,19 @@ from torch.utils import _pytree as pytree
 from opdock._traced_file import Place, TracedFile, Value
 
 _MAY_COPY = {"reshape", "reshape_as", "flatten", "ravel", "contiguous"}
+_ON_ONE_AXIS = {"slice", "narrow", "split", "split_with_sizes", "tensor_split", "chunk", "unsafe_split", "unsafe_chunk"}
+_ON_ALL_AXES = {"select", "unbind", "unfold", "diagonal", "expand", "expand_as", "broadcast_to", "as_strided"}
+
+# A tensor, a view of it, and the one axis on which their sizes may differ, if there is only one.
+Cut = tuple[Value, Value, int | None]
 
 
 class Choice(NamedTuple):
-    """A call that gave a view or a copy. `cuts` has each slice that led to its input: the whole, the part, the axis."""
+    """A call that gave a view or a copy. `cuts` has each step to its input that may leave elements out."""
 
     source: Value
     view: bool
-    cuts: list[tuple[Value, Value, int]]
+    cuts: list[Cut]
     # Pairs of axes that lie in memory in the other order than the result needs. Any pair forces a copy, unless an
     # axis of it has size 1.
     swapped: list[tuple[int, int]]
@@ -29,7 +34,7 @@ def choices(file: TracedFile, seen_outside: list[Value]) -> Iterator[Choice]:
     """Yields the calls whose choice can change the results. `seen_outside` are the inputs and the outputs."""
     writes: dict[int, list[int]] = defaultdict(list)
     last_read: dict[int, int] = {}
-    cuts: dict[Value, list[tuple[Value, Value, int]]] = {}
+    cuts: dict[Value, list[Cut]] = {}
     found: list[tuple[int, Value, Choice]] = []
     for time, (op, arguments, outputs, place) in enumerate(file.calls):
         name = op.partition("::")[2].partition(".")[0]
@@ -48,8 +53,8 @@ def choices(file: TracedFile, seen_outside: list[Value]) -> Iterator[Choice]:
             swapped = [] if view else _swapped(name, arguments, source.example, results[0].example)
             found.append((time, results[0], Choice(source, view, cuts.get(source, []), swapped, place)))
         for result in (result for result in results if _memory(result) == _memory(source)):
-            cut = name in ("slice", "narrow") or "split" in name or "chunk" in name
-            cuts[result] = cuts.get(source, []) + [(source, result, arguments.get("dim", 0))] * cut
+            cut: Cut = source, result, arguments.get("dim", 0) if name in _ON_ONE_AXIS else None
+            cuts[result] = cuts.get(source, []) + [cut] * (name in _ON_ONE_AXIS | _ON_ALL_AXES)
     last_read |= dict.fromkeys(map(_memory, filter(_is_tensor, seen_outside)), len(file.calls))
 
     for time, result, choice in found:

@@ -181,7 +181,7 @@ class Example:
     def frozen(self, slot: Slot, details: list[str]) -> Diagnostic:
         """Returns the refusal of an axis that cannot be dynamic."""
         summary = f"{self.axis_text(slot)} was asked to be dynamic, but the capture holds at only one size"
-        cause = "Python takes the size as a number, as len(), int(), range() and a loop over a tensor's parts do"
+        cause = "the usual cause is len(), int(), range() or a loop over a tensor's parts, which fix the size"
         return Diagnostic(summary, [*details, cause], "compute with x.shape[i] and whole tensors, or leave it fixed")
 
     def _with(self, changed: list[Any]) -> Self:

@@ -130,8 +130,7 @@ def _export_live(
 ) -> dict[str, Any]:
     from opdock._capture import capture
     from opdock._state import Snapshot, exporting
-    from opdock._survey import outside_guards
-    from opdock._verify import broken_guards, check
+    from opdock._verify import check, check_reply
 
     output, state = Path(request["output"]), Snapshot(example.model)
     # Beside the output there is room for the weights, and a daemon can see them.
@@ -144,11 +143,10 @@ def _export_live(
             **captured.graph.save(folder / "captured", captured.guards),
         }
         if example.has_small_axis() and not request["dims"]:
-            # A rule's guard may exclude the example itself. That must be known before the output is replaced.
+            # A rule's guard may exclude size 1, or every other. That must be known before the output is replaced.
             with workspace(output) as scratch:
                 trial = host.run("export", {**request, "output": str(scratch / "trial.onnx")})
-            if broken := broken_guards(trial, captured.graph.feeds(example)):
-                raise outside_guards([f"the graph holds only where {guard}" for guard in broken])
+            check_reply(trial, captured.graph, example)
         reply = host.run("export", request)
         if verify:
             probing = {**request, "output": str(folder / "probed.onnx"), "probe": True}

@@ -33,8 +33,7 @@ class Program:
         self._example, self._program = example, program
         self._inputs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
         self._fakes = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
-        # The leaves that become the model's inputs.
-        self._fed = [i for i, given in enumerate(self._inputs) if isinstance(given, TensorArgument | SymIntArgument)]
+        self.fed = [i for i, given in enumerate(self._inputs) if isinstance(given, TensorArgument | SymIntArgument)]
         self.quantized = any("quant" in str(node.target) for node in program.graph.nodes if node.op == "call_function")
 
     @classmethod
@@ -54,7 +53,7 @@ class Program:
     def space(self) -> Space:
         """The dims, which are PyTorch's symbols, with the conditions that it recorded."""
         sizes: dict[Slot, torch.SymInt] = {}
-        for position in self._fed:
+        for position in self.fed:
             fake = self._fakes[self._inputs[position].name]
             axes: Any = enumerate(fake.shape) if isinstance(fake, torch.Tensor) else [(None, fake)]
             sizes |= {(position, axis): size for axis, size in axes if _is_symbolic(size)}
@@ -94,7 +93,7 @@ class Program:
         """Writes a `.pt2`, and returns what the request must add to it."""
 
         def source(slot: Slot) -> str:
-            return f"inputs[{self._fed.index(slot[0])}]" + ("" if slot[1] is None else f".shape[{slot[1]}]")
+            return f"inputs[{self.fed.index(slot[0])}]" + ("" if slot[1] is None else f".shape[{slot[1]}]")
 
         # From the example, the host can tell whether the user's own capture has mixed up inputs that shared memory.
         given = pytree.tree_leaves(self._program.example_inputs) if self._example.model is self._program else []
@@ -120,7 +119,7 @@ class Program:
     def feeds(self, example: Example) -> list[torch.Tensor]:
         """Returns an example as the exported model's inputs."""
         given = example.flat()
-        return [torch.as_tensor(given[position]) for position in self._fed]
+        return [torch.as_tensor(given[position]) for position in self.fed]
 
     def replay(self, example: Example, observe: Observer) -> None:
         """Runs the graph, and shows `observe` each result."""

@@ -67,7 +67,7 @@ class Trace:
 
     def __init__(self, example: Example, state: Snapshot, rehearse: Rehearse) -> None:
         self._example, self._state = example, state
-        self.space = Space.asked(example)
+        self.space, self.fed = Space.asked(example), example.positions
         with state:
             self._module, results, readings = _trace(example.copy())
         self._output_keys = [key for key, _ in results]
@@ -93,9 +93,8 @@ class Trace:
 
     def save(self, path: Path, guards: list[Formula]) -> dict[str, Any]:
         """Writes the graph with its guards, and its weights beside it. The request needs no more than the path."""
-        positions = {leaf: position for position, leaf in enumerate(self._example.positions)}
         texts = [
-            self.space.spelled(guard, lambda slot: f"inputs[{positions[slot[0]]}].shape[{slot[1]}]")
+            self.space.spelled(guard, lambda slot: f"inputs[{self.fed.index(slot[0])}].shape[{slot[1]}]")
             for guard in self.space.conditions + guards
         ]
         self._file.save(path, self._output_keys, list(dict.fromkeys(texts)))

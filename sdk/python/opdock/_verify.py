@@ -1,6 +1,7 @@
 """Runs an exported model against PyTorch, and finds where they part."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from opdock._difference import allowed, difference
 from opdock._example import Example
 from opdock._formula import Formula, dims_of
 from opdock._state import Snapshot
-from opdock._survey import outcome
+from opdock._survey import FrozenError, outcome, outside_guards
 
 Reply = Mapping[str, Any]
 
@@ -20,8 +21,18 @@ Reply = Mapping[str, Any]
 _ONE_STEP_OF_FLOATS = 5e-2
 
 
-def broken_guards(reply: Reply, feeds: list[torch.Tensor]) -> list[str]:
-    """Returns the guards of an exported model that these inputs do not meet."""
+def check_reply(reply: Reply, graph: Graph, example: Example) -> None:
+    """Raises if the guards that the host's rules added exclude the example, or leave a dynamic axis one size."""
+    if broken := _broken_guards(reply, graph.feeds(example)):
+        raise outside_guards([f"the graph holds only where {guard}" for guard in broken])
+    for position, axis in filter(example.must_be_dynamic, example.dynamic):
+        dim = dims_of(reply["inputs"][graph.fed.index(position)]["type"])[axis or 0]
+        fixing = [g for g in reply.get("guards", ()) if re.fullmatch(rf"{re.escape(dim)} (== \d+|<= 1)", g)]
+        if fixing or dim.isdigit():
+            raise FrozenError(example.frozen((position, axis), [f"the graph holds only where {g}" for g in fixing]))
+
+
+def _broken_guards(reply: Reply, feeds: list[torch.Tensor]) -> list[str]:
     point: dict[str, int] = {}
     for port, tensor in zip(reply["inputs"], feeds, strict=True):
         point |= dict(zip(dims_of(port["type"]), tensor.shape, strict=False))
@@ -90,7 +101,7 @@ def _takes(reply: Reply, feeds: list[torch.Tensor]) -> bool:
         for dim, size in zip(dims_of(port["type"]), tensor.shape, strict=False):
             if size != (int(dim) if dim.isdigit() else sizes.setdefault(dim, size)):
                 return False
-    return not broken_guards(reply, feeds)
+    return not _broken_guards(reply, feeds)
 
 
 def _check(
