@@ -107,6 +107,15 @@ def test_the_parts_of_a_long_split_keep_their_dims(client, tmp_path):
         assert_matches(path, model, (randn(2, 300),))
 
 
+def test_a_number_that_is_both_subtracted_and_stored(client, tmp_path):
+    def function(lengths):
+        mask = torch.zeros(5, dtype=torch.int64)
+        mask[lengths - 1] = 1
+        return mask
+
+    client.export(function, (torch.tensor([2, 4]),), tmp_path / "m.onnx", dynamo=False, verify=True)
+
+
 def test_torchscript_modules(client, tmp_path):
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.Flatten(), nn.Linear(16, 2)).eval()
     x, path = randn(2, 3, 4, 4), tmp_path / "m.onnx"

@@ -138,6 +138,9 @@ class Replay:
     def _call(self, node: Any, inputs: list[Any]) -> Any:
         op = self._operator(node)
         schema = op._schema
+        if schema.name.startswith("aten::index_put") and isinstance(inputs[2], int | float):
+            # A constant that stands for a Python number reads back as one, which only arithmetic takes for a tensor.
+            inputs[2] = torch.tensor(inputs[2], dtype=_example(inputs[0]).dtype)
         given = list(zip(schema.arguments, inputs, strict=True))
         result = op(
             *(_example(x) for argument, x in given if not argument.kwarg_only),
