@@ -108,12 +108,13 @@ def test_the_parts_of_a_long_split_keep_their_dims(client, tmp_path):
 
 
 def test_a_number_that_is_both_subtracted_and_stored(client, tmp_path):
-    def function(lengths):
-        mask = torch.zeros(5, dtype=torch.int64)
-        mask[lengths - 1] = 1
-        return mask
+    class Last(nn.Module):
+        def forward(self, lengths):
+            mask = torch.zeros(2, 5, dtype=torch.int64)
+            mask[torch.arange(2), lengths - 1] = 1
+            return mask
 
-    client.export(function, (torch.tensor([2, 4]),), tmp_path / "m.onnx", dynamo=False, verify=True)
+    client.export(Last(), (torch.tensor([2, 4]),), tmp_path / "m.onnx", dynamo=False, verify=True)
 
 
 def test_torchscript_modules(client, tmp_path):
