@@ -1,6 +1,6 @@
 // Package sdk is what an opdock plugin is built on. A plugin is a program whose main function passes
-// a list of rules to Serve. Lowering rules are written against package lower, shape rules against
-// package shape, and both are tested with package ruletest.
+// a list of rules to Serve. Lowering rules are written against package lower, rewrite rules against packages
+// pattern and lower, and shape rules against package shape. All are tested with package ruletest.
 //
 // Rules are pure functions of what they are given: the host may skip, repeat or overlap calls.
 //
@@ -14,24 +14,28 @@ import (
 	"slices"
 
 	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/pattern"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/wire"
 )
 
-// Rule is one thing that a plugin knows about one operator. Make it with Lower, Shape or View.
+// Rule is one thing that a plugin knows about one operator. Make it with Lower, Shape, View, Simplify or Fuse.
 // Its methods return a changed copy.
 type Rule struct {
-	kind           wire.RuleKind
-	op             string
-	since          int
-	setting        string
-	writes         []string
-	returnsWritten bool
-	strided        bool
-	passes         bool
-	disjoint       bool
-	mixedPrecision bool
-	examples       []string
+	kind            wire.RuleKind
+	op              string
+	since           int
+	setting         string
+	writes          []string
+	returnsWritten  bool
+	strided         bool
+	passes          bool
+	disjoint        bool
+	mixedPrecision  bool
+	pure            bool
+	optionalOutputs bool
+	pattern         []*wire.Pattern
+	examples        []string
 
 	lowering lower.Rule
 	shape    shape.Func
@@ -40,13 +44,33 @@ type Rule struct {
 // Lower makes a rule that computes a PyTorch operator. op names one overload ("aten::max.dim",
 // "aten::max.default") or all of them ("aten::max"). build returns the operator's results, with lists flattened.
 func Lower[R lower.Value | []lower.Value](op string, build func(*lower.Builder, lower.Call) R) Rule {
-	r := Rule{kind: wire.RuleKind_RULE_KIND_LOWER, op: op, since: lower.FirstOpset}
-	switch build := any(build).(type) {
-	case func(*lower.Builder, lower.Call) []lower.Value:
-		r.lowering.Build = build
-	case func(*lower.Builder, lower.Call) lower.Value:
-		r.lowering.Build = func(b *lower.Builder, c lower.Call) []lower.Value { return []lower.Value{build(b, c)} }
+	return Rule{kind: wire.RuleKind_RULE_KIND_LOWER, op: op, since: lower.FirstOpset, lowering: lower.Rule{Build: listed(build)}}
+}
+
+// listed returns build with its result as a list.
+func listed[From any, R lower.Value | []lower.Value](build func(*lower.Builder, From) R) func(*lower.Builder, From) []lower.Value {
+	return func(b *lower.Builder, from From) []lower.Value {
+		results := any(build(b, from))
+		if one, ok := results.(lower.Value); ok {
+			return []lower.Value{one}
+		}
+		return results.([]lower.Value)
 	}
+}
+
+// Simplify makes a rewrite rule that replaces the ONNX nodes that match a pattern by fewer or plainer ones, in every
+// export and conversion. build returns the values that replace the outputs of the pattern's root, or declines.
+func Simplify[R lower.Value | []lower.Value](name string, p *pattern.Pattern, build func(*lower.Builder, lower.Match) R) Rule {
+	r := Rule{kind: wire.RuleKind_RULE_KIND_SIMPLIFY, op: name, since: lower.FirstOpset, lowering: lower.Rule{Rewrite: listed(build)}}
+	r.pattern, r.lowering.Parts = pattern.Encode(p)
+	return r
+}
+
+// Fuse is Simplify for a rule that replaces the nodes by an operator that runs faster. It is asked once the model is
+// simplified, so its pattern need know only the simplest spelling.
+func Fuse[R lower.Value | []lower.Value](name string, p *pattern.Pattern, build func(*lower.Builder, lower.Match) R) Rule {
+	r := Simplify(name, p, build)
+	r.kind = wire.RuleKind_RULE_KIND_FUSE
 	return r
 }
 
@@ -77,7 +101,7 @@ func (r Rule) Disjoint() Rule {
 	return r
 }
 
-// Since sets the lowest opset at which a lowering rule is asked. The rule with the highest goes first.
+// Since sets the lowest opset at which a lowering rule or a rewrite rule is asked. The rule with the highest goes first.
 func (r Rule) Since(opset int) Rule {
 	r.since = opset
 	return r
@@ -131,6 +155,23 @@ func (r Rule) Passes() Rule {
 	return r
 }
 
+// Pure marks a shape rule whose operator's results depend on its inputs and attributes alone, and that has no other
+// effect. The host then merges equal nodes of the operator. It is enough that one rule for the operator says so.
+func (r Rule) Pure() Rule {
+	r.pure = true
+	return r
+}
+
+// OptionalOutputs marks a shape rule whose operator computes the same if its last outputs are left out.
+// The host then drops those that nothing reads.
+func (r Rule) OptionalOutputs() Rule {
+	r.optionalOutputs = true
+	return r
+}
+
+// Op returns the operator that the rule is for, or the name of a rewrite rule.
+func (r Rule) Op() string { return r.op }
+
 // Example adds a call for "opdock plugin check" to try, such as "aten::flip(x: f32[B,3], dims=[1])".
 func (r Rule) Example(call string) Rule {
 	r.examples = append(slices.Clip(r.examples), call)
@@ -142,5 +183,6 @@ func (r Rule) describe() *wire.Rule {
 		Kind: r.kind, Op: r.op, Since: int32(r.since), Setting: r.setting, Examples: r.examples,
 		Writes: r.writes, ReturnsWritten: r.returnsWritten, MayCopy: r.lowering.Aliases != nil, Strided: r.strided,
 		Schema: r.lowering.Schema, Passes: r.passes, Disjoint: r.disjoint, MixedPrecision: r.mixedPrecision,
+		Pattern: r.pattern, Pure: r.pure, OptionalOutputs: r.optionalOutputs,
 	}
 }

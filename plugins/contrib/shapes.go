@@ -1,8 +1,6 @@
 package main
 
 import (
-	"slices"
-
 	"github.com/opdock/opdock/plugins/internal/infer"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/shape"
@@ -11,7 +9,7 @@ import (
 // microsoft is the domain of ONNX Runtime's own operators.
 const microsoft = "com.microsoft"
 
-var shapeRules = slices.Concat(
+var shapeRules = infer.WithTraits(
 	atenShapes,
 	attentionShapes,
 	blockedShapes,

@@ -1,8 +1,8 @@
 package main
 
-import "slices"
+import "github.com/opdock/opdock/plugins/internal/infer"
 
-var shapeRules = slices.Concat(
+var shapeRules = infer.WithTraits(
 	elementwiseShapes,
 	layerShapes,
 	packingShapes,

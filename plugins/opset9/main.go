@@ -4,6 +4,7 @@ package main
 import (
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/simplify"
 	"github.com/opdock/opdock/sdk"
 )
 
@@ -19,5 +20,6 @@ func main() {
 		embeddings, attention, transformers, recurrent, losses, classLosses,
 		control, symbolicNodes, viewRules, writingRules(),
 		shapeRules,
+		simplify.Rules(),
 	)})
 }

@@ -7,6 +7,9 @@ import (
 	"github.com/x448/float16"
 )
 
+// Computable reports whether t is Bool, an integer of whole bytes or a float of at least 16 bits: a type that constants are folded in.
+func (t Type) Computable() bool { return t.HasCodec() && (!t.IsFloat() || t.Bits() >= 16) }
+
 // HasCodec reports whether t is Bool or a real type of whole bytes. AppendInt, AppendFloat, Int and Float
 // panic on any other.
 func (t Type) HasCodec() bool { return t == Bool || (t.IsInt() || t.IsFloat()) && t.Bits() >= 8 }

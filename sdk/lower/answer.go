@@ -4,18 +4,22 @@ import (
 	"slices"
 
 	"github.com/opdock/opdock/sdk/internal/outcome"
+	"github.com/opdock/opdock/sdk/pattern"
 	"github.com/opdock/opdock/sdk/wire"
 )
 
-// Rule holds the functions of one rule. It is for package sdk; authors use sdk.Lower and sdk.View.
+// Rule holds the functions of one rule. It is for package sdk; authors use sdk.Lower and its kin.
 type Rule struct {
 	Schema    string
 	Build     func(*Builder, Call) []Value
 	WriteBack func(*Builder, Call, Value) Value
 	Aliases   func(*Builder, Call) bool
+	Rewrite   func(*Builder, Match) []Value
+	// Parts gives the index of each part of a rewrite rule's pattern.
+	Parts map[*pattern.Pattern]int
 }
 
-// Answer runs a lowering rule or a write-back for sdk.Serve.
+// Answer runs a lowering rule, a rewrite rule or a write-back for sdk.Serve.
 func Answer(rule Rule, q *wire.LowerQuestion, settings string, decoder *wire.Decoder) *wire.Answer {
 	answer := &wire.LowerAnswer{Asks: true}
 	b := &Builder{question: q, settings: settings}
@@ -23,6 +27,10 @@ func Answer(rule Rule, q *wire.LowerQuestion, settings string, decoder *wire.Dec
 		c := b.start(rule, decoder)
 		var results []Value
 		switch {
+		case rule.Rewrite != nil:
+			m := newMatch(b, rule.Parts)
+			results = rule.Rewrite(b, m)
+			m.checkRead(q.GetStrict())
 		case rule.WriteBack != nil:
 			results = []Value{rule.WriteBack(b, c, b.inputs[len(b.inputs)-1])}
 		case rule.Build != nil:

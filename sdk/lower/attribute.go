@@ -14,7 +14,7 @@ import (
 )
 
 // Attrs gives a node's attributes by name: an int, bool, float64, string or dtype.Type, a slice of ints,
-// floats or strings, an *onnx.TensorProto, or a Subgraph.
+// floats or strings, an *onnx.TensorProto, a Subgraph, or the *onnx.AttributeProto of a matched node.
 //
 // For Builder.Op it may also name an input, which is how to pass what moved between opsets: "axes", "split",
 // "pads", "k", "min". Such an entry may be a Value, a sym.Expr or a []sym.Expr; where the target still
@@ -25,6 +25,11 @@ type Attrs map[string]any
 func attribute(name string, value any) *onnx.AttributeProto {
 	if g, ok := value.(Subgraph); ok {
 		return &onnx.AttributeProto{Name: &name, Type: onnx.AttributeProto_GRAPH.Enum(), I: &g.index}
+	}
+	if a, ok := value.(*onnx.AttributeProto); ok {
+		a = proto.CloneOf(a)
+		a.Name = &name
+		return a
 	}
 	return onnx.Attr(name, value)
 }

@@ -1,5 +1,5 @@
-// Package lower is what lowering rules are written against. A rule reads the arguments of a Call and
-// computes the result with a Builder, in straight-line code:
+// Package lower is what lowering rules and rewrite rules are written against. A rule reads the arguments of a Call,
+// or the nodes of a Match, and computes the result with a Builder, in straight-line code:
 //
 //	func flip(b *lower.Builder, c lower.Call) lower.Value {
 //		x := c.Tensor("self")

@@ -38,6 +38,10 @@ const (
 	// Declares that a PyTorch operator returns a view, and carries a write from the view to what it views.
 	// That is the call's first input or, if the first argument is a list, the input at the result's index.
 	RuleKind_RULE_KIND_VIEW RuleKind = 3
+	// Replaces the ONNX nodes that match its pattern by fewer or plainer ones.
+	RuleKind_RULE_KIND_SIMPLIFY RuleKind = 4
+	// Replaces the ONNX nodes that match its pattern by an operator that runs faster, once the model is simplified.
+	RuleKind_RULE_KIND_FUSE RuleKind = 5
 )
 
 // Enum value maps for RuleKind.
@@ -47,12 +51,16 @@ var (
 		1: "RULE_KIND_LOWER",
 		2: "RULE_KIND_SHAPE",
 		3: "RULE_KIND_VIEW",
+		4: "RULE_KIND_SIMPLIFY",
+		5: "RULE_KIND_FUSE",
 	}
 	RuleKind_value = map[string]int32{
 		"RULE_KIND_UNSPECIFIED": 0,
 		"RULE_KIND_LOWER":       1,
 		"RULE_KIND_SHAPE":       2,
 		"RULE_KIND_VIEW":        3,
+		"RULE_KIND_SIMPLIFY":    4,
+		"RULE_KIND_FUSE":        5,
 	}
 )
 
@@ -81,6 +89,69 @@ func (x RuleKind) Number() protoreflect.EnumNumber {
 // Deprecated: Use RuleKind.Descriptor instead.
 func (RuleKind) EnumDescriptor() ([]byte, []int) {
 	return file_wire_plugin_proto_rawDescGZIP(), []int{0}
+}
+
+type PatternKind int32
+
+const (
+	PatternKind_PATTERN_KIND_UNSPECIFIED PatternKind = 0
+	// Any value.
+	PatternKind_PATTERN_KIND_VALUE PatternKind = 1
+	// A node of one of ops whose inputs match the operands, and its first output.
+	PatternKind_PATTERN_KIND_NODE PatternKind = 2
+	// What one of the operands matches.
+	PatternKind_PATTERN_KIND_EITHER PatternKind = 3
+	// An input that is left out.
+	PatternKind_PATTERN_KIND_ABSENT PatternKind = 4
+	// An output of the node that the one operand matches.
+	PatternKind_PATTERN_KIND_OUTPUT PatternKind = 5
+)
+
+// Enum value maps for PatternKind.
+var (
+	PatternKind_name = map[int32]string{
+		0: "PATTERN_KIND_UNSPECIFIED",
+		1: "PATTERN_KIND_VALUE",
+		2: "PATTERN_KIND_NODE",
+		3: "PATTERN_KIND_EITHER",
+		4: "PATTERN_KIND_ABSENT",
+		5: "PATTERN_KIND_OUTPUT",
+	}
+	PatternKind_value = map[string]int32{
+		"PATTERN_KIND_UNSPECIFIED": 0,
+		"PATTERN_KIND_VALUE":       1,
+		"PATTERN_KIND_NODE":        2,
+		"PATTERN_KIND_EITHER":      3,
+		"PATTERN_KIND_ABSENT":      4,
+		"PATTERN_KIND_OUTPUT":      5,
+	}
+)
+
+func (x PatternKind) Enum() *PatternKind {
+	p := new(PatternKind)
+	*p = x
+	return p
+}
+
+func (x PatternKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (PatternKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_wire_plugin_proto_enumTypes[1].Descriptor()
+}
+
+func (PatternKind) Type() protoreflect.EnumType {
+	return &file_wire_plugin_proto_enumTypes[1]
+}
+
+func (x PatternKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use PatternKind.Descriptor instead.
+func (PatternKind) EnumDescriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{1}
 }
 
 type FailureKind int32
@@ -122,11 +193,11 @@ func (x FailureKind) String() string {
 }
 
 func (FailureKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_wire_plugin_proto_enumTypes[1].Descriptor()
+	return file_wire_plugin_proto_enumTypes[2].Descriptor()
 }
 
 func (FailureKind) Type() protoreflect.EnumType {
-	return &file_wire_plugin_proto_enumTypes[1]
+	return &file_wire_plugin_proto_enumTypes[2]
 }
 
 func (x FailureKind) Number() protoreflect.EnumNumber {
@@ -135,7 +206,7 @@ func (x FailureKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FailureKind.Descriptor instead.
 func (FailureKind) EnumDescriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{1}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{2}
 }
 
 type FactKind int32
@@ -178,11 +249,11 @@ func (x FactKind) String() string {
 }
 
 func (FactKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_wire_plugin_proto_enumTypes[2].Descriptor()
+	return file_wire_plugin_proto_enumTypes[3].Descriptor()
 }
 
 func (FactKind) Type() protoreflect.EnumType {
-	return &file_wire_plugin_proto_enumTypes[2]
+	return &file_wire_plugin_proto_enumTypes[3]
 }
 
 func (x FactKind) Number() protoreflect.EnumNumber {
@@ -191,7 +262,7 @@ func (x FactKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FactKind.Descriptor instead.
 func (FactKind) EnumDescriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{2}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{3}
 }
 
 type ArgumentKind int32
@@ -258,11 +329,11 @@ func (x ArgumentKind) String() string {
 }
 
 func (ArgumentKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_wire_plugin_proto_enumTypes[3].Descriptor()
+	return file_wire_plugin_proto_enumTypes[4].Descriptor()
 }
 
 func (ArgumentKind) Type() protoreflect.EnumType {
-	return &file_wire_plugin_proto_enumTypes[3]
+	return &file_wire_plugin_proto_enumTypes[4]
 }
 
 func (x ArgumentKind) Number() protoreflect.EnumNumber {
@@ -271,7 +342,7 @@ func (x ArgumentKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ArgumentKind.Descriptor instead.
 func (ArgumentKind) EnumDescriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{3}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{4}
 }
 
 type DescribeRequest struct {
@@ -375,9 +446,10 @@ type Rule struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Kind  RuleKind               `protobuf:"varint,1,opt,name=kind,proto3,enum=opdock.v1.RuleKind" json:"kind,omitempty"`
 	// A PyTorch operator with one overload ("aten::max.dim", "aten::max.default") or all ("aten::max"),
-	// or an ONNX operator ("Concat", "com.microsoft::MoE").
+	// or an ONNX operator ("Concat", "com.microsoft::MoE"). For a rewrite rule, which is one that simplifies or
+	// fuses, it is the rule's name.
 	Op string `protobuf:"bytes,2,opt,name=op,proto3" json:"op,omitempty"`
-	// The lowest ONNX opset at which a lowering rule is asked.
+	// The lowest ONNX opset at which a lowering rule or a rewrite rule is asked.
 	Since int32 `protobuf:"varint,3,opt,name=since,proto3" json:"since,omitempty"`
 	// If set, the rule is asked only when the plugin's setting of this name is true, and then before others.
 	Setting string `protobuf:"bytes,4,opt,name=setting,proto3" json:"setting,omitempty"`
@@ -404,8 +476,15 @@ type Rule struct {
 	// A lowering rule whose operator itself takes float32 tensors beside half ones. Under autocast, the host does not
 	// narrow its inputs to the type of its result. It is enough that one rule for the operator says so.
 	MixedPrecision bool `protobuf:"varint,13,opt,name=mixed_precision,json=mixedPrecision,proto3" json:"mixed_precision,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The parts of a rewrite rule's pattern, each after its operands. The last is the root: a node, or alternatives that are.
+	Pattern []*Pattern `protobuf:"bytes,14,rep,name=pattern,proto3" json:"pattern,omitempty"`
+	// A shape rule whose operator's results depend on its inputs and attributes alone, and that has no other effect.
+	// The host then merges equal nodes, and folds constant ones. It is enough that one rule for the operator says so.
+	Pure bool `protobuf:"varint,15,opt,name=pure,proto3" json:"pure,omitempty"`
+	// A shape rule whose operator computes the same if its last outputs are left out. The host drops those that nothing reads.
+	OptionalOutputs bool `protobuf:"varint,16,opt,name=optional_outputs,json=optionalOutputs,proto3" json:"optional_outputs,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Rule) Reset() {
@@ -529,6 +608,325 @@ func (x *Rule) GetMixedPrecision() bool {
 	return false
 }
 
+func (x *Rule) GetPattern() []*Pattern {
+	if x != nil {
+		return x.Pattern
+	}
+	return nil
+}
+
+func (x *Rule) GetPure() bool {
+	if x != nil {
+		return x.Pure
+	}
+	return false
+}
+
+func (x *Rule) GetOptionalOutputs() bool {
+	if x != nil {
+		return x.OptionalOutputs
+	}
+	return false
+}
+
+// One part of a pattern. A part that is an operand twice matches the same value both times.
+type Pattern struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  PatternKind            `protobuf:"varint,1,opt,name=kind,proto3,enum=opdock.v1.PatternKind" json:"kind,omitempty"`
+	// Indices of earlier parts.
+	Operands []int32  `protobuf:"varint,2,rep,packed,name=operands,proto3" json:"operands,omitempty"`
+	Ops      []string `protobuf:"bytes,3,rep,name=ops,proto3" json:"ops,omitempty"`
+	// The operands match the node's inputs in any order.
+	Commutative bool `protobuf:"varint,4,opt,name=commutative,proto3" json:"commutative,omitempty"`
+	// The node may have more inputs than there are operands.
+	MoreInputs bool `protobuf:"varint,5,opt,name=more_inputs,json=moreInputs,proto3" json:"more_inputs,omitempty"`
+	// Nodes outside the match may read the node's outputs too, and it then stays for them.
+	Shared bool `protobuf:"varint,6,opt,name=shared,proto3" json:"shared,omitempty"`
+	// The rule replaces this value too, after the root's outputs. Nodes that come after the root may read it.
+	Result bool  `protobuf:"varint,7,opt,name=result,proto3" json:"result,omitempty"`
+	Output int32 `protobuf:"varint,8,opt,name=output,proto3" json:"output,omitempty"`
+	// What the value must be: a constant; no constant; a constant with one element; a small constant whose elements
+	// are all this number; a tensor with the type and dims of the root's first output.
+	Constant      bool     `protobuf:"varint,9,opt,name=constant,proto3" json:"constant,omitempty"`
+	Computed      bool     `protobuf:"varint,10,opt,name=computed,proto3" json:"computed,omitempty"`
+	Scalar        bool     `protobuf:"varint,11,opt,name=scalar,proto3" json:"scalar,omitempty"`
+	Number        *float64 `protobuf:"fixed64,12,opt,name=number,proto3,oneof" json:"number,omitempty"`
+	LikeRoot      bool     `protobuf:"varint,13,opt,name=like_root,json=likeRoot,proto3" json:"like_root,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pattern) Reset() {
+	*x = Pattern{}
+	mi := &file_wire_plugin_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pattern) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pattern) ProtoMessage() {}
+
+func (x *Pattern) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pattern.ProtoReflect.Descriptor instead.
+func (*Pattern) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Pattern) GetKind() PatternKind {
+	if x != nil {
+		return x.Kind
+	}
+	return PatternKind_PATTERN_KIND_UNSPECIFIED
+}
+
+func (x *Pattern) GetOperands() []int32 {
+	if x != nil {
+		return x.Operands
+	}
+	return nil
+}
+
+func (x *Pattern) GetOps() []string {
+	if x != nil {
+		return x.Ops
+	}
+	return nil
+}
+
+func (x *Pattern) GetCommutative() bool {
+	if x != nil {
+		return x.Commutative
+	}
+	return false
+}
+
+func (x *Pattern) GetMoreInputs() bool {
+	if x != nil {
+		return x.MoreInputs
+	}
+	return false
+}
+
+func (x *Pattern) GetShared() bool {
+	if x != nil {
+		return x.Shared
+	}
+	return false
+}
+
+func (x *Pattern) GetResult() bool {
+	if x != nil {
+		return x.Result
+	}
+	return false
+}
+
+func (x *Pattern) GetOutput() int32 {
+	if x != nil {
+		return x.Output
+	}
+	return 0
+}
+
+func (x *Pattern) GetConstant() bool {
+	if x != nil {
+		return x.Constant
+	}
+	return false
+}
+
+func (x *Pattern) GetComputed() bool {
+	if x != nil {
+		return x.Computed
+	}
+	return false
+}
+
+func (x *Pattern) GetScalar() bool {
+	if x != nil {
+		return x.Scalar
+	}
+	return false
+}
+
+func (x *Pattern) GetNumber() float64 {
+	if x != nil && x.Number != nil {
+		return *x.Number
+	}
+	return 0
+}
+
+func (x *Pattern) GetLikeRoot() bool {
+	if x != nil {
+		return x.LikeRoot
+	}
+	return false
+}
+
+// Where a pattern fits. Values are given by their numbers, and -1 is none.
+type Match struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The root is the first.
+	Nodes []*MatchedNode `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	// For each part of the pattern, its value, and the index of its node.
+	BoundValues []int32 `protobuf:"varint,2,rep,packed,name=bound_values,json=boundValues,proto3" json:"bound_values,omitempty"`
+	BoundNodes  []int32 `protobuf:"varint,3,rep,packed,name=bound_nodes,json=boundNodes,proto3" json:"bound_nodes,omitempty"`
+	Constants   []int32 `protobuf:"varint,4,rep,packed,name=constants,proto3" json:"constants,omitempty"`
+	// The replaced values that nothing outside the match reads. The result for one may be -1.
+	Unread        []int32 `protobuf:"varint,5,rep,packed,name=unread,proto3" json:"unread,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Match) Reset() {
+	*x = Match{}
+	mi := &file_wire_plugin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Match) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Match) ProtoMessage() {}
+
+func (x *Match) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Match.ProtoReflect.Descriptor instead.
+func (*Match) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Match) GetNodes() []*MatchedNode {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+func (x *Match) GetBoundValues() []int32 {
+	if x != nil {
+		return x.BoundValues
+	}
+	return nil
+}
+
+func (x *Match) GetBoundNodes() []int32 {
+	if x != nil {
+		return x.BoundNodes
+	}
+	return nil
+}
+
+func (x *Match) GetConstants() []int32 {
+	if x != nil {
+		return x.Constants
+	}
+	return nil
+}
+
+func (x *Match) GetUnread() []int32 {
+	if x != nil {
+		return x.Unread
+	}
+	return nil
+}
+
+type MatchedNode struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Without names. An attribute of type GRAPH gives in i a handle for an Inline step.
+	Node *onnx.NodeProto `protobuf:"bytes,1,opt,name=node,proto3" json:"node,omitempty"`
+	// The version of the node's domain.
+	Version       int32   `protobuf:"varint,2,opt,name=version,proto3" json:"version,omitempty"`
+	Inputs        []int32 `protobuf:"varint,3,rep,packed,name=inputs,proto3" json:"inputs,omitempty"`
+	Outputs       []int32 `protobuf:"varint,4,rep,packed,name=outputs,proto3" json:"outputs,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MatchedNode) Reset() {
+	*x = MatchedNode{}
+	mi := &file_wire_plugin_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MatchedNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MatchedNode) ProtoMessage() {}
+
+func (x *MatchedNode) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MatchedNode.ProtoReflect.Descriptor instead.
+func (*MatchedNode) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *MatchedNode) GetNode() *onnx.NodeProto {
+	if x != nil {
+		return x.Node
+	}
+	return nil
+}
+
+func (x *MatchedNode) GetVersion() int32 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *MatchedNode) GetInputs() []int32 {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+func (x *MatchedNode) GetOutputs() []int32 {
+	if x != nil {
+		return x.Outputs
+	}
+	return nil
+}
+
 type Questions struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The plugin's settings, a JSON object. Empty means none.
@@ -542,7 +940,7 @@ type Questions struct {
 
 func (x *Questions) Reset() {
 	*x = Questions{}
-	mi := &file_wire_plugin_proto_msgTypes[3]
+	mi := &file_wire_plugin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -554,7 +952,7 @@ func (x *Questions) String() string {
 func (*Questions) ProtoMessage() {}
 
 func (x *Questions) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[3]
+	mi := &file_wire_plugin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -567,7 +965,7 @@ func (x *Questions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Questions.ProtoReflect.Descriptor instead.
 func (*Questions) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{3}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Questions) GetSettings() string {
@@ -600,7 +998,7 @@ type Answers struct {
 
 func (x *Answers) Reset() {
 	*x = Answers{}
-	mi := &file_wire_plugin_proto_msgTypes[4]
+	mi := &file_wire_plugin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -612,7 +1010,7 @@ func (x *Answers) String() string {
 func (*Answers) ProtoMessage() {}
 
 func (x *Answers) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[4]
+	mi := &file_wire_plugin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -625,7 +1023,7 @@ func (x *Answers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answers.ProtoReflect.Descriptor instead.
 func (*Answers) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{4}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Answers) GetAnswers() []*Answer {
@@ -649,7 +1047,7 @@ type Question struct {
 
 func (x *Question) Reset() {
 	*x = Question{}
-	mi := &file_wire_plugin_proto_msgTypes[5]
+	mi := &file_wire_plugin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -661,7 +1059,7 @@ func (x *Question) String() string {
 func (*Question) ProtoMessage() {}
 
 func (x *Question) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[5]
+	mi := &file_wire_plugin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -674,7 +1072,7 @@ func (x *Question) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Question.ProtoReflect.Descriptor instead.
 func (*Question) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{5}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Question) GetKind() isQuestion_Kind {
@@ -716,7 +1114,7 @@ type isQuestion_Kind interface {
 }
 
 type Question_Lower struct {
-	// For a lowering rule, or for a view rule's write-back.
+	// For a lowering rule, a rewrite rule, or a view rule's write-back.
 	Lower *LowerQuestion `protobuf:"bytes,1,opt,name=lower,proto3,oneof"`
 }
 
@@ -752,7 +1150,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_wire_plugin_proto_msgTypes[6]
+	mi := &file_wire_plugin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -764,7 +1162,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[6]
+	mi := &file_wire_plugin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -777,7 +1175,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{6}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Answer) GetKind() isAnswer_Kind {
@@ -873,7 +1271,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_wire_plugin_proto_msgTypes[7]
+	mi := &file_wire_plugin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -885,7 +1283,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[7]
+	mi := &file_wire_plugin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -898,7 +1296,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{7}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Condition) GetOp() string {
@@ -939,7 +1337,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_wire_plugin_proto_msgTypes[8]
+	mi := &file_wire_plugin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -951,7 +1349,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[8]
+	mi := &file_wire_plugin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -964,7 +1362,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{8}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Failure) GetKind() FailureKind {
@@ -1002,7 +1400,7 @@ type Fact struct {
 
 func (x *Fact) Reset() {
 	*x = Fact{}
-	mi := &file_wire_plugin_proto_msgTypes[9]
+	mi := &file_wire_plugin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1014,7 +1412,7 @@ func (x *Fact) String() string {
 func (*Fact) ProtoMessage() {}
 
 func (x *Fact) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[9]
+	mi := &file_wire_plugin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1027,7 +1425,7 @@ func (x *Fact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fact.ProtoReflect.Descriptor instead.
 func (*Fact) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{9}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Fact) GetKind() FactKind {
@@ -1112,7 +1510,7 @@ type Real struct {
 
 func (x *Real) Reset() {
 	*x = Real{}
-	mi := &file_wire_plugin_proto_msgTypes[10]
+	mi := &file_wire_plugin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1124,7 +1522,7 @@ func (x *Real) String() string {
 func (*Real) ProtoMessage() {}
 
 func (x *Real) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[10]
+	mi := &file_wire_plugin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1137,7 +1535,7 @@ func (x *Real) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Real.ProtoReflect.Descriptor instead.
 func (*Real) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{10}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Real) GetValue() float64 {
@@ -1180,7 +1578,7 @@ type Call struct {
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_wire_plugin_proto_msgTypes[11]
+	mi := &file_wire_plugin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1192,7 +1590,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[11]
+	mi := &file_wire_plugin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1205,7 +1603,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{11}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Call) GetOp() string {
@@ -1257,7 +1655,7 @@ type Argument struct {
 
 func (x *Argument) Reset() {
 	*x = Argument{}
-	mi := &file_wire_plugin_proto_msgTypes[12]
+	mi := &file_wire_plugin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1269,7 +1667,7 @@ func (x *Argument) String() string {
 func (*Argument) ProtoMessage() {}
 
 func (x *Argument) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[12]
+	mi := &file_wire_plugin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1282,7 +1680,7 @@ func (x *Argument) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Argument.ProtoReflect.Descriptor instead.
 func (*Argument) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{12}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Argument) GetName() string {
@@ -1343,7 +1741,7 @@ type Layout struct {
 
 func (x *Layout) Reset() {
 	*x = Layout{}
-	mi := &file_wire_plugin_proto_msgTypes[13]
+	mi := &file_wire_plugin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1355,7 +1753,7 @@ func (x *Layout) String() string {
 func (*Layout) ProtoMessage() {}
 
 func (x *Layout) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[13]
+	mi := &file_wire_plugin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1368,7 +1766,7 @@ func (x *Layout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Layout.ProtoReflect.Descriptor instead.
 func (*Layout) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{13}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Layout) GetRecorded() bool {
@@ -1432,14 +1830,16 @@ type LowerQuestion struct {
 	// A rule is being tested, so it must read or ignore even the arguments that were left to their defaults.
 	Strict bool `protobuf:"varint,10,opt,name=strict,proto3" json:"strict,omitempty"`
 	// The user allows what a module does only in training, such as dropout.
-	Training      bool `protobuf:"varint,11,opt,name=training,proto3" json:"training,omitempty"`
+	Training bool `protobuf:"varint,11,opt,name=training,proto3" json:"training,omitempty"`
+	// For a rewrite rule. The inputs are then all the values of the match, and the call has only its number of results.
+	Match         *Match `protobuf:"bytes,12,opt,name=match,proto3" json:"match,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LowerQuestion) Reset() {
 	*x = LowerQuestion{}
-	mi := &file_wire_plugin_proto_msgTypes[14]
+	mi := &file_wire_plugin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1451,7 +1851,7 @@ func (x *LowerQuestion) String() string {
 func (*LowerQuestion) ProtoMessage() {}
 
 func (x *LowerQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[14]
+	mi := &file_wire_plugin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1464,7 +1864,7 @@ func (x *LowerQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LowerQuestion.ProtoReflect.Descriptor instead.
 func (*LowerQuestion) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{14}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LowerQuestion) GetRule() int32 {
@@ -1544,6 +1944,13 @@ func (x *LowerQuestion) GetTraining() bool {
 	return false
 }
 
+func (x *LowerQuestion) GetMatch() *Match {
+	if x != nil {
+		return x.Match
+	}
+	return nil
+}
+
 type LowerAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The steps after those that the host has.
@@ -1558,7 +1965,7 @@ type LowerAnswer struct {
 
 func (x *LowerAnswer) Reset() {
 	*x = LowerAnswer{}
-	mi := &file_wire_plugin_proto_msgTypes[15]
+	mi := &file_wire_plugin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1570,7 +1977,7 @@ func (x *LowerAnswer) String() string {
 func (*LowerAnswer) ProtoMessage() {}
 
 func (x *LowerAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[15]
+	mi := &file_wire_plugin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1583,7 +1990,7 @@ func (x *LowerAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LowerAnswer.ProtoReflect.Descriptor instead.
 func (*LowerAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{15}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LowerAnswer) GetSteps() []*Step {
@@ -1623,6 +2030,8 @@ type Step struct {
 	//	*Step_Open
 	//	*Step_Close
 	//	*Step_Inline
+	//	*Step_Fold
+	//	*Step_Require
 	Kind isStep_Kind `protobuf_oneof:"kind"`
 	// For a node outside the default domain: the version of its domain to import.
 	DomainVersion int32 `protobuf:"varint,11,opt,name=domain_version,json=domainVersion,proto3" json:"domain_version,omitempty"`
@@ -1632,7 +2041,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_wire_plugin_proto_msgTypes[16]
+	mi := &file_wire_plugin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1644,7 +2053,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[16]
+	mi := &file_wire_plugin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1657,7 +2066,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{16}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Step) GetInputs() []int32 {
@@ -1751,6 +2160,24 @@ func (x *Step) GetInline() int64 {
 	return 0
 }
 
+func (x *Step) GetFold() *Fold {
+	if x != nil {
+		if x, ok := x.Kind.(*Step_Fold); ok {
+			return x.Fold
+		}
+	}
+	return nil
+}
+
+func (x *Step) GetRequire() *Require {
+	if x != nil {
+		if x, ok := x.Kind.(*Step_Require); ok {
+			return x.Require
+		}
+	}
+	return nil
+}
+
 func (x *Step) GetDomainVersion() int32 {
 	if x != nil {
 		return x.DomainVersion
@@ -1796,6 +2223,16 @@ type Step_Inline struct {
 	Inline int64 `protobuf:"varint,10,opt,name=inline,proto3,oneof"`
 }
 
+type Step_Fold struct {
+	// In a rewrite: the first input is to be stored as a constant. The second, which may be absent, gives it its name.
+	Fold *Fold `protobuf:"bytes,12,opt,name=fold,proto3,oneof"`
+}
+
+type Step_Require struct {
+	// In a rewrite: the match is left as it is unless the input, which is computed from constants, is all true.
+	Require *Require `protobuf:"bytes,13,opt,name=require,proto3,oneof"`
+}
+
 func (*Step_Node) isStep_Kind() {}
 
 func (*Step_Call) isStep_Kind() {}
@@ -1810,6 +2247,10 @@ func (*Step_Close) isStep_Kind() {}
 
 func (*Step_Inline) isStep_Kind() {}
 
+func (*Step_Fold) isStep_Kind() {}
+
+func (*Step_Require) isStep_Kind() {}
+
 type Sizes struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1818,7 +2259,7 @@ type Sizes struct {
 
 func (x *Sizes) Reset() {
 	*x = Sizes{}
-	mi := &file_wire_plugin_proto_msgTypes[17]
+	mi := &file_wire_plugin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1830,7 +2271,7 @@ func (x *Sizes) String() string {
 func (*Sizes) ProtoMessage() {}
 
 func (x *Sizes) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[17]
+	mi := &file_wire_plugin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1843,7 +2284,88 @@ func (x *Sizes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sizes.ProtoReflect.Descriptor instead.
 func (*Sizes) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{17}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{20}
+}
+
+type Fold struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If set, the constant is named as this part, such as "bias", of the second input's layer.
+	Part          string `protobuf:"bytes,1,opt,name=part,proto3" json:"part,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fold) Reset() {
+	*x = Fold{}
+	mi := &file_wire_plugin_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fold) ProtoMessage() {}
+
+func (x *Fold) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fold.ProtoReflect.Descriptor instead.
+func (*Fold) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Fold) GetPart() string {
+	if x != nil {
+		return x.Part
+	}
+	return ""
+}
+
+type Require struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Require) Reset() {
+	*x = Require{}
+	mi := &file_wire_plugin_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Require) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Require) ProtoMessage() {}
+
+func (x *Require) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Require.ProtoReflect.Descriptor instead.
+func (*Require) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{22}
 }
 
 type Open struct {
@@ -1854,7 +2376,7 @@ type Open struct {
 
 func (x *Open) Reset() {
 	*x = Open{}
-	mi := &file_wire_plugin_proto_msgTypes[18]
+	mi := &file_wire_plugin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1866,7 +2388,7 @@ func (x *Open) String() string {
 func (*Open) ProtoMessage() {}
 
 func (x *Open) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[18]
+	mi := &file_wire_plugin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1879,7 +2401,7 @@ func (x *Open) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Open.ProtoReflect.Descriptor instead.
 func (*Open) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{18}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{23}
 }
 
 type Close struct {
@@ -1890,7 +2412,7 @@ type Close struct {
 
 func (x *Close) Reset() {
 	*x = Close{}
-	mi := &file_wire_plugin_proto_msgTypes[19]
+	mi := &file_wire_plugin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1902,7 +2424,7 @@ func (x *Close) String() string {
 func (*Close) ProtoMessage() {}
 
 func (x *Close) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[19]
+	mi := &file_wire_plugin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1915,7 +2437,7 @@ func (x *Close) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Close.ProtoReflect.Descriptor instead.
 func (*Close) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{19}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{24}
 }
 
 // A region of an ONNX graph. Values are numbered: the facts first, then the outputs of each node in order.
@@ -1945,7 +2467,7 @@ type InferQuestion struct {
 
 func (x *InferQuestion) Reset() {
 	*x = InferQuestion{}
-	mi := &file_wire_plugin_proto_msgTypes[20]
+	mi := &file_wire_plugin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1957,7 +2479,7 @@ func (x *InferQuestion) String() string {
 func (*InferQuestion) ProtoMessage() {}
 
 func (x *InferQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[20]
+	mi := &file_wire_plugin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1970,7 +2492,7 @@ func (x *InferQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InferQuestion.ProtoReflect.Descriptor instead.
 func (*InferQuestion) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{20}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *InferQuestion) GetFacts() [][]byte {
@@ -2062,7 +2584,7 @@ type Form struct {
 
 func (x *Form) Reset() {
 	*x = Form{}
-	mi := &file_wire_plugin_proto_msgTypes[21]
+	mi := &file_wire_plugin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2074,7 +2596,7 @@ func (x *Form) String() string {
 func (*Form) ProtoMessage() {}
 
 func (x *Form) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[21]
+	mi := &file_wire_plugin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2087,7 +2609,7 @@ func (x *Form) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Form.ProtoReflect.Descriptor instead.
 func (*Form) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{21}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Form) GetRule() int32 {
@@ -2141,7 +2663,7 @@ type Facts struct {
 
 func (x *Facts) Reset() {
 	*x = Facts{}
-	mi := &file_wire_plugin_proto_msgTypes[22]
+	mi := &file_wire_plugin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2153,7 +2675,7 @@ func (x *Facts) String() string {
 func (*Facts) ProtoMessage() {}
 
 func (x *Facts) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[22]
+	mi := &file_wire_plugin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2166,7 +2688,7 @@ func (x *Facts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Facts.ProtoReflect.Descriptor instead.
 func (*Facts) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{22}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Facts) GetFacts() [][]byte {
@@ -2196,7 +2718,7 @@ type InferAnswer struct {
 
 func (x *InferAnswer) Reset() {
 	*x = InferAnswer{}
-	mi := &file_wire_plugin_proto_msgTypes[23]
+	mi := &file_wire_plugin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2208,7 +2730,7 @@ func (x *InferAnswer) String() string {
 func (*InferAnswer) ProtoMessage() {}
 
 func (x *InferAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[23]
+	mi := &file_wire_plugin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2221,7 +2743,7 @@ func (x *InferAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InferAnswer.ProtoReflect.Descriptor instead.
 func (*InferAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{23}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *InferAnswer) GetNodes() int32 {
@@ -2283,7 +2805,7 @@ type LeastSize struct {
 
 func (x *LeastSize) Reset() {
 	*x = LeastSize{}
-	mi := &file_wire_plugin_proto_msgTypes[24]
+	mi := &file_wire_plugin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2295,7 +2817,7 @@ func (x *LeastSize) String() string {
 func (*LeastSize) ProtoMessage() {}
 
 func (x *LeastSize) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[24]
+	mi := &file_wire_plugin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2308,7 +2830,7 @@ func (x *LeastSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeastSize.ProtoReflect.Descriptor instead.
 func (*LeastSize) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{24}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *LeastSize) GetSymbol() string {
@@ -2335,7 +2857,7 @@ type MergedDims struct {
 
 func (x *MergedDims) Reset() {
 	*x = MergedDims{}
-	mi := &file_wire_plugin_proto_msgTypes[25]
+	mi := &file_wire_plugin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2347,7 +2869,7 @@ func (x *MergedDims) String() string {
 func (*MergedDims) ProtoMessage() {}
 
 func (x *MergedDims) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[25]
+	mi := &file_wire_plugin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2360,7 +2882,7 @@ func (x *MergedDims) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MergedDims.ProtoReflect.Descriptor instead.
 func (*MergedDims) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{25}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *MergedDims) GetKept() string {
@@ -2389,7 +2911,7 @@ type SubgraphQuestion struct {
 
 func (x *SubgraphQuestion) Reset() {
 	*x = SubgraphQuestion{}
-	mi := &file_wire_plugin_proto_msgTypes[26]
+	mi := &file_wire_plugin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2401,7 +2923,7 @@ func (x *SubgraphQuestion) String() string {
 func (*SubgraphQuestion) ProtoMessage() {}
 
 func (x *SubgraphQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[26]
+	mi := &file_wire_plugin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2414,7 +2936,7 @@ func (x *SubgraphQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubgraphQuestion.ProtoReflect.Descriptor instead.
 func (*SubgraphQuestion) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{26}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *SubgraphQuestion) GetAttribute() string {
@@ -2440,7 +2962,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\vDescription\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12%\n" +
-	"\x05rules\x18\x03 \x03(\v2\x0f.opdock.v1.RuleR\x05rulesJ\x04\b\x04\x10\x05R\x04line\"\xf6\x02\n" +
+	"\x05rules\x18\x03 \x03(\v2\x0f.opdock.v1.RuleR\x05rulesJ\x04\b\x04\x10\x05R\x04line\"\xe3\x03\n" +
 	"\x04Rule\x12'\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x13.opdock.v1.RuleKindR\x04kind\x12\x0e\n" +
 	"\x02op\x18\x02 \x01(\tR\x02op\x12\x14\n" +
@@ -2455,7 +2977,39 @@ const file_wire_plugin_proto_rawDesc = "" +
 	" \x01(\tR\x06schema\x12\x16\n" +
 	"\x06passes\x18\v \x01(\bR\x06passes\x12\x1a\n" +
 	"\bdisjoint\x18\f \x01(\bR\bdisjoint\x12'\n" +
-	"\x0fmixed_precision\x18\r \x01(\bR\x0emixedPrecision\"t\n" +
+	"\x0fmixed_precision\x18\r \x01(\bR\x0emixedPrecision\x12,\n" +
+	"\apattern\x18\x0e \x03(\v2\x12.opdock.v1.PatternR\apattern\x12\x12\n" +
+	"\x04pure\x18\x0f \x01(\bR\x04pure\x12)\n" +
+	"\x10optional_outputs\x18\x10 \x01(\bR\x0foptionalOutputs\"\x83\x03\n" +
+	"\aPattern\x12*\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x16.opdock.v1.PatternKindR\x04kind\x12\x1a\n" +
+	"\boperands\x18\x02 \x03(\x05R\boperands\x12\x10\n" +
+	"\x03ops\x18\x03 \x03(\tR\x03ops\x12 \n" +
+	"\vcommutative\x18\x04 \x01(\bR\vcommutative\x12\x1f\n" +
+	"\vmore_inputs\x18\x05 \x01(\bR\n" +
+	"moreInputs\x12\x16\n" +
+	"\x06shared\x18\x06 \x01(\bR\x06shared\x12\x16\n" +
+	"\x06result\x18\a \x01(\bR\x06result\x12\x16\n" +
+	"\x06output\x18\b \x01(\x05R\x06output\x12\x1a\n" +
+	"\bconstant\x18\t \x01(\bR\bconstant\x12\x1a\n" +
+	"\bcomputed\x18\n" +
+	" \x01(\bR\bcomputed\x12\x16\n" +
+	"\x06scalar\x18\v \x01(\bR\x06scalar\x12\x1b\n" +
+	"\x06number\x18\f \x01(\x01H\x00R\x06number\x88\x01\x01\x12\x1b\n" +
+	"\tlike_root\x18\r \x01(\bR\blikeRootB\t\n" +
+	"\a_number\"\xaf\x01\n" +
+	"\x05Match\x12,\n" +
+	"\x05nodes\x18\x01 \x03(\v2\x16.opdock.v1.MatchedNodeR\x05nodes\x12!\n" +
+	"\fbound_values\x18\x02 \x03(\x05R\vboundValues\x12\x1f\n" +
+	"\vbound_nodes\x18\x03 \x03(\x05R\n" +
+	"boundNodes\x12\x1c\n" +
+	"\tconstants\x18\x04 \x03(\x05R\tconstants\x12\x16\n" +
+	"\x06unread\x18\x05 \x03(\x05R\x06unread\"~\n" +
+	"\vMatchedNode\x12#\n" +
+	"\x04node\x18\x01 \x01(\v2\x0f.onnx.NodeProtoR\x04node\x12\x18\n" +
+	"\aversion\x18\x02 \x01(\x05R\aversion\x12\x16\n" +
+	"\x06inputs\x18\x03 \x03(\x05R\x06inputs\x12\x18\n" +
+	"\aoutputs\x18\x04 \x03(\x05R\aoutputs\"t\n" +
 	"\tQuestions\x12\x1a\n" +
 	"\bsettings\x18\x01 \x01(\tR\bsettings\x121\n" +
 	"\tquestions\x18\x02 \x03(\v2\x13.opdock.v1.QuestionR\tquestions\x12\x18\n" +
@@ -2517,7 +3071,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\astrides\x18\x03 \x03(\x03R\astrides\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12#\n" +
 	"\rdynamic_sizes\x18\x05 \x03(\tR\fdynamicSizes\x12'\n" +
-	"\x0fdynamic_strides\x18\x06 \x03(\tR\x0edynamicStrides\"\xad\x02\n" +
+	"\x0fdynamic_strides\x18\x06 \x03(\tR\x0edynamicStrides\"\xd5\x02\n" +
 	"\rLowerQuestion\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\x05R\x04rule\x12\x14\n" +
 	"\x05opset\x18\x02 \x01(\x05R\x05opset\x12#\n" +
@@ -2530,11 +3084,12 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\alayouts\x18\t \x03(\v2\x11.opdock.v1.LayoutR\alayouts\x12\x16\n" +
 	"\x06strict\x18\n" +
 	" \x01(\bR\x06strict\x12\x1a\n" +
-	"\btraining\x18\v \x01(\bR\btraining\"b\n" +
+	"\btraining\x18\v \x01(\bR\btraining\x12&\n" +
+	"\x05match\x18\f \x01(\v2\x10.opdock.v1.MatchR\x05match\"b\n" +
 	"\vLowerAnswer\x12%\n" +
 	"\x05steps\x18\x01 \x03(\v2\x0f.opdock.v1.StepR\x05steps\x12\x12\n" +
 	"\x04asks\x18\x02 \x01(\bR\x04asks\x12\x18\n" +
-	"\aresults\x18\x03 \x03(\x05R\aresults\"\x97\x03\n" +
+	"\aresults\x18\x03 \x03(\x05R\aresults\"\xee\x03\n" +
 	"\x04Step\x12\x16\n" +
 	"\x06inputs\x18\x01 \x03(\x05R\x06inputs\x12\x18\n" +
 	"\aoutputs\x18\x02 \x01(\x05R\aoutputs\x12\x1a\n" +
@@ -2547,9 +3102,14 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x05close\x18\t \x01(\v2\x10.opdock.v1.CloseH\x00R\x05close\x12\x18\n" +
 	"\x06inline\x18\n" +
 	" \x01(\x03H\x00R\x06inline\x12%\n" +
+	"\x04fold\x18\f \x01(\v2\x0f.opdock.v1.FoldH\x00R\x04fold\x12.\n" +
+	"\arequire\x18\r \x01(\v2\x12.opdock.v1.RequireH\x00R\arequire\x12%\n" +
 	"\x0edomain_version\x18\v \x01(\x05R\rdomainVersionB\x06\n" +
 	"\x04kind\"\a\n" +
-	"\x05Sizes\"\x06\n" +
+	"\x05Sizes\"\x1a\n" +
+	"\x04Fold\x12\x12\n" +
+	"\x04part\x18\x01 \x01(\tR\x04part\"\t\n" +
+	"\aRequire\"\x06\n" +
 	"\x04Open\"\a\n" +
 	"\x05Close\"\xa2\x02\n" +
 	"\rInferQuestion\x12\x14\n" +
@@ -2592,12 +3152,21 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\adropped\x18\x02 \x01(\tR\adropped\"H\n" +
 	"\x10SubgraphQuestion\x12\x1c\n" +
 	"\tattribute\x18\x01 \x01(\tR\tattribute\x12\x16\n" +
-	"\x06inputs\x18\x02 \x03(\fR\x06inputs*c\n" +
+	"\x06inputs\x18\x02 \x03(\fR\x06inputs*\x8f\x01\n" +
 	"\bRuleKind\x12\x19\n" +
 	"\x15RULE_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fRULE_KIND_LOWER\x10\x01\x12\x13\n" +
 	"\x0fRULE_KIND_SHAPE\x10\x02\x12\x12\n" +
-	"\x0eRULE_KIND_VIEW\x10\x03*v\n" +
+	"\x0eRULE_KIND_VIEW\x10\x03\x12\x16\n" +
+	"\x12RULE_KIND_SIMPLIFY\x10\x04\x12\x12\n" +
+	"\x0eRULE_KIND_FUSE\x10\x05*\xa5\x01\n" +
+	"\vPatternKind\x12\x1c\n" +
+	"\x18PATTERN_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
+	"\x12PATTERN_KIND_VALUE\x10\x01\x12\x15\n" +
+	"\x11PATTERN_KIND_NODE\x10\x02\x12\x17\n" +
+	"\x13PATTERN_KIND_EITHER\x10\x03\x12\x17\n" +
+	"\x13PATTERN_KIND_ABSENT\x10\x04\x12\x17\n" +
+	"\x13PATTERN_KIND_OUTPUT\x10\x05*v\n" +
 	"\vFailureKind\x12\x1c\n" +
 	"\x18FAILURE_KIND_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15FAILURE_KIND_DECLINED\x10\x01\x12\x18\n" +
@@ -2636,88 +3205,101 @@ func file_wire_plugin_proto_rawDescGZIP() []byte {
 	return file_wire_plugin_proto_rawDescData
 }
 
-var file_wire_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_wire_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_wire_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
+var file_wire_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_wire_plugin_proto_goTypes = []any{
 	(RuleKind)(0),            // 0: opdock.v1.RuleKind
-	(FailureKind)(0),         // 1: opdock.v1.FailureKind
-	(FactKind)(0),            // 2: opdock.v1.FactKind
-	(ArgumentKind)(0),        // 3: opdock.v1.ArgumentKind
-	(*DescribeRequest)(nil),  // 4: opdock.v1.DescribeRequest
-	(*Description)(nil),      // 5: opdock.v1.Description
-	(*Rule)(nil),             // 6: opdock.v1.Rule
-	(*Questions)(nil),        // 7: opdock.v1.Questions
-	(*Answers)(nil),          // 8: opdock.v1.Answers
-	(*Question)(nil),         // 9: opdock.v1.Question
-	(*Answer)(nil),           // 10: opdock.v1.Answer
-	(*Condition)(nil),        // 11: opdock.v1.Condition
-	(*Failure)(nil),          // 12: opdock.v1.Failure
-	(*Fact)(nil),             // 13: opdock.v1.Fact
-	(*Real)(nil),             // 14: opdock.v1.Real
-	(*Call)(nil),             // 15: opdock.v1.Call
-	(*Argument)(nil),         // 16: opdock.v1.Argument
-	(*Layout)(nil),           // 17: opdock.v1.Layout
-	(*LowerQuestion)(nil),    // 18: opdock.v1.LowerQuestion
-	(*LowerAnswer)(nil),      // 19: opdock.v1.LowerAnswer
-	(*Step)(nil),             // 20: opdock.v1.Step
-	(*Sizes)(nil),            // 21: opdock.v1.Sizes
-	(*Open)(nil),             // 22: opdock.v1.Open
-	(*Close)(nil),            // 23: opdock.v1.Close
-	(*InferQuestion)(nil),    // 24: opdock.v1.InferQuestion
-	(*Form)(nil),             // 25: opdock.v1.Form
-	(*Facts)(nil),            // 26: opdock.v1.Facts
-	(*InferAnswer)(nil),      // 27: opdock.v1.InferAnswer
-	(*LeastSize)(nil),        // 28: opdock.v1.LeastSize
-	(*MergedDims)(nil),       // 29: opdock.v1.MergedDims
-	(*SubgraphQuestion)(nil), // 30: opdock.v1.SubgraphQuestion
-	(*onnx.NodeProto)(nil),   // 31: onnx.NodeProto
-	(*onnx.TensorProto)(nil), // 32: onnx.TensorProto
+	(PatternKind)(0),         // 1: opdock.v1.PatternKind
+	(FailureKind)(0),         // 2: opdock.v1.FailureKind
+	(FactKind)(0),            // 3: opdock.v1.FactKind
+	(ArgumentKind)(0),        // 4: opdock.v1.ArgumentKind
+	(*DescribeRequest)(nil),  // 5: opdock.v1.DescribeRequest
+	(*Description)(nil),      // 6: opdock.v1.Description
+	(*Rule)(nil),             // 7: opdock.v1.Rule
+	(*Pattern)(nil),          // 8: opdock.v1.Pattern
+	(*Match)(nil),            // 9: opdock.v1.Match
+	(*MatchedNode)(nil),      // 10: opdock.v1.MatchedNode
+	(*Questions)(nil),        // 11: opdock.v1.Questions
+	(*Answers)(nil),          // 12: opdock.v1.Answers
+	(*Question)(nil),         // 13: opdock.v1.Question
+	(*Answer)(nil),           // 14: opdock.v1.Answer
+	(*Condition)(nil),        // 15: opdock.v1.Condition
+	(*Failure)(nil),          // 16: opdock.v1.Failure
+	(*Fact)(nil),             // 17: opdock.v1.Fact
+	(*Real)(nil),             // 18: opdock.v1.Real
+	(*Call)(nil),             // 19: opdock.v1.Call
+	(*Argument)(nil),         // 20: opdock.v1.Argument
+	(*Layout)(nil),           // 21: opdock.v1.Layout
+	(*LowerQuestion)(nil),    // 22: opdock.v1.LowerQuestion
+	(*LowerAnswer)(nil),      // 23: opdock.v1.LowerAnswer
+	(*Step)(nil),             // 24: opdock.v1.Step
+	(*Sizes)(nil),            // 25: opdock.v1.Sizes
+	(*Fold)(nil),             // 26: opdock.v1.Fold
+	(*Require)(nil),          // 27: opdock.v1.Require
+	(*Open)(nil),             // 28: opdock.v1.Open
+	(*Close)(nil),            // 29: opdock.v1.Close
+	(*InferQuestion)(nil),    // 30: opdock.v1.InferQuestion
+	(*Form)(nil),             // 31: opdock.v1.Form
+	(*Facts)(nil),            // 32: opdock.v1.Facts
+	(*InferAnswer)(nil),      // 33: opdock.v1.InferAnswer
+	(*LeastSize)(nil),        // 34: opdock.v1.LeastSize
+	(*MergedDims)(nil),       // 35: opdock.v1.MergedDims
+	(*SubgraphQuestion)(nil), // 36: opdock.v1.SubgraphQuestion
+	(*onnx.NodeProto)(nil),   // 37: onnx.NodeProto
+	(*onnx.TensorProto)(nil), // 38: onnx.TensorProto
 }
 var file_wire_plugin_proto_depIdxs = []int32{
-	6,  // 0: opdock.v1.Description.rules:type_name -> opdock.v1.Rule
+	7,  // 0: opdock.v1.Description.rules:type_name -> opdock.v1.Rule
 	0,  // 1: opdock.v1.Rule.kind:type_name -> opdock.v1.RuleKind
-	9,  // 2: opdock.v1.Questions.questions:type_name -> opdock.v1.Question
-	10, // 3: opdock.v1.Answers.answers:type_name -> opdock.v1.Answer
-	18, // 4: opdock.v1.Question.lower:type_name -> opdock.v1.LowerQuestion
-	18, // 5: opdock.v1.Question.alias:type_name -> opdock.v1.LowerQuestion
-	24, // 6: opdock.v1.Question.infer:type_name -> opdock.v1.InferQuestion
-	19, // 7: opdock.v1.Answer.lower:type_name -> opdock.v1.LowerAnswer
-	27, // 8: opdock.v1.Answer.infer:type_name -> opdock.v1.InferAnswer
-	12, // 9: opdock.v1.Answer.failure:type_name -> opdock.v1.Failure
-	11, // 10: opdock.v1.Answer.guards:type_name -> opdock.v1.Condition
-	11, // 11: opdock.v1.Condition.operands:type_name -> opdock.v1.Condition
-	1,  // 12: opdock.v1.Failure.kind:type_name -> opdock.v1.FailureKind
-	2,  // 13: opdock.v1.Fact.kind:type_name -> opdock.v1.FactKind
-	14, // 14: opdock.v1.Fact.reals:type_name -> opdock.v1.Real
-	13, // 15: opdock.v1.Fact.elem:type_name -> opdock.v1.Fact
-	13, // 16: opdock.v1.Fact.items:type_name -> opdock.v1.Fact
-	16, // 17: opdock.v1.Call.arguments:type_name -> opdock.v1.Argument
-	3,  // 18: opdock.v1.Argument.kind:type_name -> opdock.v1.ArgumentKind
-	16, // 19: opdock.v1.Argument.items:type_name -> opdock.v1.Argument
-	15, // 20: opdock.v1.LowerQuestion.call:type_name -> opdock.v1.Call
-	17, // 21: opdock.v1.LowerQuestion.layouts:type_name -> opdock.v1.Layout
-	20, // 22: opdock.v1.LowerAnswer.steps:type_name -> opdock.v1.Step
-	31, // 23: opdock.v1.Step.node:type_name -> onnx.NodeProto
-	15, // 24: opdock.v1.Step.call:type_name -> opdock.v1.Call
-	32, // 25: opdock.v1.Step.constant:type_name -> onnx.TensorProto
-	21, // 26: opdock.v1.Step.sizes:type_name -> opdock.v1.Sizes
-	22, // 27: opdock.v1.Step.open:type_name -> opdock.v1.Open
-	23, // 28: opdock.v1.Step.close:type_name -> opdock.v1.Close
-	26, // 29: opdock.v1.InferQuestion.subgraphs:type_name -> opdock.v1.Facts
-	31, // 30: opdock.v1.Form.node:type_name -> onnx.NodeProto
-	12, // 31: opdock.v1.InferAnswer.failure:type_name -> opdock.v1.Failure
-	30, // 32: opdock.v1.InferAnswer.asks:type_name -> opdock.v1.SubgraphQuestion
-	28, // 33: opdock.v1.InferAnswer.assumed:type_name -> opdock.v1.LeastSize
-	29, // 34: opdock.v1.InferAnswer.merged:type_name -> opdock.v1.MergedDims
-	4,  // 35: opdock.v1.Plugin.Describe:input_type -> opdock.v1.DescribeRequest
-	7,  // 36: opdock.v1.Plugin.Ask:input_type -> opdock.v1.Questions
-	5,  // 37: opdock.v1.Plugin.Describe:output_type -> opdock.v1.Description
-	8,  // 38: opdock.v1.Plugin.Ask:output_type -> opdock.v1.Answers
-	37, // [37:39] is the sub-list for method output_type
-	35, // [35:37] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	8,  // 2: opdock.v1.Rule.pattern:type_name -> opdock.v1.Pattern
+	1,  // 3: opdock.v1.Pattern.kind:type_name -> opdock.v1.PatternKind
+	10, // 4: opdock.v1.Match.nodes:type_name -> opdock.v1.MatchedNode
+	37, // 5: opdock.v1.MatchedNode.node:type_name -> onnx.NodeProto
+	13, // 6: opdock.v1.Questions.questions:type_name -> opdock.v1.Question
+	14, // 7: opdock.v1.Answers.answers:type_name -> opdock.v1.Answer
+	22, // 8: opdock.v1.Question.lower:type_name -> opdock.v1.LowerQuestion
+	22, // 9: opdock.v1.Question.alias:type_name -> opdock.v1.LowerQuestion
+	30, // 10: opdock.v1.Question.infer:type_name -> opdock.v1.InferQuestion
+	23, // 11: opdock.v1.Answer.lower:type_name -> opdock.v1.LowerAnswer
+	33, // 12: opdock.v1.Answer.infer:type_name -> opdock.v1.InferAnswer
+	16, // 13: opdock.v1.Answer.failure:type_name -> opdock.v1.Failure
+	15, // 14: opdock.v1.Answer.guards:type_name -> opdock.v1.Condition
+	15, // 15: opdock.v1.Condition.operands:type_name -> opdock.v1.Condition
+	2,  // 16: opdock.v1.Failure.kind:type_name -> opdock.v1.FailureKind
+	3,  // 17: opdock.v1.Fact.kind:type_name -> opdock.v1.FactKind
+	18, // 18: opdock.v1.Fact.reals:type_name -> opdock.v1.Real
+	17, // 19: opdock.v1.Fact.elem:type_name -> opdock.v1.Fact
+	17, // 20: opdock.v1.Fact.items:type_name -> opdock.v1.Fact
+	20, // 21: opdock.v1.Call.arguments:type_name -> opdock.v1.Argument
+	4,  // 22: opdock.v1.Argument.kind:type_name -> opdock.v1.ArgumentKind
+	20, // 23: opdock.v1.Argument.items:type_name -> opdock.v1.Argument
+	19, // 24: opdock.v1.LowerQuestion.call:type_name -> opdock.v1.Call
+	21, // 25: opdock.v1.LowerQuestion.layouts:type_name -> opdock.v1.Layout
+	9,  // 26: opdock.v1.LowerQuestion.match:type_name -> opdock.v1.Match
+	24, // 27: opdock.v1.LowerAnswer.steps:type_name -> opdock.v1.Step
+	37, // 28: opdock.v1.Step.node:type_name -> onnx.NodeProto
+	19, // 29: opdock.v1.Step.call:type_name -> opdock.v1.Call
+	38, // 30: opdock.v1.Step.constant:type_name -> onnx.TensorProto
+	25, // 31: opdock.v1.Step.sizes:type_name -> opdock.v1.Sizes
+	28, // 32: opdock.v1.Step.open:type_name -> opdock.v1.Open
+	29, // 33: opdock.v1.Step.close:type_name -> opdock.v1.Close
+	26, // 34: opdock.v1.Step.fold:type_name -> opdock.v1.Fold
+	27, // 35: opdock.v1.Step.require:type_name -> opdock.v1.Require
+	32, // 36: opdock.v1.InferQuestion.subgraphs:type_name -> opdock.v1.Facts
+	37, // 37: opdock.v1.Form.node:type_name -> onnx.NodeProto
+	16, // 38: opdock.v1.InferAnswer.failure:type_name -> opdock.v1.Failure
+	36, // 39: opdock.v1.InferAnswer.asks:type_name -> opdock.v1.SubgraphQuestion
+	34, // 40: opdock.v1.InferAnswer.assumed:type_name -> opdock.v1.LeastSize
+	35, // 41: opdock.v1.InferAnswer.merged:type_name -> opdock.v1.MergedDims
+	5,  // 42: opdock.v1.Plugin.Describe:input_type -> opdock.v1.DescribeRequest
+	11, // 43: opdock.v1.Plugin.Ask:input_type -> opdock.v1.Questions
+	6,  // 44: opdock.v1.Plugin.Describe:output_type -> opdock.v1.Description
+	12, // 45: opdock.v1.Plugin.Ask:output_type -> opdock.v1.Answers
+	44, // [44:46] is the sub-list for method output_type
+	42, // [42:44] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_wire_plugin_proto_init() }
@@ -2725,18 +3307,19 @@ func file_wire_plugin_proto_init() {
 	if File_wire_plugin_proto != nil {
 		return
 	}
-	file_wire_plugin_proto_msgTypes[5].OneofWrappers = []any{
+	file_wire_plugin_proto_msgTypes[3].OneofWrappers = []any{}
+	file_wire_plugin_proto_msgTypes[8].OneofWrappers = []any{
 		(*Question_Lower)(nil),
 		(*Question_Alias)(nil),
 		(*Question_Infer)(nil),
 	}
-	file_wire_plugin_proto_msgTypes[6].OneofWrappers = []any{
+	file_wire_plugin_proto_msgTypes[9].OneofWrappers = []any{
 		(*Answer_Lower)(nil),
 		(*Answer_Alias)(nil),
 		(*Answer_Infer)(nil),
 		(*Answer_Failure)(nil),
 	}
-	file_wire_plugin_proto_msgTypes[16].OneofWrappers = []any{
+	file_wire_plugin_proto_msgTypes[19].OneofWrappers = []any{
 		(*Step_Node)(nil),
 		(*Step_Call)(nil),
 		(*Step_Constant)(nil),
@@ -2744,14 +3327,16 @@ func file_wire_plugin_proto_init() {
 		(*Step_Open)(nil),
 		(*Step_Close)(nil),
 		(*Step_Inline)(nil),
+		(*Step_Fold)(nil),
+		(*Step_Require)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_plugin_proto_rawDesc), len(file_wire_plugin_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   27,
+			NumEnums:      5,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

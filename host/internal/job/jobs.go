@@ -6,6 +6,7 @@ import (
 
 	"github.com/opdock/opdock/host/internal/author/trial"
 	"github.com/opdock/opdock/host/internal/job/annotate"
+	"github.com/opdock/opdock/host/internal/job/convert"
 	"github.com/opdock/opdock/host/internal/job/export"
 	"github.com/opdock/opdock/host/internal/job/ops"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
@@ -15,6 +16,7 @@ import (
 func All() []Any {
 	return []Any{
 		Export(),
+		Convert(),
 		Infer(),
 		Ops(),
 	}
@@ -32,6 +34,17 @@ func Export() Job[export.Options, *export.Result] {
 			return map[string]*string{"input": &o.Input, "output": &o.Output}
 		},
 		Settings: func(o export.Options) registry.Settings { return contrib(o.Contrib) },
+	}
+}
+
+// Convert simplifies an ONNX file.
+func Convert() Job[convert.Options, *convert.Result] {
+	return Job[convert.Options, *convert.Result]{
+		Name: "convert",
+		Do:   convert.Run,
+		Paths: func(o *convert.Options) map[string]*string {
+			return map[string]*string{"input": &o.Input, "output": &o.Output}
+		},
 	}
 }
 

@@ -15,7 +15,7 @@ func (a *app) requestCommand() *cobra.Command {
 		Short:  "Do one job of the daemon's API: read its request from stdin, and print its reply",
 		Hidden: true,
 	}
-	cmd.AddCommand(requestFor(a, job.Export()), requestFor(a, job.Infer()))
+	cmd.AddCommand(requestFor(a, job.Export()), requestFor(a, job.Convert()), requestFor(a, job.Infer()))
 	return cmd
 }
 

@@ -37,6 +37,7 @@ type app struct {
 func (a *app) commands() []*cobra.Command {
 	return []*cobra.Command{
 		a.exportCommand(),
+		a.convertCommand(),
 		a.inferCommand(),
 		a.opsCommand(),
 		a.requestCommand(),

@@ -10,12 +10,20 @@ import (
 	"github.com/opdock/opdock/sdk/onnx"
 )
 
-// SizesOp is the operator, in SizesDomain, of a node that stands for an int64 scalar or vector whose
-// elements are those of its output's fact. Lowering emits it without inputs, and tidying replaces it
-// with nodes that compute the elements from the dims of values in scope.
+// HostDomain has the operators that stand for work that the host has yet to do. No file holds them.
+const HostDomain = "opdock"
+
+// The operators of HostDomain.
 const (
-	SizesDomain = "opdock"
-	SizesOp     = "Sizes"
+	// SizesOp gives the int64 scalar or vector whose elements are those of its output's fact. Package sizes replaces it.
+	// Its inputs, if any, are results of AnchorOp.
+	SizesOp = "Sizes"
+	// AnchorOp passes on a value that has a size which depends on data, and keeps the fact that names the size.
+	AnchorOp = "Anchor"
+	// FoldOp, RequireOp and InlineOp are the steps of those names in the answer of a rewrite rule.
+	FoldOp    = "Fold"
+	RequireOp = "Require"
+	InlineOp  = "Inline"
 )
 
 // Model is a graph with the operator sets that it uses.
@@ -35,6 +43,8 @@ type Graph struct {
 	Outputs []*Value
 	// Proto is the message that the graph was read from, or nil. The writer takes from it what has no field here.
 	Proto *onnx.GraphProto
+
+	graphLinks
 }
 
 // Value is a graph input, a constant or a node's output.
@@ -49,8 +59,8 @@ type Value struct {
 	Data *weights.Tensor
 	// Source is set for a value that a file stores or declares.
 	Source *Source
-	// Mark belongs to the stage that is running, which can find its own notes on the value by it, faster than in a map.
-	Mark int
+
+	valueLinks
 }
 
 // Source holds the messages that a value was read from. Any of them may be nil.
@@ -83,6 +93,8 @@ type Node struct {
 	Origin *Origin
 	// Proto is the message that the node was read from, or nil. The writer takes from it what has no field here.
 	Proto *onnx.NodeProto
+
+	nodeLinks
 }
 
 // Subgraph is an attribute that holds a graph.
@@ -121,27 +133,18 @@ func (n *Node) QualifiedOp() string {
 	return n.Domain + "::" + n.Op
 }
 
+// HasOpOf reports whether two nodes are of one operator.
+func (n *Node) HasOpOf(other *Node) bool { return n.Op == other.Op && n.Domain == other.Domain }
+
+// IsHost reports whether n is of this operator of HostDomain.
+func (n *Node) IsHost(op string) bool { return n.Domain == HostDomain && n.Op == op }
+
+// Opaque reports whether n must be written as it is, since the program that spelled it out gave it metadata.
+func (n *Node) Opaque() bool { return n.Proto == nil && len(n.Metadata) > 0 }
+
 // All yields the nodes of g and of its subgraphs at any depth, each node before those inside it.
 func (g *Graph) All() iter.Seq[*Node] {
 	return func(yield func(*Node) bool) { g.all(yield) }
-}
-
-// ReplaceUses makes every node and graph output that reads old, at any depth, read v.
-func (g *Graph) ReplaceUses(old, v *Value) {
-	replace := func(values []*Value) {
-		for i := range values {
-			if values[i] == old {
-				values[i] = v
-			}
-		}
-	}
-	replace(g.Outputs)
-	for _, n := range g.Nodes {
-		replace(n.Inputs)
-		for _, sub := range n.Subgraphs {
-			sub.Graph.ReplaceUses(old, v)
-		}
-	}
 }
 
 func (g *Graph) all(yield func(*Node) bool) bool {

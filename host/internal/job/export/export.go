@@ -16,7 +16,7 @@ import (
 	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/host/internal/pass/autocast"
 	"github.com/opdock/opdock/host/internal/pass/lowering"
-	"github.com/opdock/opdock/host/internal/pass/tidy"
+	"github.com/opdock/opdock/host/internal/pass/simplify"
 	"github.com/opdock/opdock/host/internal/pass/unmutate"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 )
@@ -86,15 +86,15 @@ func Lower(ctx context.Context, s *registry.Session, p *program.Program, o lower
 	if len(guards) > 0 {
 		m.Metadata = map[string]string{guardsKey: strings.Join(guards, "\n")}
 	}
-	progress.Start(ctx, "tidying", 0)
-	if err := tidy.Run(m); err != nil {
+	progress.Start(ctx, "simplifying", 0)
+	if _, err := simplify.Run(ctx, s, m, simplify.Options{Strict: o.Strict}); err != nil {
 		return nil, nil, err
 	}
-	return m, guards, checkTidied(s, m, o.Strict)
+	return m, guards, checkSimplified(s, m, o.Strict)
 }
 
-// checkTidied holds the nodes that tidying added to what the rules' nodes were held to.
-func checkTidied(s *registry.Session, m *graph.Model, schemas bool) error {
+// checkSimplified holds the nodes that simplifying added to what the rules' nodes were held to.
+func checkSimplified(s *registry.Session, m *graph.Model, schemas bool) error {
 	for n := range m.Graph.All() {
 		if s.Forbidden(n.QualifiedOp()) {
 			return diag.Errorf("the model needs %s, which the configuration says the chip cannot run", n.QualifiedOp()).
@@ -103,7 +103,7 @@ func checkTidied(s *registry.Session, m *graph.Model, schemas bool) error {
 		}
 		if schemas {
 			if err := lowering.CheckNode(n, m.Opsets[n.Domain]); err != nil {
-				return diag.Errorf("tidying left the invalid node %s", n.Name).Detailf("%v", err).Detailf("this is a bug in opdock")
+				return diag.Errorf("simplifying left the invalid node %s", n.Name).Detailf("%v", err).Detailf("this is a bug in opdock")
 			}
 		}
 	}

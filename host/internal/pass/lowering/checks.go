@@ -33,28 +33,20 @@ type checker struct {
 // checkInputs makes g, whose nodes s holds, check conditions on the dims of its inputs.
 func (s *scope) checkInputs(ctx context.Context, g *graph.Graph, conditions []*formula.Formula, axes map[string]inputAxis) error {
 	c := &checker{scope: s, ctx: ctx, origin: &graph.Origin{Module: "guards"}, axes: axes}
-	body := &graph.Graph{Nodes: s.nodes, Outputs: g.Outputs}
+	body := &graph.Graph{Nodes: s.nodes, Inputs: g.Inputs, Outputs: g.Outputs}
 	s.nodes = nil
 	one, err := c.check(conditions)
 	if err != nil {
 		return err
 	}
-	read := map[*graph.Value]bool{}
-	for _, v := range g.Outputs {
-		read[v] = true
-	}
-	for n := range body.All() {
-		for _, v := range n.Inputs {
-			read[v] = true
-		}
-	}
+	body.Link()
 	// The input of the lowest rank is likely to be the cheapest to multiply: token ids, not a cache.
 	for _, in := range slices.SortedStableFunc(slices.Values(g.Inputs), func(a, b *graph.Value) int { return len(a.Fact.Dims) - len(b.Fact.Dims) }) {
-		if !read[in] {
+		if !in.Used() {
 			continue
 		}
 		if gated, err := c.gate(in, one); err == nil {
-			body.ReplaceUses(in, gated)
+			in.ReplaceWith(gated)
 			s.nodes = append(s.nodes, body.Nodes...)
 			return nil
 		}
@@ -161,7 +153,7 @@ func (c *checker) integer(e sym.Expr) *graph.Value {
 	at, ok := c.axes[s.Name]
 	switch {
 	case !ok:
-		n := &graph.Node{Domain: graph.SizesDomain, Op: graph.SizesOp, Outputs: []*graph.Value{{Fact: fact.Scalar(e)}}, Origin: c.origin}
+		n := &graph.Node{Domain: graph.HostDomain, Op: graph.SizesOp, Outputs: []*graph.Value{{Fact: fact.Scalar(e)}}, Origin: c.origin}
 		c.nodes = append(c.nodes, n)
 		return n.Outputs[0]
 	case at.axis < 0:

@@ -33,6 +33,8 @@ type request struct {
 	// writeBack asks the operator's view rule about result number view.
 	writeBack bool
 	view      int
+	// rewrite is set if the rule is a rewrite rule.
+	rewrite *Question
 	// within lists the rules whose answers this call is nested in. They are not asked again,
 	// which ends cycles and lets an override reach the rule that it overrides.
 	within []*registry.Rule

@@ -48,6 +48,13 @@ func (l *lowerer) build(ctx context.Context, r *request, rule *registry.Rule, pr
 	for _, in := range r.inputs {
 		a.define(&graph.Value{Fact: in})
 	}
+	if r.rewrite != nil {
+		for _, id := range r.rewrite.Replaced {
+			if id >= 0 {
+				a.values[id] = nil // a replacement cannot be computed from what it replaces
+			}
+		}
+	}
 	results, err := a.converse(ctx)
 	if err != nil {
 		return nil, a.blame(ctx, err)
@@ -72,10 +79,14 @@ func (a *assembly) converse(ctx context.Context) ([]*graph.Value, error) {
 	r := a.request
 	inputs, steps := wire.EncodeFacts(r.inputs), 0
 	var built [][]byte
+	var match *wire.Match
+	if r.rewrite != nil {
+		match = r.rewrite.Match
+	}
 	for range maxRounds {
 		reply, err := a.session.Ask(ctx, a.rule, &wire.Question{Kind: &wire.Question_Lower{Lower: &wire.LowerQuestion{
 			Rule: a.rule.Index, Opset: int32(r.opset), Call: r.call, Inputs: inputs, View: int32(r.view), Layouts: r.layouts,
-			Fresh: a.prefix + "r", Steps: int32(steps), Built: built, Strict: a.strict, Training: a.training,
+			Fresh: a.prefix + "r", Steps: int32(steps), Built: built, Strict: a.strict, Training: a.training, Match: match,
 		}}})
 		if err != nil {
 			return nil, err
@@ -138,7 +149,7 @@ func (a *assembly) lookUp(ids []int32) ([]*graph.Value, error) {
 			continue
 		}
 		if id < 0 || int(id) >= len(a.values) || a.values[id] == nil {
-			return nil, fmt.Errorf("it uses value %d, which is undefined or belongs to a subgraph that has ended", id)
+			return nil, fmt.Errorf("it uses value %d, which is undefined, is being replaced, or belongs to a subgraph that has ended", id)
 		}
 		values[i] = a.values[id]
 	}
@@ -161,7 +172,7 @@ func (a *assembly) add(ctx context.Context, step *wire.Step) error {
 	if len(declared) == 0 {
 		declared = make([]*fact.Fact, count)
 	}
-	if step.GetNode() == nil && slices.Contains(inputs, nil) {
+	if step.GetNode() == nil && step.GetFold() == nil && slices.Contains(inputs, nil) {
 		return errors.New("it passes an absent value to a step that is not an ONNX node")
 	}
 
@@ -174,6 +185,11 @@ func (a *assembly) add(ctx context.Context, step *wire.Step) error {
 	case *wire.Step_Sizes:
 		outputs, err = a.addSizes(declared)
 	default:
+		_, inline := kind.(*wire.Step_Inline)
+		if a.request.rewrite != nil && (inline || step.GetFold() != nil || step.GetRequire() != nil) {
+			outputs, err = a.addMarker(step, inputs)
+			break
+		}
 		// The other steps need the facts of all that came before.
 		if err = a.infer(ctx); err == nil {
 			outputs, err = a.addNested(ctx, step, inputs, declared)
@@ -188,10 +204,11 @@ func (a *assembly) add(ctx context.Context, step *wire.Step) error {
 
 func (a *assembly) addNode(proto *onnx.NodeProto, version int, inputs []*graph.Value, declared []*fact.Fact) ([]*graph.Value, error) {
 	n := &graph.Node{Domain: onnx.CanonicalDomain(proto.GetDomain()), Op: proto.GetOpType(), Inputs: inputs, Metadata: proto.GetMetadataProps()}
-	if n.Op == "" || n.Domain == graph.SizesDomain {
+	if n.Op == "" || n.Domain == graph.HostDomain {
 		return nil, fmt.Errorf("it emits a node of the operator %q", n.QualifiedOp())
 	}
-	if a.session.Forbidden(n.QualifiedOp()) {
+	// The nodes of a rewrite are held to this once its constants are folded.
+	if a.request.rewrite == nil && a.session.Forbidden(n.QualifiedOp()) {
 		return nil, refuse("it needs %s, which the configuration says the chip cannot run", n.QualifiedOp())
 	}
 	if n.Domain != "" {
@@ -235,7 +252,7 @@ func (a *assembly) addSizes(declared []*fact.Fact) ([]*graph.Value, error) {
 	if len(declared) != 1 || declared[0] == nil || declared[0].Type != dtype.Int64 || len(declared[0].Dims) > 1 || len(declared[0].Ints) == 0 {
 		return nil, errors.New("a Sizes step does not declare the elements of an int64 scalar or vector")
 	}
-	n := &graph.Node{Domain: graph.SizesDomain, Op: graph.SizesOp, Outputs: []*graph.Value{{Fact: declared[0]}}}
+	n := &graph.Node{Domain: graph.HostDomain, Op: graph.SizesOp, Outputs: []*graph.Value{{Fact: declared[0]}}}
 	a.nodes = append(a.nodes, n)
 	return n.Outputs, nil
 }

@@ -288,8 +288,11 @@ func cancelOnChange(ctx context.Context, cancel context.CancelCauseFunc, f file)
 
 func checkDescription(d *wire.Description) error {
 	for i, rule := range d.GetRules() {
-		if kind := rule.GetKind(); kind < wire.RuleKind_RULE_KIND_LOWER || kind > wire.RuleKind_RULE_KIND_VIEW || rule.GetOp() == "" || rule.GetSince() < 0 {
+		if kind := rule.GetKind(); kind < wire.RuleKind_RULE_KIND_LOWER || kind > wire.RuleKind_RULE_KIND_FUSE || rule.GetOp() == "" || rule.GetSince() < 0 {
 			return fmt.Errorf("its rule %d is malformed: kind %d, operator %q, since opset %d", i, kind, rule.GetOp(), rule.GetSince())
+		}
+		if isRewrite(rule.GetKind()) && !isWellFormed(rule.GetPattern()) {
+			return fmt.Errorf("its rule %q has a malformed pattern; the root must be a node, or alternatives that are", rule.GetOp())
 		}
 	}
 	return nil

@@ -45,7 +45,7 @@ func (s *Session) winner(kind wire.RuleKind, op string) (*Rule, error) {
 }
 
 // Ranked returns the rules of a kind that are eligible for an operator, best first.
-// The opset counts only for lowering rules.
+// The opset counts only for lowering rules and rewrite rules.
 func (s *Session) Ranked(kind wire.RuleKind, op string, opset int) ([]*Rule, error) {
 	key := lookup{ruleKey{kind, op}, opset}
 	cached, ok := s.lookups.Load(key)
@@ -62,7 +62,7 @@ func (s *Session) rank(key lookup) ([]*Rule, error) {
 	if err != nil {
 		return nil, err
 	}
-	lowering := key.kind == wire.RuleKind_RULE_KIND_LOWER
+	lowering := key.kind == wire.RuleKind_RULE_KIND_LOWER || isRewrite(key.kind)
 	rules = slices.DeleteFunc(rules, func(r *Rule) bool { return lowering && int(r.GetSince()) > key.opset || !s.Enabled(r) })
 	for i := 1; i < len(rules); i++ {
 		a, b := rules[i-1], rules[i]
@@ -84,7 +84,7 @@ func (s *Session) Candidates(kind wire.RuleKind, op string) ([]*Rule, error) {
 		return nil, err
 	}
 	rules := slices.Clone(s.snapshot.rules[ruleKey{kind, op}])
-	if base := WithoutOverload(op); base != op && kind != wire.RuleKind_RULE_KIND_SHAPE {
+	if base := WithoutOverload(op); base != op && kind != wire.RuleKind_RULE_KIND_SHAPE && !isRewrite(kind) {
 		rules = append(rules, s.snapshot.rules[ruleKey{kind, base}]...)
 	}
 	// A rule for all overloads knows nothing of one that writes, such as an out= form.

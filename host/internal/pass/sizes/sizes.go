@@ -1,9 +1,14 @@
-package tidy
+// Package sizes turns symbolic sizes into the nodes that compute them. A rule does arithmetic on dims, and leaves a
+// graph.SizesOp node wherever it needs the result. Those that are still needed once the graph is simplified
+// are computed here, sharing their steps.
+package sizes
 
 import (
 	"slices"
 
+	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
@@ -15,7 +20,7 @@ type source struct {
 	value   *graph.Value
 	index   int
 	element bool
-	// sound is set if the value is computed anyway, and has this size also when it is empty.
+	// sound is set if the value has this size also when it is empty.
 	sound bool
 }
 
@@ -29,30 +34,44 @@ type solution struct {
 // sizer replaces graph.SizesOp nodes with nodes that compute their elements. Everything that it builds is
 // shared by all later nodes in scope. Its methods return nil for a size that has no source.
 type sizer struct {
-	*tidier
+	opset  int
 	nodes  []*graph.Node
 	origin *graph.Origin
-	// mayRevive is set if a size depends on data. Its source may be a dead node, which then needs its own sizes.
-	mayRevive bool
+	err    error
+	// results gives the value that replaces each result of the host's own nodes, and inexact those that are not sound.
+	results map[*graph.Value]*graph.Value
+	inexact map[*graph.Value]bool
+	key     []byte
 
 	sources   scoped[source]       // by sizeKey
 	solutions scoped[solution]     // by symbol name
 	shaped    scoped[*graph.Value] // by dimsKey, a sound value with those dims
 	sizes     scoped[*graph.Value] // by rank and sizeKey, what is computed already
-	built     scoped[*graph.Value] // by nodeKey
 }
 
-func computeSizes(t *tidier) {
-	s, needed := &sizer{tidier: t}, false
-	for n := range t.main.All() {
-		if isSizes(n) && t.live(n) {
-			needed = true
-			s.mayRevive = s.mayRevive || n.Outputs[0].Fact.Any(sym.Expr.HasFresh)
+// Compute replaces the graph.SizesOp and graph.AnchorOp nodes of m, links it again, and reports whether it had any.
+// The new nodes may repeat each other.
+func Compute(m *graph.Model) (computed bool, err error) {
+	for n := range m.Graph.All() {
+		computed = computed || n.IsHost(graph.SizesOp)
+	}
+	if !computed {
+		return false, nil
+	}
+	s := &sizer{opset: m.Opsets[""], results: map[*graph.Value]*graph.Value{}, inexact: map[*graph.Value]bool{}}
+	if s.graph(m.Graph); s.err != nil {
+		return false, s.err
+	}
+	m.Graph.Link()
+	for old := range s.results {
+		v := s.results[old]
+		for s.results[v] != nil {
+			v = s.results[v]
 		}
+		old.ReplaceWith(v)
 	}
-	if needed {
-		s.graph(t.main)
-	}
+	m.Graph.RemoveDead()
+	return true, nil
 }
 
 func (s *sizer) graph(g *graph.Graph) {
@@ -71,46 +90,47 @@ func (s *sizer) graph(g *graph.Graph) {
 	for _, n := range g.Nodes {
 		s.visit(n)
 	}
-	s.resolveAll(g.Outputs)
 	g.Nodes, s.nodes = s.nodes, outer
 }
 
 func (s *sizer) visit(n *graph.Node) {
-	live := s.live(n)
-	if !live && !s.mayRevive {
-		return
-	}
-	if isSizes(n) {
+	if n.IsHost(graph.SizesOp) {
 		s.origin = n.Origin
-		if v := s.tensor(n.Outputs[0].Fact); v != nil {
-			s.redirect(n.Outputs[0], v)
-		} else {
-			s.nodes = append(s.nodes, n) // an error, if it turns out to be needed
+		if s.results[n.Outputs[0]] = s.tensor(n.Outputs[0].Fact); s.results[n.Outputs[0]] == nil && s.err == nil {
+			s.err = errNoSource(n)
 		}
+		s.nodes = append(s.nodes, n)
 		return
 	}
-	s.resolveAll(n.Inputs)
+	if n.IsHost(graph.AnchorOp) {
+		s.results[n.Outputs[0]] = n.Inputs[0]
+	}
 	for _, sub := range n.Subgraphs {
 		s.subgraph(sub.Graph)
 	}
 	s.nodes = append(s.nodes, n)
-	if n.Op == "Shape" && n.Domain == "" {
-		key := string(s.nodeKey(n))
-		if first := s.built.entries[key]; first != nil {
-			s.redirect(n.Outputs[0], first)
-			return
-		}
-		s.built.put(key, n.Outputs[0])
-	}
+	inexact := s.mayMisreport(n)
 	for _, v := range n.Outputs {
 		if v == nil {
 			continue
 		}
-		s.offer(v, live && !s.state(v).inexact)
+		if inexact {
+			s.inexact[v] = true
+		}
+		s.offer(v, !inexact)
 		if v.Fact.Any(sym.Expr.HasFresh) {
 			eachSize(v, s.solve)
 		}
 	}
+}
+
+func errNoSource(n *graph.Node) error {
+	d := diag.Errorf("cannot compute the sizes %s when the model runs", fact.FormatDims(n.Outputs[0].Fact.Ints))
+	if n.Origin != nil {
+		d.Detailf("%s", n.Origin)
+	}
+	return d.Detailf("they are not dims of an input or of an earlier tensor, and cannot be solved from those").
+		Tryf("give each dynamic dim a Dim of its own when capturing the program, or fix it with --dim")
 }
 
 func (s *sizer) subgraph(g *graph.Graph) {
@@ -118,7 +138,6 @@ func (s *sizer) subgraph(g *graph.Graph) {
 	defer s.solutions.enter()()
 	defer s.shaped.enter()()
 	defer s.sizes.enter()()
-	defer s.built.enter()()
 	s.graph(g)
 }
 
@@ -308,17 +327,20 @@ func (s *sizer) withRank(v *graph.Value, rank int) *graph.Value {
 	return s.build("Squeeze", sizeFact(dtype.Int64, 0), []*graph.Value{v}, onnx.Attr("axes", []int{0}))
 }
 
-// build adds a node, unless the same one is in scope, and returns its result.
+// ints returns the constant with these int64 elements: a vector, or a scalar if rank is 0.
+func (s *sizer) ints(rank int, values ...int64) *graph.Value {
+	dims := []int64{int64(len(values))}[:rank]
+	f := fact.Tensor(dtype.Int64, sym.Ints(dims...)...)
+	f.Ints = sym.Ints(values...)
+	return &graph.Value{Fact: f, Data: weights.FromInts(dtype.Int64, dims, values)}
+}
+
+// build adds a node, and returns its result.
 func (s *sizer) build(op string, result *fact.Fact, inputs []*graph.Value, attrs ...*onnx.AttributeProto) *graph.Value {
 	if slices.Contains(inputs, nil) {
 		return nil
 	}
-	n := s.newNode(op, s.origin, result, inputs, attrs...)
-	key := string(s.nodeKey(n))
-	if v := s.built.entries[key]; v != nil {
-		return v
-	}
-	s.built.put(key, n.Outputs[0])
+	n := &graph.Node{Op: op, Attrs: attrs, Inputs: inputs, Outputs: []*graph.Value{{Fact: result}}, Origin: s.origin}
 	s.nodes = append(s.nodes, n)
 	return n.Outputs[0]
 }

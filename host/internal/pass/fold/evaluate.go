@@ -1,4 +1,4 @@
-package tidy
+package fold
 
 import (
 	"math"
@@ -14,7 +14,7 @@ const maxReduced = 1 << 20
 
 // evaluate returns the results, with these dims, of a node whose inputs are constant.
 // It returns none, or a nil one, for an operator or a case that is not folded.
-func (s *simplifier) evaluate(n *graph.Node, dims [][]int64) []*weights.Tensor {
+func (s *Evaluator) evaluate(n *graph.Node, dims [][]int64) []*weights.Tensor {
 	if n.Op == "Split" {
 		axis, start := normalAxis(n.Attr("axis").GetI(), len(dims[0])), int64(0)
 		parts := make([]*weights.Tensor, len(dims))
@@ -29,7 +29,10 @@ func (s *simplifier) evaluate(n *graph.Node, dims [][]int64) []*weights.Tensor {
 	return []*weights.Tensor{s.evaluateOne(n, dims[0])}
 }
 
-func (s *simplifier) evaluateOne(n *graph.Node, dims []int64) *weights.Tensor {
+func (s *Evaluator) evaluateOne(n *graph.Node, dims []int64) *weights.Tensor {
+	if n.Op == "ConstantOfShape" && n.Attr("value") == nil {
+		return weights.FromFloats(dtype.Float32, nil, []float64{0}).Broadcast(dims)
+	}
 	if n.Op == "Constant" || n.Op == "ConstantOfShape" {
 		t, err := weights.FromProto(n.Attr("value").GetT())
 		switch {
@@ -40,13 +43,17 @@ func (s *simplifier) evaluateOne(n *graph.Node, dims []int64) *weights.Tensor {
 		}
 		return t.Reshape(nil).Broadcast(dims)
 	}
-	if input(n, 0) == nil {
+	if n.Input(0) == nil {
 		return nil
 	}
 	x, typ := n.Inputs[0].Data, n.Outputs[0].Fact.Type
 	switch n.Op {
 	case "Transpose":
-		return x.Transpose(n.Attr("perm").GetInts())
+		perm := n.Attr("perm").GetInts()
+		for axis := len(dims) - 1; n.Attr("perm") == nil && axis >= 0; axis-- {
+			perm = append(perm, int64(axis))
+		}
+		return x.Transpose(perm)
 	case "Reshape", "Flatten", "Squeeze", "Unsqueeze":
 		return x.Reshape(dims)
 	case "Expand":
@@ -58,7 +65,7 @@ func (s *simplifier) evaluateOne(n *graph.Node, dims []int64) *weights.Tensor {
 	case "Concat":
 		return weights.Concat(normalAxis(n.Attr("axis").GetI(), len(dims)), tensors(n.Inputs))
 	}
-	if !plain(typ) || slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && !plain(v.Data.Type()) }) {
+	if !typ.Computable() || slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && !v.Data.Type().Computable() }) {
 		return nil
 	}
 	if n.Op == "Cast" {
@@ -82,7 +89,7 @@ func tensors(values []*graph.Value) []*weights.Tensor {
 }
 
 // slice takes the number of indices on each axis from dims, so only the starts need clamping.
-func (s *simplifier) slice(n *graph.Node, dims []int64) *weights.Tensor {
+func (s *Evaluator) slice(n *graph.Node, dims []int64) *weights.Tensor {
 	starts, _ := s.intsOf(n, "starts", 1)
 	axes, _ := s.intsOf(n, "axes", 3)
 	steps, _ := s.intsOf(n, "steps", 4)
@@ -107,10 +114,10 @@ func (s *simplifier) slice(n *graph.Node, dims []int64) *weights.Tensor {
 	return t
 }
 
-func (s *simplifier) gather(n *graph.Node, dims []int64) *weights.Tensor {
+func (s *Evaluator) gather(n *graph.Node, dims []int64) *weights.Tensor {
 	t := n.Inputs[0].Data
 	axis := normalAxis(n.Attr("axis").GetI(), len(t.Dims()))
-	if n.Inputs[1].Data.Size() > maxLoaded {
+	if n.Inputs[1].Data.Size() > maxReduced {
 		return nil
 	}
 	indices, ok := s.intsOf(n, "indices", 1)
@@ -153,7 +160,7 @@ func reduction(op string) (how weights.Reduction, ok bool) {
 	return how, how.Step != nil
 }
 
-func (s *simplifier) reduce(n *graph.Node, dims []int64, how weights.Reduction) *weights.Tensor {
+func (s *Evaluator) reduce(n *graph.Node, dims []int64, how weights.Reduction) *weights.Tensor {
 	t := n.Inputs[0].Data
 	axes, ok := s.intsOf(n, "axes", 1)
 	count, _ := n.Outputs[0].Fact.Count()
@@ -174,6 +181,11 @@ func elementwise(n *graph.Node, dims []int64) *weights.Tensor {
 	operands, typ := tensors(n.Inputs), n.Outputs[0].Fact.Type
 	switch last := operands[len(operands)-1].Type(); {
 	case n.Op == "Mul" && typ.IsFloat():
+		if factors := operands[1]; factors.Cost() > 1 && factors.Size() <= maxReduced {
+			if loaded, err := factors.Load(); err == nil { // otherwise it is computed for each element that it scales
+				operands[1] = loaded
+			}
+		}
 		return operands[0].Broadcast(dims).Scale(operands[1])
 	case n.Op == "Mod" && typ.IsFloat() && n.Attr("fmod").GetI() == 1:
 		return weights.MapFloats(typ, dims, func(x []float64) float64 { return math.Mod(x[0], x[1]) }, operands...)

@@ -1,7 +1,8 @@
-package tidy
+package simplify
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -10,35 +11,67 @@ import (
 	"github.com/opdock/opdock/sdk/sym"
 )
 
-// nameValues names each node after its module, and each result after its node. Where names clash, the
-// model's inputs and outputs come first, then the weights that are as the program had them.
-func nameValues(t *tidier) {
-	nodes, values := unique.Names{}, unique.Names{}
-	for _, list := range [][]*graph.Value{t.main.Inputs, t.main.Outputs} {
-		for _, v := range list {
-			values.Reserve(v.Name)
-			t.state(v).named = true
-		}
+// nameConstants settles the clashes between the names of constants: the model's inputs and outputs come first, then the
+// weights that are as the model had them. It returns the names that are taken, and the values that have one.
+func (p *simplifier) nameConstants() (unique.Names, map[*graph.Value]bool) {
+	g, names, named := p.model.Graph, unique.Names{}, map[*graph.Value]bool{}
+	for _, v := range slices.Concat(g.Inputs, g.Outputs) {
+		names.Reserve(v.Name)
+		named[v] = true
 	}
-	var others []*graph.Value
-	for n := range t.main.All() {
+	var derived []*graph.Value
+	for n := range g.All() {
 		for _, v := range n.Inputs {
-			if v == nil || v.Data == nil || t.state(v).named {
+			if v == nil || v.Data == nil || named[v] {
 				continue
 			}
-			if t.state(v).named = true; v.Name == "" || t.state(v).folded {
-				others = append(others, v)
+			if named[v] = true; v.Name == "" || p.notesOn(v).derived {
+				derived = append(derived, v)
+			} else if p.FromFile {
+				names.Reserve(v.Name) // subgraphs may each have one of that name
 			} else {
-				v.Name = values.Take(v.Name)
+				v.Name = names.Take(v.Name)
+			}
+		}
+		for _, v := range n.Outputs {
+			if p.FromFile && v != nil {
+				names.Reserve(v.Name)
 			}
 		}
 	}
-	for _, v := range others {
-		v.Name = values.Take(cmp.Or(v.Name, "constant"))
+	for _, v := range derived {
+		v.Name = names.Take(cmp.Or(v.Name, "constant"))
 	}
+	return names, named
+}
 
+// keepNames leaves the names of a file as they are, except where rewriting has put two nodes of one name into one graph.
+func (p *simplifier) keepNames() {
+	p.nameConstants()
+	graphs := []*graph.Graph{p.model.Graph}
+	for n := range p.model.Graph.All() {
+		for _, sub := range n.Subgraphs {
+			graphs = append(graphs, sub.Graph)
+		}
+	}
+	for _, g := range graphs {
+		names := make(unique.Names, len(g.Nodes))
+		for _, original := range []bool{true, false} {
+			for _, n := range g.Nodes {
+				if n.Name != "" && (n.Proto != nil) == original {
+					n.Name = names.Take(n.Name)
+				}
+			}
+		}
+	}
+}
+
+// nameAfterModules names each node after its module, and each result after its node.
+func (p *simplifier) nameAfterModules() {
+	nodes := unique.Names{}
+	values, named := p.nameConstants()
 	prefixes := map[string]string{"": "/"}
-	for n := range t.main.All() {
+	for n := range p.model.Graph.All() {
 		module := ""
 		if n.Origin != nil {
 			module = n.Origin.Module
@@ -53,7 +86,7 @@ func nameValues(t *tidier) {
 			n.Name = nodes.Take(n.Name)
 		}
 		for i, v := range n.Outputs {
-			if v != nil && (v.Name == "" || !t.state(v).named) {
+			if v != nil && !named[v] {
 				// No later name can be the same, since no other node has this one's.
 				if v.Name = generic + "_output_" + strconv.Itoa(i); values.Has(v.Name) {
 					v.Name = values.Take(v.Name)
@@ -82,9 +115,9 @@ func modulePrefix(module string) string {
 }
 
 // nameDims calls the fresh symbols unk0, unk1 and so on, in the order in which they appear.
-func nameDims(t *tidier) {
+func nameDims(g *graph.Graph) {
 	taken := map[string]bool{}
-	for _, v := range t.main.Inputs {
+	for _, v := range g.Inputs {
 		v.Fact.Any(func(e sym.Expr) bool {
 			for _, x := range e.Symbols() {
 				taken[x.Name] = true
@@ -112,8 +145,8 @@ func nameDims(t *tidier) {
 			}
 		}
 	}
-	renameIn(t.main.Inputs)
-	for n := range t.main.All() {
+	renameIn(g.Inputs)
+	for n := range g.All() {
 		renameIn(n.Outputs)
 		for _, sub := range n.Subgraphs {
 			renameIn(sub.Graph.Inputs)

@@ -1,0 +1,101 @@
+// Package convert is the job that simplifies an ONNX file. It only runs the stages in order.
+package convert
+
+import (
+	"context"
+
+	"github.com/opdock/opdock/host/internal/app/progress"
+	"github.com/opdock/opdock/host/internal/format/onnxio"
+	"github.com/opdock/opdock/host/internal/format/publish"
+	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/pass/infer"
+	"github.com/opdock/opdock/host/internal/pass/inline"
+	"github.com/opdock/opdock/host/internal/pass/simplify"
+	"github.com/opdock/opdock/host/internal/plugin/registry"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+const (
+	// maxGrown is the size of the largest constant that is folded from sizes and small tables. docs/convert.md states it.
+	maxGrown = 1 << 20
+	// maxRounds bounds how often a model is inferred. A simpler graph may have better facts, which simplify it further.
+	maxRounds = 16
+)
+
+// Options is one request, and the body of POST /v1/convert.
+type Options struct {
+	Input  string `json:"input"`
+	Output string `json:"output"`
+	// Opset is 0 or the file's own.
+	Opset int `json:"opset,omitempty"`
+	// Dims fixes input dims, by name.
+	Dims         map[string]int64 `json:"dims,omitempty"`
+	ExternalData bool             `json:"external_data,omitempty"`
+}
+
+// Run converts one file.
+func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
+	if o.Input == "" || o.Output == "" {
+		return nil, diag.Errorf("a conversion needs an input and an output path")
+	}
+	progress.Start(ctx, "reading the model", 0)
+	file, err := onnxio.Open(o.Input)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	out, err := publish.Begin(publish.Target{Path: o.Output, Source: file, HasData: o.ExternalData || file.HasExternalData()})
+	if err != nil {
+		return nil, err
+	}
+	defer out.Close()
+	before := countOps(file.Model.GetGraph())
+	model, err := onnxio.Edit(file, sym.Var)
+	if err != nil {
+		return nil, err
+	}
+	m := &model.Model
+	if own := m.Opsets[""]; o.Opset != 0 && o.Opset != own {
+		return nil, diag.Errorf("cannot convert from opset %d to opset %d", own, o.Opset).
+			Detailf("convert keeps the file's opset").Tryf("leave the opset out, or export the PyTorch program at the one you need")
+	}
+
+	progress.Start(ctx, "simplifying", 0)
+	changes, report, err := Simplify(ctx, s, m, model.Body, o.Dims)
+	if err != nil {
+		return nil, err
+	}
+	declare(m.Graph, report)
+	progress.Start(ctx, "writing the model", 0)
+	written, err := onnxio.Write(ctx, m, out, onnxio.Options{Source: file, ExternalData: o.ExternalData, FixDims: len(o.Dims) > 0})
+	if err != nil {
+		return nil, err
+	}
+	return newResult(o.Output, m, written, before, countOps(file.Model.GetGraph()), changes, report), nil
+}
+
+// Simplify inlines the functions of m, and then infers and simplifies it until that changes nothing.
+func Simplify(ctx context.Context, s *registry.Session, m *graph.Model, body inline.Body, dims map[string]int64) (simplify.Changes, *infer.Report, error) {
+	inlined, err := inline.Run(s, m, body)
+	if err != nil {
+		return nil, nil, err
+	}
+	changes := simplify.Changes{}
+	if inlined > 0 {
+		changes["function_call"] = inlined
+	}
+	for round := 0; ; round++ {
+		report, err := infer.Model(ctx, s, m, infer.Options{Dims: dims, Proven: true, Body: body})
+		if err != nil || round == maxRounds {
+			return changes, report, err
+		}
+		more, err := simplify.Run(ctx, s, m, simplify.Options{FromFile: true, MaxGrown: maxGrown})
+		if err != nil || len(more) == 0 {
+			return changes, report, err
+		}
+		for name, count := range more {
+			changes[name] += count
+		}
+	}
+}

@@ -1,0 +1,111 @@
+package rewrite
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/pass/lowering"
+	"github.com/opdock/opdock/host/internal/plugin/registry"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/wire"
+)
+
+// site is a match with its nodes and values numbered, as the rule sees it. The root is the first node.
+type site struct {
+	match
+	rule        *registry.Rule
+	allNodes    []*graph.Node
+	allValues   []*graph.Value
+	valueNumber map[*graph.Value]int32
+}
+
+func newSite(rule *registry.Rule, m match) *site {
+	s := &site{match: m, rule: rule, allNodes: []*graph.Node{m.root}, valueNumber: map[*graph.Value]int32{nil: -1}}
+	for _, n := range m.nodes {
+		if n != nil && !slices.Contains(s.allNodes, n) {
+			s.allNodes = append(s.allNodes, n)
+		}
+	}
+	for _, n := range s.allNodes {
+		for _, list := range [][]*graph.Value{n.Inputs, n.Outputs} {
+			for _, v := range list {
+				if _, numbered := s.valueNumber[v]; !numbered {
+					s.valueNumber[v], s.allValues = int32(len(s.allValues)), append(s.allValues, v)
+				}
+			}
+		}
+	}
+	return s
+}
+
+func (s *site) numbers(values []*graph.Value) []int32 {
+	numbers := make([]int32, len(values))
+	for i, v := range values {
+		numbers[i] = s.valueNumber[v]
+	}
+	return numbers
+}
+
+// appendKey appends all that the question depends on. It is much cheaper than making the question.
+func (s *site) appendKey(key []byte, encode func(*fact.Fact) []byte) []byte {
+	key = binary.AppendUvarint(append(append(key, s.rule.Plugin...), 0), uint64(s.rule.Index))
+	appendValues := func(values []*graph.Value) {
+		for _, v := range values {
+			key = binary.AppendVarint(key, int64(s.valueNumber[v]))
+		}
+		key = binary.AppendVarint(key, -2)
+	}
+	appendValues(s.values)
+	for _, n := range s.nodes {
+		key = binary.AppendVarint(key, int64(slices.Index(s.allNodes, n)))
+	}
+	for _, n := range s.allNodes {
+		key = append(n.AppendAttrs(append(append(key, n.QualifiedOp()...), 0)), 0)
+		for _, sub := range n.Subgraphs {
+			key = append(append(key, sub.Attr...), 0)
+		}
+		appendValues(n.Inputs)
+		appendValues(n.Outputs)
+	}
+	for _, v := range s.allValues {
+		kind := byte('v')
+		if v.Data != nil {
+			kind = 'c'
+		}
+		key = append(append(key, kind), encode(v.Fact)...)
+	}
+	appendValues(s.unread())
+	return key
+}
+
+// unread lists the replaced values that nothing outside the match reads.
+func (s *site) unread() []*graph.Value {
+	return slices.DeleteFunc(s.replaced(), func(v *graph.Value) bool { return v == nil || s.isReadOutside(v) })
+}
+
+func (s *site) question(key string, opsets map[string]int) lowering.Question {
+	q := lowering.Question{
+		Key: key, Rule: s.rule, Replaced: s.numbers(s.replaced()),
+		Match: &wire.Match{BoundValues: s.numbers(s.values), Unread: s.numbers(s.unread())},
+	}
+	for _, n := range s.nodes {
+		q.Match.BoundNodes = append(q.Match.BoundNodes, int32(slices.Index(s.allNodes, n)))
+	}
+	for _, n := range s.allNodes {
+		node := &onnx.NodeProto{Domain: new(n.Domain), OpType: new(n.Op), Attribute: slices.Clip(n.Attrs)}
+		for i, sub := range n.Subgraphs {
+			node.Attribute = append(node.Attribute, &onnx.AttributeProto{Name: &sub.Attr, Type: onnx.AttributeProto_GRAPH.Enum(), I: new(int64(i))})
+		}
+		q.Match.Nodes = append(q.Match.Nodes, &wire.MatchedNode{
+			Node: node, Version: int32(opsets[n.Domain]), Inputs: s.numbers(n.Inputs), Outputs: s.numbers(n.Outputs),
+		})
+	}
+	for i, v := range s.allValues {
+		if q.Values = append(q.Values, v.Fact); v.Data != nil {
+			q.Match.Constants = append(q.Match.Constants, int32(i))
+		}
+	}
+	return q
+}

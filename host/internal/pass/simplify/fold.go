@@ -1,0 +1,278 @@
+package simplify
+
+import (
+	"slices"
+
+	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/ir/weights"
+	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// This file decides which nodes become constants. Package fold computes them.
+
+const (
+	// smallSize is the size up to which any constant is folded even from smaller ones. A fact can hold as much.
+	smallSize = 8 * fact.MaxInts
+	// nodeSize is about what a node takes in a file, with its names and the type of its result.
+	nodeSize = 256
+	// maxLight is the size of the largest constant that does not count as a weight. It admits biases, norms and tables.
+	// A weight stays as narrow as its author stored it, and is not repeated.
+	maxLight = 64 << 10
+	// maxCopies is how many times over a weight may be folded into others.
+	maxCopies = 4
+	// maxCost bounds the work per element of a lazy constant. Past it, one of up to maxLoaded bytes is
+	// evaluated at once, and a larger one is not folded.
+	maxCost   = 64
+	maxLoaded = 1 << 20
+	// maxFoldedCount keeps the arithmetic on sizes from overflowing.
+	maxFoldedCount = 1 << 40
+)
+
+// constantNotes is what is known of a constant, or of a value that equals one.
+type constantNotes struct {
+	// interned is set once it stands for all the constants that equal it.
+	interned bool
+	// derived marks one that was computed here, and heavy a weight or what is as large and computed from one.
+	derived, heavy bool
+	// copied counts the bytes that were computed from it.
+	copied int64
+	// unfolded is the constant that a node's result equals, if that is larger than the worth, in bytes,
+	// of the nodes and constants that compute it.
+	unfolded *graph.Value
+	worth    int64
+}
+
+// foldedNode remembers results, so that equal nodes give one constant.
+type foldedNode struct {
+	node    *graph.Node
+	results []*graph.Value
+}
+
+func (p *simplifier) notesOn(v *graph.Value) *constantNotes {
+	if p.notes[v] == nil {
+		p.notes[v] = &constantNotes{derived: true}
+	}
+	return p.notes[v]
+}
+
+// intern returns the one constant that stands for all those that equal v, and moves v's uses to it.
+// It returns any other value as it is.
+func (p *simplifier) intern(v *graph.Value) *graph.Value {
+	if v == nil || v.Data == nil || p.notesOn(v).interned {
+		return v
+	}
+	key := v.Data.Key()
+	first := p.constants[key]
+	if first == nil {
+		p.constants[key], p.notes[v].interned = v, true
+		return v
+	}
+	v.ReplaceWith(first)
+	return first
+}
+
+// fold replaces n with constants, if its results are known and are worth storing.
+func (p *simplifier) fold(n *graph.Node) (bool, error) {
+	results, err := p.fromFacts(n)
+	if results == nil && err == nil {
+		results, err = p.fromConstants(n)
+	}
+	if results == nil || err != nil {
+		return false, err
+	}
+	p.replace(n, results)
+	p.count(changeFolded, 1)
+	return true, nil
+}
+
+// fromFacts gives n's results if their facts hold all their elements.
+func (p *simplifier) fromFacts(n *graph.Node) ([]*graph.Value, error) {
+	var results []*weights.Tensor
+	for _, v := range n.Outputs {
+		if v == nil || !v.Fact.Ranked || len(v.Fact.Ints)+len(v.Fact.Reals) == 0 && !slices.ContainsFunc(v.Fact.Dims, isZero) {
+			return nil, nil
+		}
+		f := v.Fact
+		dims, static := sym.Consts(f.Dims)
+		floats, known := f.Floats()
+		switch {
+		case !static || !known || !f.Type.Computable():
+			return nil, nil
+		case f.Type.IsFloat():
+			results = append(results, weights.FromFloats(f.Type, dims, floats))
+		default:
+			ints, _ := sym.Consts(f.Ints)
+			results = append(results, weights.FromInts(f.Type, dims, ints))
+		}
+	}
+	return p.derive(n, results)
+}
+
+func isZero(d sym.Expr) bool { return d.Is(0) }
+
+// fromConstants gives the results of a node whose inputs are all constant, unless they would be too large.
+// A node that grows stays, but its result is noted, since a later one may shrink it again.
+func (p *simplifier) fromConstants(n *graph.Node) ([]*graph.Value, error) {
+	if slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && p.asConstant(v) == nil }) {
+		return nil, nil
+	}
+	size, known := resultSize(n)
+	worth := p.worth(n)
+	grows := size > worth && size > p.allowedGrowth(n)
+	if !known || grows && size > maxLoaded {
+		return nil, nil
+	}
+	constant := *n
+	constant.Inputs = make([]*graph.Value, len(n.Inputs))
+	for i, v := range n.Inputs {
+		if v != nil {
+			constant.Inputs[i] = p.asConstant(v)
+		}
+	}
+	results, err := p.foldAnyway(&constant)
+	if grows {
+		for i, result := range results {
+			p.notes[n.Outputs[i]] = &constantNotes{unfolded: result, worth: worth / int64(len(results)), heavy: p.notesOn(result).heavy}
+		}
+		return nil, err
+	}
+	for _, v := range n.Inputs {
+		if results != nil && v != nil && v.Data != nil {
+			p.notesOn(v).copied += min(size, v.Data.Size())
+		}
+	}
+	return results, err
+}
+
+// asConstant returns a constant that equals v, or nil.
+func (p *simplifier) asConstant(v *graph.Value) *graph.Value {
+	if v.Data != nil {
+		return v
+	} else if notes := p.notes[v]; notes != nil {
+		return notes.unfolded
+	}
+	return nil
+}
+
+// resultSize returns the bytes of n's results, if they are known and not empty.
+func resultSize(n *graph.Node) (size int64, known bool) {
+	for _, v := range n.Outputs {
+		if v == nil || v.Fact.Kind != fact.KindTensor {
+			return 0, false
+		}
+		count, known := v.Fact.Count()
+		if !known || count == 0 || count > maxFoldedCount {
+			return 0, false
+		}
+		size += count * int64(v.Fact.Type.Bits()) / 8
+	}
+	return size, len(n.Outputs) > 0
+}
+
+// allowedGrowth is the size up to which n's results are folded whatever they are worth.
+func (p *simplifier) allowedGrowth(n *graph.Node) int64 {
+	if slices.ContainsFunc(n.Inputs, p.isHeavy) {
+		return smallSize
+	}
+	if len(n.Inputs) == 1 && n.Inputs[0] != nil && len(n.Outputs) == 1 && n.Outputs[0] != nil && sym.EqualAll(n.Inputs[0].Fact.Dims, n.Outputs[0].Fact.Dims) {
+		return max(p.MaxGrown, maxLight) // only its type is wider
+	}
+	return max(p.MaxGrown, smallSize)
+}
+
+func (p *simplifier) isHeavy(v *graph.Value) bool { return p.notes[v] != nil && p.notes[v].heavy }
+
+// worth estimates the bytes that the file is spared if n is folded: those of n and of what only n needs.
+func (p *simplifier) worth(n *graph.Node) int64 {
+	total := int64(nodeSize)
+	for _, a := range n.Attrs {
+		total += int64(len(a.GetT().GetRawData()))
+	}
+	counted := map[*graph.Value]bool{nil: true}
+	for _, v := range n.Inputs {
+		switch {
+		case counted[v]:
+		case v.Data == nil:
+			total += p.notes[v].worth
+		case v.Data.Size() <= maxLight || p.notesOn(v).copied < maxCopies*v.Data.Size():
+			total += v.Data.Size()
+		}
+		counted[v] = true
+	}
+	// The cap stops a chain in which no step grows, such as joining a constant to its own negation.
+	return min(total, p.stored+maxLight)
+}
+
+// foldAnyway gives the results of a node whose inputs are all constant, whatever their size, or nil.
+func (p *simplifier) foldAnyway(n *graph.Node) ([]*graph.Value, error) {
+	for i, v := range n.Inputs {
+		n.Inputs[i] = p.intern(v)
+	}
+	hash := p.hash(n)
+	for _, earlier := range p.folded[hash] {
+		if p.same(earlier.node, n) {
+			return earlier.results, nil
+		}
+	}
+	results, err := p.fromFacts(n)
+	if _, known := resultSize(n); results == nil && err == nil && known {
+		results, err = p.evaluate(n)
+	}
+	p.folded[hash] = append(p.folded[hash], foldedNode{n, results})
+	return results, err
+}
+
+func (p *simplifier) evaluate(n *graph.Node) ([]*graph.Value, error) {
+	results, err := p.evaluator.Evaluate(p.ctx, n)
+	for i, t := range results {
+		switch {
+		case t.Cost() <= maxCost+4*len(n.Inputs) || n.Input(0) != nil && t.Cost() == n.Inputs[0].Data.Cost():
+		case t.Size() > maxLoaded:
+			return nil, nil
+		default:
+			if results[i], err = t.Load(); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p.derive(n, results)
+}
+
+// derive returns the constants for the results of n.
+func (p *simplifier) derive(n *graph.Node, results []*weights.Tensor) (values []*graph.Value, err error) {
+	for i, t := range results {
+		if fact.Holds(t.Type(), t.Count()) {
+			if t, err = t.Load(); err != nil {
+				return nil, err
+			}
+		}
+		v := &graph.Value{Name: n.Outputs[i].Name, Data: t}
+		if v.Fact, err = t.Fact(); err != nil {
+			return nil, err
+		}
+		if v.Name == "" || !p.FromFile {
+			v.Name = foldedName(n)
+		}
+		p.notesOn(v).heavy = t.Size() > maxLight && slices.ContainsFunc(n.Inputs, p.isHeavy)
+		values = append(values, p.intern(v))
+	}
+	return values, nil
+}
+
+// foldedName names what n folds into after the largest weight that it reads.
+func foldedName(n *graph.Node) string {
+	name, largest := "", int64(-1)
+	for _, v := range n.Inputs {
+		if v != nil && v.Data != nil && v.Name != "" && v.Data.Size() > largest {
+			name, largest = v.Name, v.Data.Size()
+		}
+	}
+	if name != "" && n.Attr("perm") != nil {
+		return name + "_transposed"
+	}
+	return name
+}

@@ -1,0 +1,230 @@
+package lower
+
+import (
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/opdock/opdock/sdk/internal/outcome"
+	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/pattern"
+	"github.com/opdock/opdock/sdk/schema"
+	"github.com/opdock/opdock/sdk/sym"
+	"github.com/opdock/opdock/sdk/wire"
+)
+
+// Match is one place where the pattern of a rewrite rule matches. The rule returns the values that replace
+// the root's outputs. It may build them from any value of the match but those.
+//
+// A rule reads each attribute of the matched nodes or passes it to Ignore. If it passes over one that is not at
+// its default, the match is left as it is.
+type Match struct {
+	b     *Builder
+	index map[*pattern.Pattern]int
+	nodes []*MatchedNode
+}
+
+func newMatch(b *Builder, index map[*pattern.Pattern]int) Match {
+	m := Match{b: b, index: index}
+	for _, n := range b.question.GetMatch().GetNodes() {
+		node := n.GetNode()
+		m.nodes = append(m.nodes, &MatchedNode{
+			b: b, wire: n, schema: schema.ONNX(node.GetDomain(), node.GetOpType(), int(n.GetVersion())), read: map[string]bool{},
+		})
+	}
+	return m
+}
+
+func (m Match) lookUp(list []int32, p *pattern.Pattern) int32 {
+	at, ok := m.index[p]
+	if !ok {
+		outcome.Bug("the rule asks about a pattern that is no part of its own")
+	}
+	return list[at]
+}
+
+// Value returns the value that p matched. It is None if p is in an alternative that was not taken.
+func (m Match) Value(p *pattern.Pattern) Value {
+	return m.b.matched(m.lookUp(m.b.question.GetMatch().GetBoundValues(), p))
+}
+
+// Node returns the node that the pattern.Op p matched, or nil.
+func (m Match) Node(p *pattern.Pattern) *MatchedNode {
+	if at := m.lookUp(m.b.question.GetMatch().GetBoundNodes(), p); at >= 0 {
+		return m.nodes[at]
+	}
+	return nil
+}
+
+// Root returns the node whose outputs are replaced.
+func (m Match) Root() *MatchedNode { return m.nodes[0] }
+
+// Nodes returns the matched nodes. The root is the first.
+func (m Match) Nodes() []*MatchedNode { return m.nodes }
+
+// Wanted reports whether anything outside the match reads an output of the root, or a pattern.Result.
+// The rule may return None in place of one that is not wanted.
+func (m Match) Wanted(v Value) bool {
+	return !v.IsNone() && !slices.Contains(m.b.question.GetMatch().GetUnread(), v.id)
+}
+
+// IsConstant reports whether a value of the match is a weight or another constant.
+func (m Match) IsConstant(v Value) bool {
+	return !v.IsNone() && slices.Contains(m.b.question.GetMatch().GetConstants(), v.id)
+}
+
+func (m Match) checkRead(strict bool) {
+	for _, n := range m.nodes {
+		for _, a := range n.wire.GetNode().GetAttribute() {
+			if n.read[a.GetName()] || a.GetType() == onnx.AttributeProto_GRAPH || proto.Equal(a, n.byDefault(a.GetName())) {
+				continue
+			}
+			end := outcome.Decline
+			if strict {
+				end = outcome.Bug
+			}
+			end("the rule neither reads nor ignores the attribute %s of %s", a.GetName(), n.Op())
+		}
+	}
+}
+
+func (b *Builder) matched(id int32) Value {
+	if id < 0 {
+		return Value{}
+	}
+	return b.inputs[id]
+}
+
+// MatchedNode is a node of a Match. Its attributes have their defaults filled in.
+type MatchedNode struct {
+	b      *Builder
+	wire   *wire.MatchedNode
+	schema *schema.Op
+	read   map[string]bool
+}
+
+// Op returns the operator: "Concat", "com.microsoft::Gelu".
+func (n *MatchedNode) Op() string {
+	if node := n.wire.GetNode(); node.GetDomain() != "" {
+		return node.GetDomain() + "::" + node.GetOpType()
+	}
+	return n.wire.GetNode().GetOpType()
+}
+
+// Inputs returns the inputs, with None for an absent one.
+func (n *MatchedNode) Inputs() []Value { return n.values(n.wire.GetInputs()) }
+
+// Outputs returns the outputs, with None for an omitted one.
+func (n *MatchedNode) Outputs() []Value { return n.values(n.wire.GetOutputs()) }
+
+func (n *MatchedNode) values(ids []int32) []Value {
+	values := make([]Value, len(ids))
+	for i, id := range ids {
+		values[i] = n.b.matched(id)
+	}
+	return values
+}
+
+// Input returns input i, or None.
+func (n *MatchedNode) Input(i int) Value {
+	if ids := n.wire.GetInputs(); i < len(ids) {
+		return n.b.matched(ids[i])
+	}
+	return Value{}
+}
+
+// Result returns the first output.
+func (n *MatchedNode) Result() Value { return n.Outputs()[0] }
+
+// Ignore marks attributes as having no effect on the rewrite.
+func (n *MatchedNode) Ignore(names ...string) {
+	for _, name := range names {
+		n.read[name] = true
+	}
+}
+
+// Attr returns an attribute or its default. It is nil if there is neither.
+func (n *MatchedNode) Attr(name string) *onnx.AttributeProto {
+	if n.read[name] = true; n.wire.GetNode().Attr(name) != nil {
+		return n.wire.GetNode().Attr(name)
+	}
+	return n.byDefault(name)
+}
+
+func (n *MatchedNode) byDefault(name string) *onnx.AttributeProto {
+	if n.schema == nil {
+		return nil
+	}
+	return n.schema.Default(name, func(i int) ([]sym.Expr, bool) {
+		if v := n.Input(i); !v.IsNone() {
+			return v.Fact().Dims, v.Fact().Ranked
+		}
+		return nil, false
+	})
+}
+
+// Int returns an integer attribute, or 0.
+func (n *MatchedNode) Int(name string) int { return int(n.Attr(name).GetI()) }
+
+// Float returns a floating-point attribute, or 0.
+func (n *MatchedNode) Float(name string) float64 { return float64(n.Attr(name).GetF()) }
+
+// String returns a text attribute, or nothing.
+func (n *MatchedNode) String(name string) string { return string(n.Attr(name).GetS()) }
+
+// Ints returns a list that is an attribute or, as "axes" is at later opsets, an input of that name.
+// It is nil if the node has neither. It declines if the input's elements are not known numbers.
+func (n *MatchedNode) Ints(name string) []int {
+	list := n.Attr(name).GetInts()
+	if n.schema != nil {
+		at := slices.IndexFunc(n.schema.Inputs, func(p schema.Param) bool { return strings.EqualFold(p.Name, name) })
+		if at >= 0 && !n.Input(at).IsNone() {
+			elements, known := n.Input(at).Fact().Elements()
+			var numbers bool
+			if list, numbers = sym.Consts(elements); !known || !numbers {
+				declineDynamic(name)
+			}
+		}
+	}
+	var ints []int
+	for _, x := range list {
+		ints = append(ints, int(x))
+	}
+	return ints
+}
+
+// Copy returns the node as it is, to be changed and given to Builder.Emit. All its attributes then count as read.
+func (n *MatchedNode) Copy() Node {
+	node := n.wire.GetNode()
+	copied := Node{
+		Domain: node.GetDomain(), Version: int(n.wire.GetVersion()), Op: node.GetOpType(),
+		Inputs: n.Inputs(), Outputs: len(n.wire.GetOutputs()), Attrs: Attrs{},
+	}
+	for _, a := range node.GetAttribute() {
+		copied.Attrs[a.GetName()], n.read[a.GetName()] = a, true
+	}
+	return copied
+}
+
+// Branch returns the outputs of a subgraph of the root that has no inputs. Its nodes take the root's place.
+func (b *Builder) Branch(root *MatchedNode, attribute string) []Value {
+	return b.emit(&wire.Step{Kind: &wire.Step_Inline{Inline: root.Attr(attribute).GetI()}}, nil, len(root.Outputs()))
+}
+
+// Fold returns v, which a rewrite rule has built from constants, and has the host store it as a constant whatever its size.
+// If the host cannot compute it, the match is left as it is. It is computed as the file is written, and never crosses.
+func (b *Builder) Fold(v Value) Value { return b.FoldAs(v, Value{}, "") }
+
+// FoldAs is Fold for a constant that takes the name of a weight of the match. With a part such as "bias",
+// it is named as that part of the weight's layer.
+func (b *Builder) FoldAs(v, weight Value, part string) Value {
+	b.emit(&wire.Step{Kind: &wire.Step_Fold{Fold: &wire.Fold{Part: part}}}, []Value{v, weight}, 0)
+	return v
+}
+
+// Require leaves the match as it is unless every element of a small bool tensor, built from constants, is true.
+// It is how a rewrite rule depends on the elements of weights, which it cannot see.
+func (b *Builder) Require(condition Value) {
+	b.emit(&wire.Step{Kind: &wire.Step_Require{Require: &wire.Require{}}}, []Value{condition}, 0)
+}
