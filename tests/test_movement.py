@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch.export import Dim
 
-from oracle.assertions import assert_exports, assert_refused
+from oracle.assertions import UNCHECKED, assert_exports, assert_refused
 
 BOTH = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},)
 
@@ -16,7 +16,14 @@ def test_an_empty_dim_is_not_read_as_copy():
         return x.transpose(0, 1).reshape(batch, length, width), x.reshape(batch * width, length), x.reshape(-1, width)
 
     others = [(torch.rand(3, 0, 4),), (torch.rand(1, 1, 4),)]
-    assert_exports(regroup, (torch.rand(2, 5, 4),), dynamic_shapes=BOTH, other_inputs=others, opsets=(9, 11, 13, 18))
+    assert_exports(
+        regroup,
+        (torch.rand(2, 5, 4),),
+        dynamic_shapes=BOTH,
+        other_inputs=others,
+        opsets=(9, 11, 13, 18),
+        flags=UNCHECKED,
+    )
 
 
 def test_our_dims_hold_where_the_recorded_ones_do_not():

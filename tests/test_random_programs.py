@@ -19,8 +19,8 @@ def batches(quick, long):
 
 
 def at_size_one(loaded):
-    """A decomposed program has lost the writes that reach another tensor where a size is 1. PyTorch may reject that size
-    for a reason that also holds of every harmless program, so its graph is run there without the guards."""
+    """A decomposed program has lost the writes that reach another tensor where a size is 1. PyTorch may reject that
+    size for a reason that holds of harmless programs too, so its graph is run there without the guards."""
     graph = loaded.module(check_guards=False)
     graph.validate_inputs = False
 

@@ -104,15 +104,15 @@ func squeezedAtCapture(c lower.Call, x lower.Value, axes []int) []int {
 		return slices.DeleteFunc(slices.Clone(axes), func(axis int) bool { return !alwaysOne(axis) })
 	}
 	// A dynamic axis whose example is 1 goes in a trace, and may stay in a program.
-	var fixed, dynamic []int
+	var ones, dynamic []int
 	for _, axis := range axes {
 		if one := c.Layout(x).Sizes[axis] == 1; one && alwaysOne(axis) {
-			fixed = append(fixed, axis)
+			ones = append(ones, axis)
 		} else if one {
 			dynamic = append(dynamic, axis)
 		}
 	}
-	ones := append(fixed, dynamic...)
+	ones = append(ones, dynamic...)
 	return ones[:min(len(ones), max(x.Rank()-len(c.ResultLayout(0).Sizes), 0))]
 }
 

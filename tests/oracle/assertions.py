@@ -15,6 +15,9 @@ from oracle.compare import Tolerance, compare
 from oracle.store import save_runs
 from oracle.verify import verify
 
+# For a test of rules at sizes that PyTorch's guards exclude for reasons of its own, such as a stride or a parity.
+UNCHECKED = ("--unchecked",)
+
 
 def assert_exports(
     subject: Callable[..., Any],
@@ -50,11 +53,12 @@ def assert_exports_images(
     opsets: Sequence[int],
     channels: int = 2,
     sizes: Sequence[tuple[int, int, int]] = ((3, 11, 7), (1, 6, 14), (1, 6, 6)),
+    flags: Sequence[str] = (),
 ) -> dict[int, onnx.ModelProto]:
     """Does the same for one image with a dynamic batch, height and width, which `sizes` gives for further runs."""
     first, *others = ([torch.randn(n, channels, h, w)] for n, h, w in ((2, 8, 10), *sizes))
     dynamic = dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)
-    return assert_exports(subject, first, dynamic_shapes=(dynamic,), other_inputs=others, opsets=opsets)
+    return assert_exports(subject, first, dynamic_shapes=(dynamic,), other_inputs=others, opsets=opsets, flags=flags)
 
 
 def assert_refused(

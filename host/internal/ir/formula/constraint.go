@@ -134,27 +134,52 @@ func joinInequalities(conditions []*Formula, i int) {
 }
 
 func isImplied(conditions []*Formula, i int, assumed Substitution) bool {
-	c, ok := conditions[i].Subst(assumed).Constraint()
-	for j := 0; j < len(conditions) && ok; j++ {
-		if j == i || conditions[j] == nil {
+	f := conditions[i].Subst(assumed)
+	c, compares := f.Constraint()
+	for j, other := range conditions {
+		if j == i || other == nil {
 			continue
 		}
-		other, ok := conditions[j].Subst(assumed).Constraint()
-		if ok && other.WithoutPositiveFactors().Implies(c.WithoutPositiveFactors()) {
+		other = other.Subst(assumed)
+		if known, ok := other.Constraint(); ok && compares && known.WithoutPositiveFactors().Implies(c.WithoutPositiveFactors()) {
+			return true
+		}
+		if multiples := other.asCongruence(); multiples != nil && f.Subst(multiples).Decide() == sym.Yes {
 			return true
 		}
 	}
 	return false
 }
 
+// asCongruence returns, for a condition s % k == r, the substitution of k*q + r for s. It is nil for any other.
+func (f *Formula) asCongruence() Substitution {
+	if f.Op != "==" || !f.IsComparison() || f.Args[0].Op != "%" || len(f.Args[0].Args) != 2 {
+		return nil
+	}
+	s, alone := f.Args[0].Args[0].Size(nil).Symbol()
+	numbers, known := sym.Consts([]sym.Expr{f.Args[0].Args[1].Size(nil), f.Args[1].Size(nil)})
+	if !alone || !known || numbers[0] < 1 || s.Min < 0 {
+		return nil
+	}
+	k, r := numbers[0], numbers[1]
+	q := sym.VarIn("multiple of "+s.Name, max(s.Min-r+k-1, 0)/k, sym.PosInf)
+	return func(x sym.Symbol) (sym.Expr, bool) { return q.MulInt(k).AddInt(r), x.Name == s.Name }
+}
+
 // Shortest returns f as it is, computed or in normal form, whichever is shortest to read.
 func (f *Formula) Shortest() *Formula {
-	shortest := f
-	if c, ok := f.Constraint(); ok && len(c.Formula().String()) < len(f.String()) {
-		shortest = c.Formula()
+	shortest, limit := f, len(f.String())
+	if f.Any(func(part *Formula) bool { return part.Op == "%" }) {
+		limit /= 2 // the other forms spell a remainder as a difference
 	}
-	if folded := f.Fold(nil); len(folded.String()) < len(shortest.String()) {
-		shortest = folded
+	others := []*Formula{f.Fold(nil)}
+	if c, ok := f.Constraint(); ok {
+		others = append(others, c.Formula())
+	}
+	for _, other := range others {
+		if length := len(other.String()); length < limit {
+			shortest, limit = other, length
+		}
 	}
 	return shortest
 }

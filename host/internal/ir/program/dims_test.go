@@ -65,6 +65,7 @@ func TestNew(t *testing.T) {
 		{naming: Naming{Dims: map[string]string{"x_1": "batch"}, Fixed: map[string]int64{"batch": 3}}, want: "x f32[x_0,3]"},
 		{naming: fixed("x_1", 65), want: "condition x_1 <= 64"},
 		{naming: fixed("x_1", -1), want: "condition x_1 >= 0"},
+		{guards: slices.Concat(even, compare(a.FloorDiv(a.DivInt(2)), "==", sym.Int(2))), want: "[x_1 <= 64 x_0 % 2 == 0]"},
 		{guards: even, naming: fixed("x_0", 3), want: "condition x_0 % 2 == 0"},
 		{guards: compare(a, "<", b), naming: fixed("x_0", 10), want: "[x_1 >= 11 x_1 <= 64] map[]"},
 	} {
