@@ -43,7 +43,8 @@ func Serve(p Plugin) {
 		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
 			// A pool of workers saves growing a new goroutine's stack for each call.
 			workers := grpc.NumStreamWorkers(uint32(runtime.GOMAXPROCS(0)))
-			return grpc.NewServer(append(options, grpc.MaxRecvMsgSize(wire.MaxMessage), workers)...)
+			return grpc.NewServer(append(options, grpc.MaxRecvMsgSize(wire.MaxMessage), workers,
+				grpc.StaticStreamWindowSize(wire.Window), grpc.StaticConnWindowSize(wire.Window))...)
 		},
 	})
 }

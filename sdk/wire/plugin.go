@@ -46,3 +46,7 @@ func (p *grpcPlugin) GRPCServer(_ *plugin.GRPCBroker, s *grpc.Server) error {
 func (*grpcPlugin) GRPCClient(_ context.Context, _ *plugin.GRPCBroker, conn *grpc.ClientConn) (any, error) {
 	return NewPluginClient(conn), nil
 }
+
+// Window is the flow-control window of both ends. A fixed one spares the pings by which gRPC would size it,
+// each of which wakes both processes again.
+const Window = 16 << 20

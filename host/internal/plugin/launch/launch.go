@@ -92,6 +92,7 @@ func Start(ctx context.Context, spec Spec) (*Process, error) {
 		// The socket is removed once connected, so an idle connection could not be made again.
 		GRPCDialOptions: []grpc.DialOption{
 			grpc.WithIdleTimeout(0), grpc.WithDisableRetry(), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(wire.MaxMessage)),
+			grpc.WithStaticStreamWindowSize(wire.Window), grpc.WithStaticConnWindowSize(wire.Window),
 		},
 	})}
 	err = p.connect(ctx)
