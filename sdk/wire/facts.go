@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"sync"
+
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
@@ -15,8 +17,18 @@ func EncodeFact(f *fact.Fact) []byte {
 	return encoded
 }
 
-// AppendKey appends the length of f's encoding and then that encoding, for a key that has other parts.
-func AppendKey(key []byte, f *fact.Fact) []byte { return protowire.AppendBytes(key, EncodeFact(f)) }
+// Keys makes map keys of facts. Many values share a fact, so it encodes each once. The zero Keys is ready,
+// and safe for concurrent use.
+type Keys struct{ encoded sync.Map }
+
+// Append appends the length of f's encoding and then that encoding, for a key that has other parts.
+func (k *Keys) Append(key []byte, f *fact.Fact) []byte {
+	encoded, ok := k.encoded.Load(f)
+	if !ok {
+		encoded, _ = k.encoded.LoadOrStore(f, EncodeFact(f))
+	}
+	return protowire.AppendBytes(key, encoded.([]byte))
+}
 
 // EncodeFacts encodes each fact.
 func EncodeFacts(facts []*fact.Fact) [][]byte { return mapped(facts, EncodeFact) }

@@ -29,8 +29,9 @@ type builder struct {
 	err error
 
 	// types holds a message for each distinct fact, since thousands of values have a few between them.
-	types map[string]*onnx.TypeProto
-	key   []byte
+	types    map[string]*onnx.TypeProto
+	key      []byte
+	factKeys wire.Keys
 	// annotated holds, for an old type and a new one, the new one with the annotations of the old.
 	annotated map[[2]*onnx.TypeProto]*onnx.TypeProto
 }
@@ -152,7 +153,7 @@ func (b *builder) info(v *graph.Value, old *onnx.ValueInfoProto) *onnx.ValueInfo
 }
 
 func (b *builder) typeOf(f *fact.Fact) *onnx.TypeProto {
-	b.key = wire.AppendKey(b.key[:0], f)
+	b.key = b.factKeys.Append(b.key[:0], f)
 	t, ok := b.types[string(b.key)]
 	if !ok {
 		t = TypeProto(f)

@@ -34,7 +34,7 @@ nodes:
 			}
 		}
 		r := s.request(n, inputs)
-		key = r.appendKey(key[:0])
+		key = r.appendKey(key[:0], &s.factKeys)
 		if p, mine := s.claim(key); mine {
 			prefix := prefixOf(key)
 			running.Go(func() error { s.fulfil(ctx, p, r, prefix); return nil })

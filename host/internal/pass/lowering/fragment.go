@@ -40,7 +40,7 @@ type request struct {
 	within []*registry.Rule
 }
 
-func (r *request) appendKey(key []byte) []byte {
+func (r *request) appendKey(key []byte, facts *wire.Keys) []byte {
 	key = append(key, byte(r.opset), byte(len(r.within)))
 	for _, rule := range r.within {
 		key = binary.AppendUvarint(append(append(key, rule.Plugin...), 0), uint64(rule.Index))
@@ -49,7 +49,7 @@ func (r *request) appendKey(key []byte) []byte {
 		key = binary.AppendUvarint(append(key, 'w'), uint64(r.view))
 	}
 	for _, in := range r.inputs {
-		key = wire.AppendKey(append(key, 'i'), in)
+		key = facts.Append(append(key, 'i'), in)
 	}
 	for _, layout := range r.layouts {
 		key = fmt.Append(key, layout.GetRecorded(), layout.GetSizes(), layout.GetStrides(), layout.GetOffset(), layout.GetDynamicSizes(), layout.GetDynamicStrides())
@@ -90,7 +90,7 @@ func (l *lowerer) claim(key []byte) (*pending, bool) {
 // fragment returns the answer to a request, making it if nobody has begun to.
 // The error is a *refusal, a *fault, the problems in a subgraph, or one that ends the whole job.
 func (s *scope) fragment(ctx context.Context, r *request) (*fragment, error) {
-	s.key = r.appendKey(s.key[:0])
+	s.key = r.appendKey(s.key[:0], &s.factKeys)
 	if len(r.graphs) > 0 {
 		return s.askRules(ctx, r, prefixOf(s.key)) // the key does not cover graphs
 	}

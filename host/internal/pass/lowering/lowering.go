@@ -18,6 +18,7 @@ import (
 	"github.com/opdock/opdock/host/internal/pass/infer"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 	"github.com/opdock/opdock/sdk/sym"
+	"github.com/opdock/opdock/sdk/wire"
 )
 
 // Options says what to lower to.
@@ -44,6 +45,7 @@ type lowerer struct {
 	examples  map[string]int64
 
 	forecasts sync.WaitGroup
+	factKeys  wire.Keys
 
 	mu        sync.Mutex
 	fragments map[string]*pending

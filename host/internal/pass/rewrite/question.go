@@ -7,7 +7,6 @@ import (
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/pass/lowering"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
-	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/wire"
 )
@@ -49,7 +48,7 @@ func (s *site) numbers(values []*graph.Value) []int32 {
 }
 
 // appendKey appends all that the question depends on. It is much cheaper than making the question.
-func (s *site) appendKey(key []byte, encode func(*fact.Fact) []byte) []byte {
+func (s *site) appendKey(key []byte, facts *wire.Keys) []byte {
 	key = binary.AppendUvarint(append(append(key, s.rule.Plugin...), 0), uint64(s.rule.Index))
 	appendValues := func(values []*graph.Value) {
 		for _, v := range values {
@@ -74,7 +73,7 @@ func (s *site) appendKey(key []byte, encode func(*fact.Fact) []byte) []byte {
 		if v.Data != nil {
 			kind = 'c'
 		}
-		key = append(append(key, kind), encode(v.Fact)...)
+		key = facts.Append(append(key, kind), v.Fact)
 	}
 	appendValues(s.unread())
 	return key

@@ -15,7 +15,6 @@ import (
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/pass/lowering"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
-	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/wire"
 )
 
@@ -48,7 +47,7 @@ type Engine struct {
 	answers  map[string]*answer
 	open     []*answer
 	key      []byte
-	factKeys map[*fact.Fact][]byte
+	factKeys wire.Keys
 	// history gives, for a node that a rewrite made, the rules that led to it.
 	history map[*graph.Node]*generation
 	room    int
@@ -71,7 +70,7 @@ type generation struct {
 func New(s *registry.Session, m *graph.Model, fold Folder, strict bool) *Engine {
 	return &Engine{
 		Applied: map[string]int{}, session: s, model: m, strict: strict, fold: fold, replacer: lowering.NewReplacer(s, m, strict),
-		answers: map[string]*answer{}, factKeys: map[*fact.Fact][]byte{},
+		answers: map[string]*answer{},
 		history: map[*graph.Node]*generation{}, room: leastGrowth + maxGrowth*len(m.Graph.Nodes),
 	}
 }
@@ -118,7 +117,7 @@ func (e *Engine) Try(rules Rules, n *graph.Node) (nodes []*graph.Node, replaced 
 }
 
 func (e *Engine) answerAt(at *site) *answer {
-	e.key = at.appendKey(e.key[:0], e.factKey)
+	e.key = at.appendKey(e.key[:0], &e.factKeys)
 	a := e.answers[string(e.key)]
 	if a == nil {
 		a = &answer{question: at.question(string(e.key), e.model.Opsets), first: at}
@@ -128,14 +127,6 @@ func (e *Engine) answerAt(at *site) *answer {
 		}
 	}
 	return a
-}
-
-// factKey remembers encodings, since many values share a fact.
-func (e *Engine) factKey(f *fact.Fact) []byte {
-	if e.factKeys[f] == nil {
-		e.factKeys[f] = wire.AppendKey(nil, f)
-	}
-	return e.factKeys[f]
 }
 
 // malformed says what is wrong with the matched nodes, if anything. A rule need not expect that.
