@@ -63,6 +63,7 @@ conformance: build $(VENV)
 FUZZ = go test -run '^$$' -fuzztime $(FUZZTIME) -fuzzminimizetime 0 -fuzz
 fuzz:
 	$(FUZZ) '^FuzzOpen$$' ./host/internal/format/pt2
+	$(FUZZ) '^FuzzExpression$$' ./host/internal/ir/formula
 	$(FUZZ) '^FuzzText$$' ./sdk/sym
 	$(FUZZ) '^FuzzScan$$' ./host/internal/format/onnxio
 	$(FUZZ) '^FuzzReplies$$' ./host/internal/job

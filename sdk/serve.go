@@ -19,7 +19,7 @@ import (
 )
 
 // Version is the version of opdock that this SDK belongs to.
-const Version = "0.1.0"
+const Version = "0.2.0"
 
 // Plugin is a named list of rules.
 type Plugin struct {

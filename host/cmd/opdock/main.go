@@ -1,4 +1,4 @@
-// Command opdock exports PyTorch programs to ONNX and infers the shapes of ONNX models.
+// Command opdock exports PyTorch programs to ONNX, and simplifies ONNX models and infers their shapes.
 package main
 
 import (

@@ -63,7 +63,7 @@ func (a *app) exportCommand() *cobra.Command {
 	flags.StringArrayVar(&dims, "dim", nil, "fix a dynamic dim, by its new name, as `NAME=SIZE`; repeatable")
 	flags.BoolVar(&options.Unchecked, "unchecked", false, "leave the checks of the guards out of the model")
 	flags.BoolVar(&options.Training, "training", false, "allow active dropout, which makes the results random")
-	flags.BoolVar(&options.Check, "check", false, "for rule authors: fail on an unread default argument, and check the tidied graph again")
+	flags.BoolVar(&options.Check, "check", false, "for rule authors: fail on an unread default argument, and check the final graph again")
 	a.jsonFlag(cmd)
 	_ = cmd.MarkFlagRequired("output")
 	return cmd

@@ -83,7 +83,7 @@ func Main(args []string, stdout, stderr io.Writer) int {
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "opdock",
-		Short:         "Export PyTorch programs to ONNX at any opset, and infer the symbolic shapes of ONNX models",
+		Short:         "Export PyTorch programs to ONNX at any opset, simplify ONNX models and infer their symbolic shapes",
 		Version:       sdk.Version,
 		SilenceErrors: true,
 		SilenceUsage:  true,

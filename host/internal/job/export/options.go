@@ -31,7 +31,7 @@ type Options struct {
 	// Probe makes each node's results outputs too, to find where a model parts from PyTorch.
 	Probe bool `json:"probe,omitempty"`
 	// Check is for testing rules and opdock itself: rules must read even the arguments left to
-	// their defaults, and the tidied graph is checked against the ONNX schemas again.
+	// their defaults, and the final graph is checked against the ONNX schemas again.
 	Check bool `json:"check,omitempty"`
 }
 
