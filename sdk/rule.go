@@ -173,6 +173,7 @@ func (r Rule) OptionalOutputs() Rule {
 func (r Rule) Op() string { return r.op }
 
 // Example adds a call for "opdock plugin check" to try, such as "aten::flip(x: f32[B,3], dims=[1])".
+// For a rewrite rule it is a graph to which the rule applies, such as "Not(Not(x: bool[B]))".
 func (r Rule) Example(call string) Rule {
 	r.examples = append(slices.Clip(r.examples), call)
 	return r

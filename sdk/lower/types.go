@@ -148,10 +148,10 @@ func (b *Builder) Supports(op string, t dtype.Type) bool {
 	return s != nil && s.Input(0) != nil && s.Input(0).Tensors.Has(t) && runs(s, b.version(domain), s.Input(0).TypeVar, t)
 }
 
-// gives is Supports for the first output of a standard operator that the target has.
+// gives is Supports for the first output of a standard operator.
 func (b *Builder) gives(op string, t dtype.Type) bool {
 	s := schema.ONNX("", op, b.Opset())
-	return s.Output(0).Tensors.Has(t) && runs(s, b.Opset(), s.Output(0).TypeVar, t)
+	return s != nil && s.Output(0).Tensors.Has(t) && runs(s, b.Opset(), s.Output(0).TypeVar, t)
 }
 
 // runs reports whether ONNX Runtime runs the operator with t for a type variable.

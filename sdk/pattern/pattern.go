@@ -17,7 +17,6 @@ package pattern
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -56,9 +55,7 @@ var Rest = rest{}
 // the last is Rest. The operands of Add, Mul, And, Or, Xor, Equal, Min and Max match in either order.
 func Op(op string, operands ...any) *Pattern {
 	p := &Pattern{own: &wire.Pattern{Kind: wire.PatternKind_PATTERN_KIND_NODE, Ops: strings.Split(op, "|")}}
-	p.own.Commutative = !slices.ContainsFunc(p.own.Ops, func(op string) bool {
-		return !slices.Contains([]string{"Add", "Mul", "And", "Or", "Xor", "Equal", "Min", "Max"}, op)
-	})
+	p.own.Commutative = commutes(p.own.Ops)
 	for _, operand := range operands {
 		switch x := operand.(type) {
 		case *Pattern:

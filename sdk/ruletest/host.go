@@ -14,10 +14,11 @@ import (
 
 // reply is what "opdock plugin try --json" prints, as far as rows need it.
 type reply struct {
-	Error   string
-	Plugin  string
-	Nodes   []node
-	Results []struct{ Type string }
+	Error    string
+	Plugin   string
+	Rewrites []struct{ Rule, Declined string }
+	Nodes    []node
+	Results  []struct{ Type string }
 }
 
 type node struct {
@@ -39,6 +40,9 @@ func ask(dir string, cases []Case) ([]reply, error) {
 	var requests bytes.Buffer
 	for _, c := range cases {
 		request := map[string]any{"call": c.Call, "opset": c.Opset, "settings": map[string]any{name: c.Settings}}
+		if c.Rule != "" {
+			request["rule"] = c.Rule
+		}
 		if err := json.NewEncoder(&requests).Encode(request); err != nil {
 			return nil, fmt.Errorf("the settings for %s: %w", c.Call, err)
 		}

@@ -5,6 +5,7 @@
 //			{Call: "aten::flip(x: f32[B,3], dims=[1])", Opset: 10, Want: "f32[B,3]", Ops: "Slice"},
 //			{Call: "aten::flip(x: f32[B,3], dims=[2])", Opset: 10, Err: "axis 2 is out of range for rank 2"},
 //			{Call: "Concat(a: f32[B,3], b: f32[B,4], axis=1)", Want: "f32[B,7]"},
+//			{Rule: "double_negation", Call: "Not(Not(Not(x: bool[B])))", Ops: "Not"},
 //		})
 //	}
 //
@@ -18,6 +19,7 @@
 package ruletest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -25,9 +27,9 @@ import (
 	"testing"
 )
 
-// Case is one row. It must expect something: an error, or any of Want, Ops and Plugin.
+// Case is one row. It must expect something: an error, or any of Want, Ops, Plugin and Rule.
 type Case struct {
-	// Call is a PyTorch call or an ONNX node, as "opdock plugin try" reads it.
+	// Call is a PyTorch call, an ONNX node or a small ONNX graph, as "opdock plugin try" reads it.
 	Call string
 	// Opset is the target. 0 stands for 18.
 	Opset int
@@ -43,6 +45,11 @@ type Case struct {
 	Ops string
 	// Plugin names the plugin whose rule must answer. It tells an override from the rule that it overrides.
 	Plugin string
+	// Rule names the rewrite rule that is on trial. No other of its kind is asked, and it must apply to the graph.
+	Rule string
+	// Declined is a part of the reason for which Rule must instead leave the graph as it is.
+	// If its pattern fits nowhere, that is "its pattern does not match".
+	Declined string
 	// Err is a part of the error that the call must give.
 	Err string
 }
@@ -56,7 +63,7 @@ func Run(t *testing.T, cases []Case) {
 	}
 	for i, c := range cases {
 		op, _, _ := strings.Cut(c.Call, "(")
-		t.Run(op, func(t *testing.T) {
+		t.Run(cmp.Or(c.Rule, op), func(t *testing.T) {
 			t.Helper()
 			if failures[i] != nil {
 				t.Error(failures[i])
@@ -82,9 +89,11 @@ func Check(dir string, cases []Case) (failures []error, err error) {
 }
 
 func (c Case) judge(r reply) error {
-	switch succeeds := c.Want != "" || c.Ops != "" || c.Plugin != ""; {
+	switch succeeds := c.Want != "" || c.Ops != "" || c.Plugin != "" || c.Rule != "" && c.Err == ""; {
+	case c.Declined != "" && c.Rule == "":
+		return errors.New("a row with Declined must name its Rule")
 	case succeeds == (c.Err != ""):
-		return errors.New("the row must have either Err, or any of Want, Ops and Plugin")
+		return errors.New("the row must have either Err, or any of Want, Ops, Plugin and Rule")
 	case succeeds && r.Error != "":
 		return errors.New(r.Error)
 	case !succeeds && r.Error == "":
@@ -94,10 +103,35 @@ func (c Case) judge(r reply) error {
 	}
 	want := splitFacts(c.Want)
 	return errors.Join(
+		c.judgeRule(r),
 		compare("results", r.facts(want), want),
 		compare("operators", operators(r.Nodes), strings.Fields(c.Ops)),
 		compare("plugin", []string{r.Plugin}, strings.Fields(c.Plugin)),
 	)
+}
+
+func (c Case) judgeRule(r reply) error {
+	if c.Rule == "" || c.Err != "" {
+		return nil
+	}
+	var reasons []string
+	for _, w := range r.Rewrites {
+		switch {
+		case w.Rule != c.Rule:
+		case w.Declined != "":
+			reasons = append(reasons, w.Declined)
+		case c.Declined != "":
+			return fmt.Errorf("the rule applies, want it to decline with %q", c.Declined)
+		default:
+			return nil
+		}
+	}
+	if all := strings.Join(reasons, "; "); c.Declined == "" {
+		return fmt.Errorf("the rule declines: %s", all)
+	} else if !strings.Contains(all, c.Declined) {
+		return fmt.Errorf("the rule declines: %s\nwant the reason %q", all, c.Declined)
+	}
+	return nil
 }
 
 func compare(what string, got, want []string) error {

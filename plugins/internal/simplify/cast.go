@@ -12,9 +12,12 @@ import (
 var innerCast = pattern.Op("Cast", operand).Shared()
 
 var castRewrites = []sdk.Rule{
-	sdk.Simplify("same_type", pattern.Op("Cast|CastLike", unchanged, pattern.Rest), keep(unchanged)).Since(1),
-	sdk.Simplify("cast_like", pattern.Op("CastLike", operand, pattern.Any()), castToKnownType).Since(15),
-	sdk.Simplify("cast_chain", pattern.Op("Cast", innerCast), joinCasts).Since(6),
+	sdk.Simplify("same_type", pattern.Op("Cast|CastLike", unchanged, pattern.Rest), keep(unchanged)).Since(1).
+		Example("Relu(Cast(x: f32[B], to=f32))"),
+	sdk.Simplify("cast_like", pattern.Op("CastLike", operand, pattern.Any()), castToKnownType).Since(15).
+		Example("CastLike(x: f32[B], y: f16[2])"),
+	sdk.Simplify("cast_chain", pattern.Op("Cast", innerCast), joinCasts).Since(6).
+		Example("Cast(Cast(x: f16[B], to=f32), to=i64)"),
 }
 
 func castToKnownType(b *lower.Builder, m lower.Match) lower.Value {

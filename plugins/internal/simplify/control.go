@@ -12,8 +12,10 @@ var (
 )
 
 var controlRewrites = []sdk.Rule{
-	sdk.Simplify("constant_branch", pattern.Op("If", constantCondition), takeBranch).Since(1),
-	sdk.Simplify("sequence_item", pattern.Op("SequenceAt", construction, scalarIndex), takeItem).Since(11),
+	sdk.Simplify("constant_branch", pattern.Op("If", constantCondition), takeBranch).Since(1).
+		Example("x: Abs(f32[B]); If(bool[]=True, then_branch=Relu(x), else_branch=Neg(x))"),
+	sdk.Simplify("sequence_item", pattern.Op("SequenceAt", construction, scalarIndex), takeItem).Since(11).
+		Example("SequenceAt(SequenceConstruct(x: f32[B], y: f32[2]), i64[]=-1)"),
 }
 
 func takeBranch(b *lower.Builder, m lower.Match) []lower.Value {

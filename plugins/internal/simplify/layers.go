@@ -22,12 +22,18 @@ var (
 )
 
 var layerRewrites = []sdk.Rule{
-	sdk.Simplify("norm_into_weights", pattern.Op("BatchNormalization", weighted, scale, shift, mean, variance), foldNorm).Since(broadcastingOpset),
-	sdk.Simplify("scale_into_weights", pattern.Op("Mul", weighted, scale), foldScale).Since(broadcastingOpset),
-	sdk.Simplify("shift_into_bias", pattern.Op("Add", weighted, shift), foldShift).Since(broadcastingOpset),
-	sdk.Simplify("pad_into_window", pattern.Op("Conv|AveragePool", padded, pattern.Rest), foldPad).Since(broadcastingOpset),
-	sdk.Simplify("matmul_with_bias", pattern.Op("Add", product, shift), matMulAsGemm).Since(broadcastingOpset),
-	sdk.Simplify("transpose_into_gemm", pattern.Op("Gemm", swapped, pattern.Rest).Commutative(), foldTranspose).Since(broadcastingOpset),
+	sdk.Simplify("norm_into_weights", pattern.Op("BatchNormalization", weighted, scale, shift, mean, variance), foldNorm).Since(broadcastingOpset).
+		Example("BatchNormalization(Conv(x: f32[B,3,H,W], f32[4,3,3,3]=...), f32[4]=..., f32[4]=..., f32[4]=..., f32[4]=...)"),
+	sdk.Simplify("scale_into_weights", pattern.Op("Mul", weighted, scale), foldScale).Since(broadcastingOpset).
+		Example("Mul(ConvTranspose(x: f16[B,4,L], f16[4,3,2]=..., group=2), f16[6,1]=...)"),
+	sdk.Simplify("shift_into_bias", pattern.Op("Add", weighted, shift), foldShift).Since(broadcastingOpset).
+		Example("Add(Gemm(x: f32[B,3], f32[3,4]=..., f32[4]=...), f32[4]=...)"),
+	sdk.Simplify("pad_into_window", pattern.Op("Conv|AveragePool", padded, pattern.Rest), foldPad).Since(broadcastingOpset).
+		Example("Conv(Pad(x: f32[B,3,L], pads=[0,0,1,0,0,2]), w: f32[4,3,3])"),
+	sdk.Simplify("matmul_with_bias", pattern.Op("Add", product, shift), matMulAsGemm).Since(broadcastingOpset).
+		Example("Add(MatMul(x: f32[B,3], f32[3,4]=...), f32[4]=...)"),
+	sdk.Simplify("transpose_into_gemm", pattern.Op("Gemm", swapped, pattern.Rest).Commutative(), foldTranspose).Since(broadcastingOpset).
+		Example("Gemm(x: f32[B,3], Transpose(w: f32[4,3]), c: f32[4])"),
 }
 
 // weightedLayer is a match of weighted.
@@ -105,7 +111,9 @@ func (l *weightedLayer) then(before, factor, after lower.Value) lower.Value {
 }
 
 func (l *weightedLayer) forEachChannel(v lower.Value) lower.Value {
-	return l.b.Declare(l.b.Mul(v, l.b.Full(dtype.Float64, 1, l.channels)), dtype.Float64, l.channels)
+	count, _ := l.channels.Const()
+	ones := l.b.Floats(dtype.Float64, slices.Repeat([]float64{1}, int(count))...) // opset 7 has no node that makes them
+	return l.b.Declare(l.b.Mul(v, ones), dtype.Float64, l.channels)
 }
 
 // keepRange requires that new weights fit float16, if that is their type: none overflows and, where perChannel is
@@ -154,6 +162,9 @@ func foldShift(b *lower.Builder, m lower.Match) lower.Value {
 // foldPad adds zeros around the spatial axes to the padding of the layer that reads them.
 func foldPad(b *lower.Builder, m lower.Match) lower.Value {
 	pad, n, rank := m.Node(padded), m.Root(), m.Value(operand).Rank()
+	if rank < 3 {
+		b.Fail("%s needs a spatial axis", n.Op())
+	}
 	fill := pad.Input(2)
 	if pad.String("mode") != "constant" || pad.Float("value") != 0 || !fill.IsNone() && !fill.Is(0) {
 		b.Decline("it does not pad with zeros")

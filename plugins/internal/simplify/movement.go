@@ -20,12 +20,18 @@ var (
 )
 
 var movementRewrites = []sdk.Rule{
-	sdk.Simplify("transpose_chain", pattern.Op("Transpose", innerTranspose), joinTransposes).Since(1),
-	sdk.Simplify("transposed_weight", pattern.Op("Transpose", widening), transposeBeforeWidening).Since(broadcastingOpset),
-	sdk.Simplify("slice_chain", pattern.Op("Slice", innerSlice, pattern.Rest), joinSlices).Since(1),
-	sdk.Simplify("concat_chain", pattern.Op("Concat", innerConcat, pattern.Rest).Commutative(), joinConcats).Since(4),
-	sdk.Simplify("gather_keeping_axis", pattern.Op("Unsqueeze", pickOne, pattern.Rest), gatherKeepingAxis).Since(1),
-	sdk.Simplify("negated_condition", pattern.Op("Where", pattern.Op("Not", condition), pattern.Rest), swapChoices),
+	sdk.Simplify("transpose_chain", pattern.Op("Transpose", innerTranspose), joinTransposes).Since(1).
+		Example("Transpose(Transpose(x: f32[B,3,4], perm=[0,2,1]))"),
+	sdk.Simplify("transposed_weight", pattern.Op("Transpose", widening), transposeBeforeWidening).Since(broadcastingOpset).
+		Example("Transpose(Cast(f16[256,256]=..., to=f32))"),
+	sdk.Simplify("slice_chain", pattern.Op("Slice", innerSlice, pattern.Rest), joinSlices).Since(1).
+		Example("Slice(Slice(x: f32[B,8], starts=[1], ends=[3]), starts=[2], ends=[-1], axes=[1])"),
+	sdk.Simplify("concat_chain", pattern.Op("Concat", innerConcat, pattern.Rest).Commutative(), joinConcats).Since(4).
+		Example("Concat(x: f32[B], Concat(y: f32[2], x, axis=0), axis=0)"),
+	sdk.Simplify("gather_keeping_axis", pattern.Op("Unsqueeze", pickOne, pattern.Rest), gatherKeepingAxis).Since(1).
+		Example("Unsqueeze(Gather(x: f32[B,3], i64[]=2, axis=1), axes=[1])"),
+	sdk.Simplify("negated_condition", pattern.Op("Where", pattern.Op("Not", condition), pattern.Rest), swapChoices).
+		Example("Where(Not(c: bool[B]), x: f32[B], y: f32[B])"),
 }
 
 func joinTransposes(b *lower.Builder, m lower.Match) lower.Value {

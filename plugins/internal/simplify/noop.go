@@ -26,18 +26,30 @@ var (
 )
 
 var noOpRewrites = []sdk.Rule{
-	sdk.Simplify("identity", pattern.Op("Identity", operand), keep(operand)).Since(1),
-	sdk.Simplify("idle_dropout", pattern.Op("Dropout", operand, pattern.Rest), skipIdleDropout).Since(broadcastingOpset),
-	sdk.Simplify("single_operand", pattern.Op("Concat|Sum|Mean|Min|Max", operand), keep(operand)).Since(1),
-	sdk.Simplify("single_part", pattern.Op("Split", unchanged, pattern.Rest), skipSinglePart).Since(1),
-	sdk.Simplify("same_dims", pattern.Op("Reshape|Flatten|Squeeze|Unsqueeze|Expand|Tile", unchanged, pattern.Rest), keep(unchanged)).Since(1),
-	sdk.Simplify("whole_slice", pattern.Op("Slice", unchanged, pattern.Rest), skipWholeSlice).Since(1),
-	sdk.Simplify("same_order", pattern.Op("Transpose", unchanged), skipSameOrder).Since(1),
-	sdk.Simplify("no_padding", pattern.Op("Pad", unchanged, pattern.Rest), skipNoPadding).Since(2),
-	sdk.Simplify("neutral_number", neutralNumber, skipNeutralNumber).Since(broadcastingOpset),
-	sdk.Simplify("constant_choice", pattern.Either(pattern.Op("Where", 1, unchanged, operand), pattern.Op("Where", 0, operand, unchanged)), keep(unchanged)),
-	sdk.Simplify("double_negation", pattern.Op("Not", pattern.Op("Not", operand).Shared()), keep(operand)).Since(1),
-	sdk.Simplify("repeated_relu", pattern.Op("Relu", innerRelu), keep(innerRelu)).Since(broadcastingOpset),
+	sdk.Simplify("identity", pattern.Op("Identity", operand), keep(operand)).Since(1).
+		Example("Relu(Identity(x: f32[B]))"),
+	sdk.Simplify("idle_dropout", pattern.Op("Dropout", operand, pattern.Rest), skipIdleDropout).Since(broadcastingOpset).
+		Example("Dropout(x: f32[B], ratio=0.1)"),
+	sdk.Simplify("single_operand", pattern.Op("Concat|Sum|Mean|Min|Max", operand), keep(operand)).Since(1).
+		Example("Sum(x: f32[B])"),
+	sdk.Simplify("single_part", pattern.Op("Split", unchanged, pattern.Rest), skipSinglePart).Since(1).
+		Example("Split(x: f32[B,3], axis=1, split=[3])"),
+	sdk.Simplify("same_dims", pattern.Op("Reshape|Flatten|Squeeze|Unsqueeze|Expand|Tile", unchanged, pattern.Rest), keep(unchanged)).Since(1).
+		Example("Flatten(x: f32[B,3])"),
+	sdk.Simplify("whole_slice", pattern.Op("Slice", unchanged, pattern.Rest), skipWholeSlice).Since(1).
+		Example("Slice(x: f32[B,3], starts=[0], ends=[9], axes=[1])"),
+	sdk.Simplify("same_order", pattern.Op("Transpose", unchanged), skipSameOrder).Since(1).
+		Example("Transpose(x: f32[1,B,1])"),
+	sdk.Simplify("no_padding", pattern.Op("Pad", unchanged, pattern.Rest), skipNoPadding).Since(2).
+		Example("Pad(x: f32[B], pads=[0,0])"),
+	sdk.Simplify("neutral_number", neutralNumber, skipNeutralNumber).Since(broadcastingOpset).
+		Example("Mul(f32[]=1, x: f32[B])"),
+	sdk.Simplify("constant_choice", pattern.Either(pattern.Op("Where", 1, unchanged, operand), pattern.Op("Where", 0, operand, unchanged)), keep(unchanged)).
+		Example("Where(bool[]=False, x: f32[B], y: f32[B])"),
+	sdk.Simplify("double_negation", pattern.Op("Not", pattern.Op("Not", operand).Shared()), keep(operand)).Since(1).
+		Example("Not(Not(x: bool[B]))"),
+	sdk.Simplify("repeated_relu", pattern.Op("Relu", innerRelu), keep(innerRelu)).Since(broadcastingOpset).
+		Example("Relu(Relu(x: f32[B]))"),
 }
 
 // keep returns the rule that replaces the root by one value of the match, whatever the root's attributes are.

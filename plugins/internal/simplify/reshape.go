@@ -19,11 +19,16 @@ var (
 )
 
 var reshapeRewrites = []sdk.Rule{
-	sdk.Simplify("reshape_undone", pattern.Op(reshaping, pattern.Op(reshaping, unchanged, pattern.Rest).Shared(), pattern.Rest), skipUndoneReshape).Since(5),
-	sdk.Simplify("reshape_twice", pattern.Op("Reshape", innerReshape, pattern.Any()), skipFirstReshape).Since(5),
-	sdk.Simplify("reshape_chain", pattern.Op(reshaping, innerReshape, pattern.Rest), joinReshapes).Since(5),
-	sdk.Simplify("constant_reshape", pattern.Op("Reshape", operand, computedShape), reshapeByConstant).Since(5),
-	sdk.Simplify("constant_expand", pattern.Op("Expand", operand, computedShape), expandByConstant).Since(8),
+	sdk.Simplify("reshape_undone", pattern.Op(reshaping, pattern.Op(reshaping, unchanged, pattern.Rest).Shared(), pattern.Rest), skipUndoneReshape).Since(5).
+		Example("Squeeze(Unsqueeze(x: f32[B,3], axes=[0]), axes=[0])"),
+	sdk.Simplify("reshape_twice", pattern.Op("Reshape", innerReshape, pattern.Any()), skipFirstReshape).Since(5).
+		Example("Reshape(Flatten(x: f32[B,2,3]), shape=[0,3,2])"),
+	sdk.Simplify("reshape_chain", pattern.Op(reshaping, innerReshape, pattern.Rest), joinReshapes).Since(5).
+		Example("Unsqueeze(Unsqueeze(x: f32[B,S], axes=[2]), axes=[0])"),
+	sdk.Simplify("constant_reshape", pattern.Op("Reshape", operand, computedShape), reshapeByConstant).Since(5).
+		Example("Reshape(x: f32[B,6], i64[3]=[B,2,3])"),
+	sdk.Simplify("constant_expand", pattern.Op("Expand", operand, computedShape), expandByConstant).Since(8).
+		Example("Expand(x: f32[B,1], i64[2]=[B,4])"),
 }
 
 // needExactDims declines if a node is a Reshape that may give an empty tensor other dims than its fact has.

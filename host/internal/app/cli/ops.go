@@ -15,8 +15,8 @@ func (a *app) opsCommand() *cobra.Command {
 	var markdown bool
 	cmd := &cobra.Command{
 		Use:     "ops [NAME]",
-		Short:   "List which plugin serves which operator, or show which rule wins for one and why",
-		Example: "  opdock ops --opset 11\n  opdock ops aten::layer_norm --opset 17\n  opdock ops Concat",
+		Short:   "List the plugins' rules, or show which are asked for one operator and why",
+		Example: "  opdock ops --opset 11\n  opdock ops aten::layer_norm --opset 17\n  opdock ops Concat\n  opdock ops cast_chain",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -45,11 +45,14 @@ func (a *app) opsCommand() *cobra.Command {
 	return cmd
 }
 
+// printRules gives the rewrite rules a table of their own, since their patterns are wide.
 func (a *app) printRules(result *ops.Result, explained bool) error {
-	rows := [][]string{{"OPERATOR", "KIND", "PLUGIN", "FROM OPSET", "PRIORITY", "NEEDS SETTING"}}
+	status := "NEEDS SETTING"
 	if explained {
-		rows[0][5] = fmt.Sprintf("AT OPSET %d", result.Opset)
+		status = fmt.Sprintf("AT OPSET %d", result.Opset)
 	}
+	operators := [][]string{{"OPERATOR", "KIND", "PLUGIN", "FROM OPSET", "PRIORITY", status}}
+	rewrites := [][]string{{"REWRITE RULE", "KIND", "PLUGIN", "FROM OPSET", "PRIORITY", status, "PATTERN"}}
 	for _, rule := range result.Rules {
 		since, last := "", rule.Setting
 		if rule.Since != 0 {
@@ -58,7 +61,21 @@ func (a *app) printRules(result *ops.Result, explained bool) error {
 		if explained {
 			last = rule.Why
 		}
-		rows = append(rows, []string{rule.Operator, rule.Kind, rule.Plugin, since, strconv.Itoa(rule.Priority), last})
+		row := []string{rule.Operator, rule.Kind, rule.Plugin, since, strconv.Itoa(rule.Priority), last}
+		if rule.Pattern == "" {
+			operators = append(operators, row)
+		} else {
+			rewrites = append(rewrites, append(row, rule.Pattern))
+		}
 	}
-	return a.printTable(rows)
+	if len(rewrites) == 1 {
+		return a.printTable(operators)
+	}
+	if len(operators) > 1 {
+		if err := a.printTable(operators); err != nil {
+			return err
+		}
+		a.printLines("")
+	}
+	return a.printTable(rewrites)
 }

@@ -21,14 +21,17 @@ func (a *app) tryCommand() *cobra.Command {
 	var settings []string
 	cmd := &cobra.Command{
 		Use:   "try CALL",
-		Short: "Lower one PyTorch call, or infer one ONNX node, and print the nodes and the results",
-		Long: `Lower one PyTorch call, or infer one ONNX node, and print the nodes and the results.
+		Short: "Lower a PyTorch call, infer an ONNX node or rewrite a small graph, and print the nodes and the results",
+		Long: `Lower a PyTorch call, infer an ONNX node or rewrite a small graph, and print the nodes and the results.
 
-With - for CALL, it reads {"call": ..., "opset": ..., "settings": {PLUGIN: {...}}} objects from stdin,
+A graph is nested ONNX calls, or calls that end with semicolons. It prints the rules that applied, and why others declined.
+
+With - for CALL, it reads {"call": ..., "opset": ..., "rule": ..., "settings": {PLUGIN: {...}}} objects from stdin,
 and prints for each what --json would. A call that fails then does not change the exit status.`,
 		Example: `  opdock plugin try 'aten::flip(x: f32[B,3], dims=[1])' --opset 11
   opdock plugin try 'aten::split.Tensor(x: f32[B,6], split_size=2, dim=1) -> 3'
   opdock plugin try 'Reshape(x: f32[B,6], shape: i64[2]=[-1,3])'
+  opdock plugin try 'Relu(Add(Conv(x: f32[B,3,H,W], w: f32[8,3,3,3]=...), f32[8,1,1]=...))'
   opdock plugin try 'acme::swish(x: f32[B,8])' --plugin-dir . --set acme.fuse=true`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
@@ -64,6 +67,7 @@ and prints for each what --json would. A call that fails then does not change th
 		},
 	}
 	cmd.Flags().IntVar(&options.Opset, "opset", 0, "the target opset `N` (default 18, or as configured)")
+	cmd.Flags().StringVar(&options.Rewrite, "rule", "", "ask only the rewrite rule with this `NAME`")
 	cmd.Flags().StringArrayVar(&settings, "set", nil, "lay a setting over the configured ones, as `PLUGIN.KEY=VALUE` with JSON or text for VALUE; repeatable")
 	a.jsonFlag(cmd)
 	return cmd
@@ -80,7 +84,7 @@ func (a *app) tryEach(ctx context.Context, reg *registry.Registry, requests io.R
 		} else if err != nil {
 			return diag.Errorf("cannot read request %d on stdin: %v", count, err).Tryf(`objects such as {"call": "Relu(x: f32[3])", "opset": 13}`)
 		}
-		if o.Opset = cmp.Or(o.Opset, flags.Opset); o.Settings == nil {
+		if o.Opset, o.Rewrite = cmp.Or(o.Opset, flags.Opset), cmp.Or(o.Rewrite, flags.Rewrite); o.Settings == nil {
 			o.Settings = flags.Settings
 		}
 		var reply any

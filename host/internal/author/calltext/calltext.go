@@ -1,7 +1,8 @@
-// Package calltext reads one call of an operator as plugin authors write it:
+// Package calltext reads a call of an operator, or a small graph of them, as plugin authors write it:
 //
 //	aten::topk(x: f32[B,8], k=2, largest=False) -> 2
 //	Reshape(x: f32[B,6], shape: i64[2]=[B,-1])
+//	Mul(y: Relu(x: f32[B,8]), Sigmoid(y)); Neg(y)
 //
 // It knows only the syntax. What the operator and its arguments mean is for package trial.
 package calltext
@@ -9,6 +10,8 @@ package calltext
 import (
 	"fmt"
 	"math"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -19,24 +22,39 @@ import (
 )
 
 const (
-	maxDepth   = 16
+	maxDepth   = 64
 	maxResults = 4096
 )
 
 // Call is a call as it was written.
 type Call struct {
-	Op string
+	// Label is the y of "y: Relu(x)". It may be empty.
+	Label string
+	Op    string
 	// Version is the N of "domain::Op@N", or 0.
 	Version int
 	Args    []Arg
 	// Results is the N of "-> N", or -1.
 	Results int
+	// Ended is set if a semicolon follows it.
+	Ended bool
+}
+
+// Output is a result of a call with a label, written as "label.1". The label alone is read as a sym.Expr.
+type Output struct {
+	Of    string
+	Index int
+}
+
+// IsGraph reports whether the text had a semicolon or a nested call.
+func IsGraph(calls []*Call) bool {
+	return calls[0].Ended || slices.ContainsFunc(calls[0].Args, func(arg Arg) bool { _, nested := arg.Value.(*Call); return nested })
 }
 
 // Arg is one argument. Name is set if it was written as name=value.
 type Arg struct {
 	Name string
-	// Value is nil, an int64, float64, bool, string, dtype.Type, sym.Expr or *Tensor, or a []any of those.
+	// Value is nil, an int64, float64, bool, string, dtype.Type, sym.Expr, *Tensor, *Call or Output, or a []any of those.
 	Value any
 }
 
@@ -44,13 +62,33 @@ type Arg struct {
 type parser struct {
 	text, rest string
 	unknowns   int
-	err        error
+	// generated counts the elements that were not spelled out.
+	generated int64
+	err       error
 }
 
-// Parse reads a call. Its error gives the place.
-func Parse(text string) (*Call, error) {
+var (
+	// nestedCall tells an operator from the functions of sizes, such as min, by its domain or its capital.
+	nestedCall = regexp.MustCompile(`^([\w.-]+::[\w.]+|[A-Z]\w*)\s*[@(]`)
+	output     = regexp.MustCompile(`^([A-Za-z_]\w*)\.\d`)
+)
+
+// Parse reads one call, or several with semicolons between them. Its error gives the place.
+func Parse(text string) ([]*Call, error) {
 	p := &parser{text: text, rest: text}
-	c := &Call{Op: p.take(func(r rune) bool { return isNameRune(r) || strings.ContainsRune(":.-", r) }), Results: -1}
+	var calls []*Call
+	for more := true; more; more = p.rest != "" {
+		c := p.call(p.label(), 0)
+		c.Ended, calls = p.accept(";"), append(calls, c)
+		if p.skipSpace(); p.rest != "" && !c.Ended {
+			p.fail("expected the end of the call, or -> and the number of results")
+		}
+	}
+	return calls, p.err
+}
+
+func (p *parser) call(label string, depth int) *Call {
+	c := &Call{Label: label, Op: p.take(func(r rune) bool { return isNameRune(r) || strings.ContainsRune(":.-", r) }), Results: -1}
 	if c.Op == "" {
 		p.fail("expected the name of an operator")
 	}
@@ -58,14 +96,19 @@ func Parse(text string) (*Call, error) {
 		c.Version = p.count(math.MaxInt32)
 	}
 	p.expect("(")
-	p.items(")", func() { c.Args = append(c.Args, Arg{Name: p.nameBefore("="), Value: p.value(0)}) })
+	p.items(")", func() { c.Args = append(c.Args, Arg{Name: p.nameBefore("="), Value: p.value(depth)}) })
 	if p.accept("->") {
 		c.Results = p.count(maxResults)
 	}
-	if p.skipSpace(); p.rest != "" {
-		p.fail("expected the end of the call, or -> and the number of results")
+	return c
+}
+
+// label reads a name and a colon, unless they start an operator's namespace.
+func (p *parser) label() string {
+	if ahead := *p; ahead.nameBefore("::") != "" {
+		return ""
 	}
-	return c, p.err
+	return p.nameBefore(":")
 }
 
 func (p *parser) fail(format string, args ...any) {
@@ -135,11 +178,17 @@ func (p *parser) items(closing string, item func()) {
 
 func (p *parser) value(depth int) any {
 	if depth > maxDepth {
-		p.fail("lists are nested more than %d deep", maxDepth)
+		p.fail("lists and calls are nested more than %d deep", maxDepth)
 		return nil
 	}
-	if label := p.nameBefore(":"); label != "" || p.atType() {
+	label := p.label()
+	if p.skipSpace(); nestedCall.MatchString(p.rest) {
+		return p.call(label, depth+1)
+	} else if label != "" || p.atType() {
 		return p.tensor(label)
+	} else if parts := output.FindStringSubmatch(p.rest); parts != nil {
+		p.expect(parts[1] + ".")
+		return Output{Of: parts[1], Index: p.count(maxResults)}
 	}
 	if p.accept("[") {
 		list := []any{}

@@ -10,6 +10,8 @@ func spell(value any) string {
 	switch x := value.(type) {
 	case *Tensor:
 		return fmt.Sprintf("%s:%s/%t", x.Label, FormatFact(x.Fact), x.Constant != nil)
+	case *Call:
+		return fmt.Sprintf("%s:%s@%d(%s)->%d", x.Label, x.Op, x.Version, spell(x.Args[0].Value), x.Results)
 	case []any:
 		var items []string
 		for _, item := range x {
@@ -31,12 +33,17 @@ func TestArguments(t *testing.T) {
 		`m: map(i64,f32[])`:      `=m:map(i64,f32[])/false`,
 		`f32[min(B,4),?]`:        `=:f32[min(4,B),?]/false`,
 		`[a: bool[2], None,]`:    `=[a:bool[2]/false <nil>(<nil>)]`,
+		`f32[3]=0.5`:             `=:f32[3]=[0.5,0.5,0.5]/true`,
+		`w: f16[64,64]=...`:      `=w:f16[64,64]/true`,
+		`y: Split(x) -> 2`:       `=y:Split@0(sym.Expr(x))->2`,
+		`acme::gate@2(y.1)`:      `=:acme::gate@2(calltext.Output({y 1}))->-1`,
+		`min(B,4)`:               `=sym.Expr(min(4,B))`,
 		`size=[2*B, -1]`:         `size=[sym.Expr(2*B) int64(-1)]`,
 		`[1e-5, -inf, True, u8]`: `=[float64(1e-05) float64(-Inf) bool(true) dtype.Type(u8)]`,
 		`["a,)\"", 'ij->j']`:     `=[string(a,)") string(ij->j)]`,
 	} {
-		c, err := Parse("aten::op.x(" + text + ") -> 2")
-		if err != nil {
+		calls, err := Parse("aten::op.x(" + text + ") -> 2")
+		if c := calls[0]; err != nil {
 			t.Errorf("%s: %v", text, err)
 		} else if got := c.Args[0].Name + "=" + spell(c.Args[0].Value); got != want || c.Op != "aten::op.x" || c.Results != 2 {
 			t.Errorf("%s: got %s in %+v, want %s", text, got, c, want)
@@ -56,6 +63,9 @@ func TestMistakesArePlaced(t *testing.T) {
 		`Relu(x: i64[B]=[1])`:           "cannot be given elements",
 		`Relu(mode="a)`:                 "not closed",
 		`Relu(a b)`:                     "expected a number",
+		`Relu(f32[99999,99999]=...)`:    "more than 4194304 elements",
+		`Relu(x);;`:                     "the name of an operator",
+		strings.Repeat("F(", 1e6):       "nested",
 		`Relu() -> 99999`:               "up to 4096",
 		"F(" + strings.Repeat("[", 1e6): "nested",
 	} {
@@ -66,7 +76,7 @@ func TestMistakesArePlaced(t *testing.T) {
 }
 
 func FuzzParse(f *testing.F) {
-	const call = `a::b@1(x: seq(f32[?,B[1:]]), y=[i64[2]=[B,1], 'a', "b", 1.5], bool[]=True) -> 2`
+	const call = `a::b@1(x: seq(f32[?,B[1:]]), y=[i64[2]=[B,1], 'a', "b", 1.5], bool[]=True, z: F(x.1, u8[2]=...)) -> 2; G(z)`
 	for end := range len(call) + 1 {
 		f.Add(call[:end])
 	}

@@ -1,6 +1,7 @@
 package calltext
 
 import (
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -128,27 +129,61 @@ func integer(value any) (sym.Expr, bool) {
 	return sym.Expr{}, false
 }
 
-// elements reads a tensor's elements in row-major order: a flat list or, for one element, that alone.
+// elements reads a tensor's elements in row-major order: a flat list, one number for them all, or "..." for any.
 func (p *parser) elements(t *Tensor) {
 	p.skipSpace()
 	before := p.rest
 	var given []any
-	if p.accept("[") {
+	switch {
+	case p.accept("["):
 		p.items("]", func() { given = append(given, p.scalar()) })
-	} else {
-		given = []any{p.scalar()}
+	case p.accept("..."):
+		given = p.generate(t, p.arbitrary(t.Fact.Type))
+	default:
+		each := p.scalar()
+		given = p.generate(t, func() any { return each })
 	}
 	if p.err != nil {
 		return
 	}
-	if problem := t.fill(given); problem != "" {
+	if problem := t.Fill(given); problem != "" {
 		p.rest = before
 		p.fail("%s %s", t.Fact, problem)
 	}
 }
 
-// fill gives the tensor its elements, or says why they do not fit.
-func (t *Tensor) fill(given []any) (problem string) {
+// maxGenerated bounds the elements that one text stands for without spelling them out.
+const maxGenerated = 1 << 22
+
+func (p *parser) generate(t *Tensor, next func() any) []any {
+	count, _ := t.Fact.Count() // Fill reports dims that are not numbers
+	if count > maxGenerated-p.generated {
+		p.fail("the constants have more than %d elements", maxGenerated)
+		return nil
+	}
+	p.generated += count
+	elements := make([]any, count)
+	for i := range elements {
+		elements[i] = next()
+	}
+	return elements
+}
+
+// arbitrary gives elements that depend on the place in the text alone. Floats are positive, so they can be a variance.
+func (p *parser) arbitrary(t dtype.Type) func() any {
+	random := rand.New(rand.NewPCG(uint64(len(p.text)-len(p.rest)), 0))
+	return func() any {
+		if t.IsFloat() {
+			return float64(32+random.IntN(64)) / 64
+		} else if t == dtype.Bool {
+			return random.Int64N(2)
+		}
+		return random.Int64N(8)
+	}
+}
+
+// Fill gives the tensor its elements, or says why they do not fit.
+func (t *Tensor) Fill(given []any) (problem string) {
 	typ := t.Fact.Type
 	dims, _ := sym.Consts(t.Fact.Dims)
 	if count, ok := t.Fact.Count(); !ok || len(dims) != len(t.Fact.Dims) || !typ.HasCodec() {

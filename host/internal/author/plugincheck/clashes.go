@@ -11,6 +11,7 @@ import (
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/wire"
 )
 
 // checkClashes reports where the plugin ties with another, which fails jobs, and where one overrides the other.
@@ -25,12 +26,15 @@ func (c *checker) checkClashes(with *config.Config) {
 
 	all, _ := c.session.Rules()
 	type operator struct {
-		shape bool
-		base  string
+		kind wire.RuleKind
+		base string
 	}
 	others := map[operator][]*registry.Rule{}
 	key := func(r *registry.Rule) operator {
-		return operator{r.GetKind() == kindShape, registry.WithoutOverload(r.GetOp())}
+		if r.IsRewrite() {
+			return operator{r.GetKind(), r.GetOp()}
+		}
+		return operator{r.GetKind(), registry.WithoutOverload(r.GetOp())}
 	}
 	for _, r := range all {
 		if r.Plugin != c.name {

@@ -21,6 +21,9 @@ const (
 
 // title names a rule in a message.
 func title(r *registry.Rule) string {
+	if r.IsRewrite() {
+		return "the rewrite rule " + r.GetOp()
+	}
 	return "the " + map[wire.RuleKind]string{kindLower: "lowering", kindShape: "shape", kindView: "view"}[r.GetKind()] + " rule for " + r.GetOp()
 }
 
@@ -34,6 +37,10 @@ func (c *checker) checkDeclarations(d *wire.Description) {
 	}
 	torchName, onnxName := regexp.MustCompile(`^\w+::\w+(\.\w+)?$`), regexp.MustCompile(`^([^:\s]+::)?[^:\s]+$`)
 	for _, r := range c.rules {
+		if r.IsRewrite() {
+			c.checkRewriteRule(r)
+			continue
+		}
 		switch op := r.GetOp(); {
 		case r.GetKind() != kindShape && !torchName.MatchString(op):
 			c.report(diag.Errorf("%s would never be asked", title(r)).Tryf("name the operator as namespace::name or namespace::name.overload"))
@@ -61,11 +68,15 @@ func (c *checker) checkSingle(r *registry.Rule) {
 	}
 }
 
-func (c *checker) checkTorchRule(r *registry.Rule) {
-	op, base := r.GetOp(), registry.WithoutOverload(r.GetOp())
+func (c *checker) checkSince(r *registry.Rule) {
 	if r.GetSince() > onnx.LatestOpset {
 		c.report(diag.Errorf("%s starts at opset %d, and the newest is %d", title(r), r.GetSince(), onnx.LatestOpset).Tryf("a lower Since"))
 	}
+}
+
+func (c *checker) checkTorchRule(r *registry.Rule) {
+	op, base := r.GetOp(), registry.WithoutOverload(r.GetOp())
+	c.checkSince(r)
 	signature, err := trial.Signature(op, r)
 	if err != nil {
 		c.report(diag.Errorf("%s has a schema that does not parse", title(r)).Detailf("%v", err).

@@ -62,11 +62,11 @@ func (c *checker) checkExamples(ctx context.Context) []Example {
 
 // checkExample tries a call at every opset that its rule is for. The rule may decline at some, but not at all.
 func (c *checker) checkExample(ctx context.Context, r *registry.Rule, text string) (opsets []int, problem *diag.Diagnostic) {
-	call, err := calltext.Parse(text)
+	calls, err := calltext.Parse(text)
 	if err != nil {
 		return nil, restate(diag.Errorf("%s has an example that cannot be read", title(r)), err).Tryf("%s", diag.From(err)[0].Fix)
 	}
-	if op := r.GetOp(); call.Op != op && trial.WithOverload(call.Op) != op && registry.WithoutOverload(call.Op) != op {
+	if op, call := r.GetOp(), calls[0]; !r.IsRewrite() && call.Op != op && trial.WithOverload(call.Op) != op && registry.WithoutOverload(call.Op) != op {
 		return nil, diag.Errorf("%s has an example of another operator", title(r)).Tryf("call %s in it", op)
 	}
 	// again is the same rule in the other run.
@@ -76,16 +76,26 @@ func (c *checker) checkExample(ctx context.Context, r *registry.Rule, text strin
 	again := rivals[slices.IndexFunc(rivals, func(other *registry.Rule) bool { return other.Plugin == r.Plugin && other.Index == r.Index })]
 
 	var refused error
-	for opset := max(int(r.GetSince()), lower.FirstOpset); opset <= onnx.LatestOpset; opset++ {
+	first := lower.FirstOpset
+	if r.IsRewrite() {
+		first = 1 // convert reads files that are older than any export
+	}
+	for opset := max(int(r.GetSince()), first); opset <= onnx.LatestOpset; opset++ {
 		reproduce := fmt.Sprintf("opdock plugin try --opset %d with the example, and --plugin-dir", opset)
 		result, err := c.try(ctx, c.first, r, text, opset)
+		if err == nil && r.IsRewrite() {
+			err = c.checkRewritten(ctx, r, text, result)
+		}
 		if _, fault := errors.AsType[trial.FaultError](err); fault {
 			return nil, restate(diag.Errorf("%s gives an invalid answer at opset %d", title(r), opset), err).Tryf("mend the rule; to see this again, run %s", reproduce)
 		} else if err != nil {
 			refused = err
 			continue
 		}
-		if result.Incomplete {
+		if result.Incomplete && r.IsRewrite() {
+			return nil, diag.Errorf("%s leaves an operator without a shape rule at opset %d", title(r), opset).
+				Detailf("convert infers the model again after rewriting it").Tryf("add sdk.Shape for each operator of your own that it emits")
+		} else if result.Incomplete {
 			return nil, diag.Errorf("%s gives a result whose element type or rank cannot be inferred at opset %d", title(r), opset).
 				Tryf("add sdk.Shape for each operator of your own that it emits, or state the result with Builder.Declare")
 		}

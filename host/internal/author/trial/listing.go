@@ -151,7 +151,9 @@ func formatList[T any](format string, items []T) string {
 // Lines gives the result as people read it. The names in it are not yet safe for a terminal.
 func (r *Result) Lines() []string {
 	lines := []string{fmt.Sprintf("no rule was asked at opset %d, since the call has no effect", r.Opset)}
-	if r.Rule != "" {
+	if r.Graph {
+		lines = r.rewriteLines()
+	} else if r.Rule != "" {
 		lines[0] = fmt.Sprintf("rule %s of plugin %s, at opset %d", r.Rule, r.Plugin, r.Opset)
 	}
 	lines = appendNodes(lines, r.Nodes, "  ")
@@ -162,6 +164,22 @@ func (r *Result) Lines() []string {
 		lines = append(lines, "guard: "+guard)
 	}
 	return lines
+}
+
+func (r *Result) rewriteLines() (lines []string) {
+	for _, w := range r.Rewrites {
+		what := "declined: " + w.Declined
+		if w.Applied == 1 {
+			what = "applied"
+		} else if w.Applied > 1 {
+			what = fmt.Sprintf("applied %d times", w.Applied)
+		}
+		lines = append(lines, fmt.Sprintf("rule %s of plugin %s %s", w.Rule, w.Plugin, what))
+	}
+	if len(lines) == 0 {
+		lines = append(lines, "no rule's pattern matches")
+	}
+	return append(lines, fmt.Sprintf("the nodes at opset %d:", r.Opset))
 }
 
 func appendNodes(lines []string, nodes []Node, indent string) []string {

@@ -1,105 +1,61 @@
 package trial
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"math"
-	"strconv"
-	"strings"
 
 	"github.com/opdock/opdock/host/internal/author/calltext"
-	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/pass/infer"
 	"github.com/opdock/opdock/host/internal/pass/lowering"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/onnx"
-	"github.com/opdock/opdock/sdk/schema"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
 func inferNode(ctx context.Context, s *registry.Session, call *calltext.Call, opset int) (*Result, error) {
-	n := &graph.Node{Op: call.Op}
-	if domain, op, ok := strings.Cut(call.Op, "::"); ok {
-		n.Domain, n.Op = onnx.CanonicalDomain(domain), op
-	}
-	rule, err := s.Shape(n.QualifiedOp())
+	m, err := Model(ctx, s, []*calltext.Call{call}, opset)
 	if err != nil {
 		return nil, err
-	} else if rule == nil {
-		return nil, diag.Errorf("no plugin has a shape rule for %s", call.Op).
-			Tryf("--plugin-dir for a plugin of your own; a PyTorch operator is written with its namespace, as aten::flip")
 	}
-	version := cmp.Or(call.Version, defaultVersion(n, opset))
-	if err := fillNode(n, call, schema.ONNX(n.Domain, n.Op, version)); err != nil {
+	rule, err := s.Shape(m.Graph.Nodes[0].QualifiedOp())
+	if err != nil {
 		return nil, err
 	}
-	if err := lowering.CheckNode(n, version); err != nil {
-		return nil, err
-	}
-	err = infer.New(s, infer.Options{}).Lowered(ctx, []*graph.Node{n}, func(string) int { return version }, sym.FreshMark, 0)
-	if _, fault := errors.AsType[*infer.RuleError](err); fault {
-		return nil, FaultError{err}
-	} else if err != nil {
-		return nil, err
-	}
-	if err := lowering.CheckNode(n, version); err != nil { // now with the outputs' types
-		return nil, FaultError{&infer.RuleError{Node: n, Rule: rule, Err: err}}
-	}
-	return &Result{Opset: opset, Plugin: rule.Plugin, Rule: rule.GetOp(), Nodes: []Node{}, Results: describeValues(n.Outputs)}, nil
+	return &Result{Opset: opset, Plugin: rule.Plugin, Rule: rule.GetOp(), Nodes: []Node{}, Results: describeValues(m.Graph.Outputs)}, nil
 }
 
-// defaultVersion is the target for the default domain, and for another the operator's newest known version.
-func defaultVersion(n *graph.Node, opset int) int {
-	if n.Domain == "" {
-		return opset
-	}
-	if newest := schema.ONNX(n.Domain, n.Op, math.MaxInt32); newest != nil {
-		return newest.Since
-	}
-	return 1
-}
-
-// fillNode makes the named arguments attributes, and the others inputs. op may be nil.
-func fillNode(n *graph.Node, call *calltext.Call, op *schema.Op) error {
-	for i, arg := range call.Args {
-		t, isTensor := arg.Value.(*calltext.Tensor)
-		switch {
-		case arg.Name != "":
-			var want onnx.AttributeProto_AttributeType
-			if op != nil && op.Attr(arg.Name) != nil {
-				want = op.Attr(arg.Name).Type
-			}
-			value := attributeValue(arg.Value, want)
-			if value == nil {
-				return diag.Errorf("the value of %s cannot be an attribute", arg.Name).
-					Detailf("an attribute is a number, a string, a list of those, an element type, or a tensor with constant elements").
-					Tryf("for an input, a colon in place of the equals sign, as in %s: f32[3]", arg.Name)
-			}
-			n.Attrs = append(n.Attrs, onnx.Attr(arg.Name, value))
-		case isTensor:
-			n.Inputs = append(n.Inputs, &graph.Value{Name: t.Label, Fact: t.Fact})
-		case arg.Value == nil:
-			n.Inputs = append(n.Inputs, nil)
-		default:
-			return diag.Errorf("argument %d of the call is neither an input nor an attribute", i+1).
-				Tryf("a tensor such as i64[2]=[0,-1], None for an absent input, or name=value")
+// inferModel gives each value its fact, and holds each node to its schema.
+func inferModel(ctx context.Context, s *registry.Session, m *graph.Model) error {
+	engine, version := infer.New(s, infer.Options{}), func(domain string) int { return m.Opsets[domain] }
+	for place, n := range innerFirst(nil, m.Graph) {
+		if err := lowering.CheckNode(n, version(n.Domain)); err != nil {
+			return err
 		}
-	}
-	results := call.Results
-	if results < 0 && op != nil {
-		results = op.MinOutputs
-	}
-	for i := range max(results, 1) {
-		name := "output"
-		if results > 1 {
-			name += "_" + strconv.Itoa(i)
+		err := engine.Lowered(ctx, []*graph.Node{n}, version, sym.FreshMark, place)
+		if _, fault := errors.AsType[*infer.RuleError](err); fault {
+			return FaultError{err}
+		} else if err != nil {
+			return err
 		}
-		n.Outputs = append(n.Outputs, &graph.Value{Name: name})
+		if err := lowering.CheckNode(n, version(n.Domain)); err != nil { // now with the outputs' types
+			rule, _ := s.Shape(n.QualifiedOp()) // it has just answered
+			return FaultError{&infer.RuleError{Node: n, Rule: rule, Err: err}}
+		}
 	}
 	return nil
+}
+
+// innerFirst appends the nodes of g, each after those of its subgraphs.
+func innerFirst(nodes []*graph.Node, g *graph.Graph) []*graph.Node {
+	for _, n := range g.Nodes {
+		for _, sub := range n.Subgraphs {
+			nodes = innerFirst(nodes, sub.Graph)
+		}
+		nodes = append(nodes, n)
+	}
+	return nodes
 }
 
 // attributeValue returns what onnx.Attr takes, or nil. The schema's type decides where the text leaves it open.

@@ -190,6 +190,8 @@ func (e *encoder) argument(value any, name string) *wire.Argument {
 		return e.input(wire.ArgumentKind_ARGUMENT_KIND_NUMBER, &program.Value{Name: name, Recorded: fact.Scalar(x), Number: true})
 	case *calltext.Tensor:
 		return e.input(wire.ArgumentKind_ARGUMENT_KIND_TENSOR, e.tensor(x, name))
+	case *calltext.Call, calltext.Output:
+		e.err = cmp.Or(e.err, fmt.Errorf("%s is the result of a call, and only ONNX nodes can be nested", name))
 	case []any:
 		list := &wire.Argument{Kind: wire.ArgumentKind_ARGUMENT_KIND_LIST}
 		for _, item := range x {

@@ -1,5 +1,5 @@
 // Package trial puts one call, written as text, through the stages that a model goes through:
-// a PyTorch call through those of an export, and an ONNX node through inference.
+// a PyTorch call through those of an export, an ONNX node through inference, and a graph through the rewrite rules.
 package trial
 
 import (
@@ -22,7 +22,9 @@ type Options struct {
 	Opset int `json:"opset,omitempty"`
 	// Settings takes effect through the session.
 	Settings registry.Settings `json:"settings,omitempty"`
-	// Rule, if set, is the rule on trial: no other lowering rule is asked for the call itself.
+	// Rewrite, if set, names the rewrite rule on trial. Even a lone node is then a graph to rewrite.
+	Rewrite string `json:"rule,omitempty"`
+	// Rule, if set, is the rule on trial: no other of its kind is asked for the call itself.
 	Rule *registry.Rule `json:"-"`
 }
 
@@ -32,12 +34,16 @@ type Result struct {
 	// Plugin and Rule name the rule that answered.
 	Plugin string `json:"plugin"`
 	Rule   string `json:"rule"`
+	// Graph is set if a graph was rewritten, and Rewrites tells by which rules.
+	Graph    bool      `json:"graph,omitempty"`
+	Rewrites []Rewrite `json:"rewrites,omitempty"`
 	// Nodes is empty for an ONNX node.
 	Nodes   []Node  `json:"nodes"`
 	Results []Value `json:"results"`
 	// Guards are the conditions under which the rules' answer holds.
 	Guards []string `json:"guards,omitempty"`
-	// Incomplete is set if the element type or the rank of a lowered result was not found.
+	// Incomplete is set if the element type or the rank of a lowered result was not found,
+	// or if a rewrite left an operator without a shape rule.
 	Incomplete bool `json:"-"`
 }
 
@@ -49,13 +55,17 @@ func (e FaultError) Unwrap() error { return e.error }
 // Run tries one call. A rule must read or ignore even the arguments that are left to their defaults.
 func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	o.Opset = cmp.Or(o.Opset, s.DefaultOpset())
-	if problem := config.CheckOpset(o.Opset); problem != "" {
-		return nil, diag.Errorf("the opset %s", problem)
-	}
-	call, err := calltext.Parse(o.Call)
+	calls, err := calltext.Parse(o.Call)
 	if err != nil {
 		return nil, err
 	}
+	if calltext.IsGraph(calls) || o.Rewrite != "" || o.Rule != nil && o.Rule.IsRewrite() {
+		return rewriteGraph(ctx, s, calls, o)
+	}
+	if problem := config.CheckOpset(o.Opset); problem != "" {
+		return nil, diag.Errorf("the opset %s", problem)
+	}
+	call := calls[0]
 	rules, err := s.Candidates(wire.RuleKind_RULE_KIND_LOWER, WithOverload(call.Op))
 	if err != nil {
 		return nil, err

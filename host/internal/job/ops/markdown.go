@@ -12,7 +12,7 @@ import (
 	"github.com/opdock/opdock/sdk/schema"
 )
 
-// Markdown gives a table of the PyTorch operators that can be lowered, and one of the ONNX operators that have a shape rule.
+// Markdown gives tables of the PyTorch operators that can be lowered, the ONNX operators that have a shape rule, and the rewrite rules.
 func (r *Result) Markdown() string {
 	var out strings.Builder
 	out.WriteString("## PyTorch operators\n\nThe in-place and `out=` forms of these are left out; `opdock ops` lists them.\n\n")
@@ -34,6 +34,12 @@ func (r *Result) Markdown() string {
 	out.WriteString("| Operator | Plugins | Contrib rule tested against |\n|---|---|---|\n")
 	for _, rules := range r.byOperator("shape") {
 		fmt.Fprintf(&out, "| `%s` | %s | %s |\n", cell(rules[0].Operator), plugins(rules), proof(rules))
+	}
+	out.WriteString("\n## Rewrite rules\n\n| Rule | Kind | Pattern | Lowest opset | Plugin |\n|---|---|---|---|---|\n")
+	for _, rule := range r.Rules {
+		if rule.Pattern != "" {
+			fmt.Fprintf(&out, "| `%s` | %s | `%s` | %d | %s |\n", cell(rule.Operator), rule.Kind, cell(rule.Pattern), rule.Since, plugins([]Rule{rule}))
+		}
 	}
 	return out.String()
 }

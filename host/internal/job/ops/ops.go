@@ -10,9 +10,11 @@ import (
 
 	"github.com/opdock/opdock/host/internal/app/config"
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/pass/rewrite"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/pattern"
 	"github.com/opdock/opdock/sdk/wire"
 )
 
@@ -35,11 +37,14 @@ type Result struct {
 
 // Rule is one rule in its place in line.
 type Rule struct {
+	// Operator is the name of a rewrite rule.
 	Operator string `json:"operator"`
-	// Kind is "lower", "shape" or "view".
+	// Kind is "lower", "shape", "view", or for a rewrite rule "simplify" or "fuse".
 	Kind   string `json:"kind"`
 	Plugin string `json:"plugin"`
-	// Since is the lowest opset at which a lowering rule is asked.
+	// Pattern is what a rewrite rule matches, as text.
+	Pattern string `json:"pattern,omitempty"`
+	// Since is the lowest opset at which a lowering rule or a rewrite rule is asked.
 	Since    int    `json:"since,omitempty"`
 	Priority int    `json:"priority"`
 	Setting  string `json:"setting,omitempty"`
@@ -89,7 +94,8 @@ func asWarnings(list diag.List) diag.List {
 	return list
 }
 
-// subjects returns the distinct operators and kinds of the rules that match, PyTorch's before ONNX's.
+// subjects returns the distinct operators and kinds of the rules that match, PyTorch's, then ONNX's,
+// then the rewrite rules.
 func subjects(rules []*registry.Rule, match func(*registry.Rule) bool) []subject {
 	var found []subject
 	for _, rule := range rules {
@@ -102,10 +108,7 @@ func subjects(rules []*registry.Rule, match func(*registry.Rule) bool) []subject
 
 func sorted(list []subject) []subject {
 	side := func(s subject) int {
-		if s.kind == wire.RuleKind_RULE_KIND_SHAPE {
-			return 1
-		}
-		return 0
+		return map[wire.RuleKind]int{wire.RuleKind_RULE_KIND_SHAPE: 1, rewrite.Simplify: 2, rewrite.Fuse: 3}[s.kind]
 	}
 	slices.SortFunc(list, func(a, b subject) int {
 		return cmp.Or(cmp.Compare(side(a), side(b)), cmp.Compare(a.op, b.op), cmp.Compare(a.kind, b.kind))
@@ -120,16 +123,20 @@ func describe(op string, rule *registry.Rule) Rule {
 	}
 	if rule.GetKind() == wire.RuleKind_RULE_KIND_LOWER {
 		described.Since = max(lower.FirstOpset, int(rule.GetSince()))
+	} else if rule.IsRewrite() {
+		described.Since, described.Pattern = max(1, int(rule.GetSince())), pattern.Format(rule.GetPattern())
 	}
 	return described
 }
 
 func tooNew(rule *registry.Rule, opset int) bool {
-	return rule.GetKind() == wire.RuleKind_RULE_KIND_LOWER && int(rule.GetSince()) > opset
+	return (rule.GetKind() == wire.RuleKind_RULE_KIND_LOWER || rule.IsRewrite()) && int(rule.GetSince()) > opset
 }
 
 // resolve finds what a name stands for: "aten::max.dim", "aten.max.dim", "torch.ops.aten.max", "max" or "Concat".
+// It leaves the rewrite rules to rewritesFor.
 func resolve(all []*registry.Rule, name string) []subject {
+	all = slices.DeleteFunc(slices.Clone(all), (*registry.Rule).IsRewrite)
 	name = strings.TrimPrefix(strings.TrimPrefix(name, "torch.ops."), "ai.onnx::")
 	spellings := []string{name}
 	if !strings.Contains(name, "::") {
@@ -154,7 +161,10 @@ func resolve(all []*registry.Rule, name string) []subject {
 
 func explain(session *registry.Session, all []*registry.Rule, name string, opset int) (*Result, error) {
 	found := resolve(all, name)
-	if len(found) == 0 {
+	rewrites, err := rewritesFor(session, all, name, found, opset)
+	if err != nil {
+		return nil, err
+	} else if len(found)+len(rewrites) == 0 {
 		return nil, diag.Errorf("no plugin has a rule for %s", name).Tryf("opdock ops for the list, or add a rule of your own (opdock plugin new)")
 	}
 	result := &Result{Opset: opset}
@@ -177,7 +187,43 @@ func explain(session *registry.Session, all []*registry.Rule, name string, opset
 		}
 		result.Rules = append(result.Rules, passedOver...)
 	}
+	result.Rules = append(result.Rules, rewrites...)
 	return result, nil
+}
+
+// rewritesFor lists the rewrite rules that have a name, or whose root is the operator that it stands for.
+// Those that are asked come first, in their order.
+func rewritesFor(session *registry.Session, all []*registry.Rule, name string, operators []subject, opset int) ([]Rule, error) {
+	isNamed := func(op string) bool {
+		return op == name || slices.Contains(operators, subject{op, wire.RuleKind_RULE_KIND_SHAPE})
+	}
+	all = slices.DeleteFunc(slices.Clone(all), func(r *registry.Rule) bool {
+		return !r.IsRewrite() || r.GetOp() != name && !slices.ContainsFunc(r.Roots(), isNamed)
+	})
+	if len(all) == 0 {
+		return nil, nil
+	}
+	var rules []Rule
+	for _, kind := range []wire.RuleKind{rewrite.Simplify, rewrite.Fuse} {
+		line, err := session.Rewrites(kind, opset)
+		if err != nil {
+			return nil, err
+		}
+		why := "asked first where it matches"
+		for _, rule := range line {
+			if at := slices.Index(all, rule); at >= 0 {
+				described := describe(rule.GetOp(), rule)
+				described.Why, why = why, "asked if those above do not apply"
+				rules, all = append(rules, described), slices.Delete(all, at, at+1)
+			}
+		}
+	}
+	for _, rule := range all {
+		described := describe(rule.GetOp(), rule)
+		described.Why = "not asked: " + whyPassedOver(session, rule, opset)
+		rules = append(rules, described)
+	}
+	return rules, nil
 }
 
 func whyPassedOver(session *registry.Session, rule *registry.Rule, opset int) string {

@@ -28,8 +28,10 @@ type match struct {
 // before it returns. It returns true to end the search.
 type matcher struct {
 	match
-	steps int
-	found []match
+	// absent marks the parts that are bound to an input that is left out.
+	absent []bool
+	steps  int
+	found  []match
 }
 
 // matches lists the ways in which a pattern fits at root, which is the next node for its graph's list.
@@ -37,6 +39,7 @@ func (m *matcher) matches(parts []*wire.Pattern, root *graph.Node) []match {
 	m.parts, m.root, m.steps, m.found = parts, root, 0, nil
 	m.values = slices.Grow(m.values[:0], len(parts))[:len(parts)]
 	m.nodes = slices.Grow(m.nodes[:0], len(parts))[:len(parts)]
+	m.absent = slices.Grow(m.absent[:0], len(parts))[:len(parts)]
 	m.asRoot(len(parts)-1, func() bool {
 		if m.isSelfContained() {
 			m.found = append(m.found, match{parts, root, slices.Clone(m.values), slices.Clone(m.nodes)})
@@ -60,7 +63,7 @@ func (m *matcher) value(at int, v *graph.Value, then func() bool) bool {
 	switch m.steps++; {
 	case m.steps > maxSteps:
 		return true
-	case m.values[at] != nil:
+	case m.values[at] != nil || m.absent[at]:
 		return m.values[at] == v && then()
 	case v == nil && p.GetKind() != wire.PatternKind_PATTERN_KIND_EITHER:
 		return p.GetKind() == wire.PatternKind_PATTERN_KIND_ABSENT && then()
@@ -69,8 +72,8 @@ func (m *matcher) value(at int, v *graph.Value, then func() bool) bool {
 	case p.GetKind() == wire.PatternKind_PATTERN_KIND_NODE:
 		return v.Producer() != nil && v.Producer().Outputs[0] == v && m.node(at, v.Producer(), then)
 	}
-	m.values[at] = v
-	defer func() { m.values[at] = nil }()
+	m.values[at], m.absent[at] = v, v == nil
+	defer func() { m.values[at], m.absent[at] = nil, false }()
 	switch p.GetKind() {
 	case wire.PatternKind_PATTERN_KIND_EITHER:
 		return slices.ContainsFunc(p.GetOperands(), func(alternative int32) bool { return m.value(int(alternative), v, then) })

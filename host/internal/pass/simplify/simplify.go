@@ -30,7 +30,7 @@ type Options struct {
 	MaxGrown int64
 	// Strict holds rewrite rules to what "opdock plugin check" does.
 	Strict bool
-	// Only, if set, is the one rewrite rule that is asked.
+	// Only, if set, is the one rewrite rule that is asked, apart from those that simplify before it fuses.
 	Only *registry.Rule
 	// Watch is given to the rewrite engine.
 	Watch func(rule *registry.Rule, declined string)
@@ -166,7 +166,10 @@ func (p *simplifier) simplifyAndFuse() error {
 
 func (p *simplifier) rulesOf(kind wire.RuleKind) (rewrite.Rules, error) {
 	rules, err := p.session.Rewrites(kind, p.model.Opsets[""])
-	return rewrite.Index(slices.DeleteFunc(rules, func(r *registry.Rule) bool { return p.Only != nil && r != p.Only })), err
+	if p.Only != nil && (kind == rewrite.Fuse || p.Only.GetKind() == rewrite.Simplify) {
+		rules = slices.DeleteFunc(rules, func(r *registry.Rule) bool { return r != p.Only })
+	}
+	return rewrite.Index(rules), err
 }
 
 // phase sweeps the graph until nothing changes and no rule has a question open. It reports whether anything changed.

@@ -17,6 +17,8 @@ type Script struct {
 	// Settings that are a Replay come before all that.
 	Raw   bool
 	Rules []Rule
+	// Samples names rules of the plugin's samples.go to serve as well.
+	Samples []string
 }
 
 // Rule describes one rule.
@@ -25,6 +27,8 @@ type Rule struct {
 	Shape   bool
 	Since   int
 	Setting string
+	// Pattern, for a raw plugin, makes it a rule that simplifies. It is an encoded wire.Rule that has only a pattern.
+	Pattern []byte
 	// Do is what a lowering rule does: "crash", "hang", "wait:PATH" and then decline, or emit this unary ONNX operator.
 	// A shape rule can also "panic", and otherwise gives the fact of its input.
 	Do string

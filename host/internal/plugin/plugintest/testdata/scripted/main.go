@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 
@@ -68,6 +69,11 @@ func main() {
 			return b.Op(r.Do, c.Tensor("self"))
 		}))
 	}
+	for _, rule := range samples() {
+		if slices.Contains(s.Samples, rule.Op()) {
+			rules = append(rules, rule)
+		}
+	}
 	sdk.Serve(sdk.Plugin{Name: "scripted", Version: s.Version, Rules: rules})
 }
 
@@ -119,11 +125,14 @@ type raw struct {
 func (r raw) Describe(context.Context, *wire.DescribeRequest) (*wire.Description, error) {
 	d := &wire.Description{Name: "scripted", Version: r.Version}
 	for _, rule := range r.Rules {
-		kind := wire.RuleKind_RULE_KIND_LOWER
+		described := &wire.Rule{Kind: wire.RuleKind_RULE_KIND_LOWER, Op: rule.Op, Since: int32(rule.Since), Setting: rule.Setting}
 		if rule.Shape {
-			kind = wire.RuleKind_RULE_KIND_SHAPE
+			described.Kind = wire.RuleKind_RULE_KIND_SHAPE
+		} else if rule.Pattern != nil {
+			described.Kind = wire.RuleKind_RULE_KIND_SIMPLIFY
+			check(proto.UnmarshalOptions{Merge: true}.Unmarshal(rule.Pattern, described))
 		}
-		d.Rules = append(d.Rules, &wire.Rule{Kind: kind, Op: rule.Op, Since: int32(rule.Since), Setting: rule.Setting})
+		d.Rules = append(d.Rules, described)
 	}
 	return d, nil
 }
