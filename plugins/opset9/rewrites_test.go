@@ -20,7 +20,7 @@ func TestNoOpRewrites(t *testing.T) {
 		{Rule: "idle_dropout", Call: "Dropout(x: f32[B]) -> 2", Declined: "mask is read"},
 		{Rule: "single_operand", Call: "Max(x: f32[B], x)", Declined: noMatch},
 		{Rule: "single_part", Call: "Split(x: f32[3], split=[3,0]) -> 2", Declined: "other parts"},
-		{Rule: "same_dims", Call: "Relu(Tile(x: f32[0,3], repeats=[2,1]))", Ops: "Relu", Declined: noMatch},
+		{Rule: "same_dims", Call: "Tile(x: f32[B,3], repeats=[2,1])", Declined: noMatch},
 		{Rule: "same_dims", Call: "Reshape(x: f32[?,?], i64[2])", Declined: noMatch},
 		{Rule: "same_dims", Call: "Expand(x: f32[...], shape=[1])", Declined: noMatch},
 		{Rule: "same_dims", Call: "Expand(x: f32[B], i64[1]=[N])", Declined: noMatch},

@@ -5,14 +5,18 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/opdock/opdock/host/internal/plugin/plugintest"
 	"github.com/opdock/opdock/host/internal/plugin/plugintest/script"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
+	"github.com/opdock/opdock/sdk/onnx"
 )
 
 func TestAChangedRuleIsLiveHoweverItsFileArrives(t *testing.T) {
@@ -64,6 +68,35 @@ func TestAChangedRuleIsLiveHoweverItsFileArrives(t *testing.T) {
 	if after := d.plugin("opset9"); after != before {
 		t.Errorf("an unchanged plugin was %+v and is %+v", before, after)
 	}
+}
+
+func TestAChangedRewriteRuleIsLiveInExportAndConvert(t *testing.T) {
+	d := newSite(t).serve()
+	_, err := d.export(t.Context(), "plain.onnx")
+	d.check(err)
+	wantOnly := func(want string) {
+		t.Helper()
+		_, err := d.export(t.Context(), "exported.onnx")
+		d.check(err)
+		d.run(0, "convert", "plain.onnx", "-o", "converted.onnx", "--socket", "sock")
+		for _, file := range []string{"exported.onnx", "converted.onnx"} {
+			var model onnx.ModelProto
+			d.check(proto.Unmarshal(d.read(file), &model))
+			for _, op := range []string{"Relu", "Softsign", "Softplus"} {
+				if has := slices.ContainsFunc(model.GetGraph().GetNode(), func(n *onnx.NodeProto) bool { return n.GetOpType() == op }); has != (op == want) {
+					t.Errorf("with the rule for %s, %s has %s: %t", want, file, op, has)
+				}
+			}
+		}
+	}
+	for _, op := range []string{"Softsign", "Softplus"} {
+		d.install("mine", script.Script{Version: op, Samples: []string{"relu_as_" + strings.ToLower(op)}})
+		d.awaitVersion("mine", op)
+		wantOnly(op)
+	}
+	d.check(os.Remove(d.path("plugins/mine")))
+	d.awaitVersion("mine", "")
+	wantOnly("Relu")
 }
 
 func TestTheConfigurationReloads(t *testing.T) {

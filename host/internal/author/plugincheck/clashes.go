@@ -54,11 +54,22 @@ func (c *checker) checkClashes(with *config.Config) {
 				below[other.Plugin] = true
 			}
 		}
-		if len(above) > 0 {
+		if r.IsRewrite() {
+			c.reportNamesakes(r, above, below)
+		} else if len(above) > 0 {
 			c.report(diag.Warningf("%s is overridden by %s", title(r), names(above)).Tryf("a higher priority under [plugins.%s]", c.name))
 		} else if len(below) > 0 {
 			c.report(diag.Notef("%s overrides %s", title(r), names(below)))
 		}
+	}
+}
+
+// reportNamesakes is for a rewrite rule, which takes no other's place: one with its name is asked too.
+func (c *checker) reportNamesakes(r *registry.Rule, above, below map[string]bool) {
+	if len(above) > 0 {
+		c.report(diag.Warningf("%s goes after that of %s", title(r), names(above)).Tryf("a higher priority under [plugins.%s]", c.name))
+	} else if len(below) > 0 {
+		c.report(diag.Notef("%s goes before that of %s, which is asked where it does not apply", title(r), names(below)))
 	}
 }
 

@@ -60,6 +60,11 @@ func TestEachFlawIsNamed(t *testing.T) {
 		"shifting":  {"each time it starts"},
 		"declining": {"at no opset", "never"}, // though a built-in rule would answer
 		"panicking": {"index out of range", "main.go:"},
+		"unmatched": {"rewrite rule r answers its example at no opset", "its pattern does not match"},
+		"retyping":  {"invalid answer at opset 9", "bool[3] in place of f32[3]"},
+		"vendor":    {"without a shape rule", "add sdk.Shape"},
+		"undone":    {"rewriting does not end", "r of plugin undone"},
+		"patterns":  {`no operator "Rleu"`, "Reshape, which does not take 1 inputs", "com.acme::Op, which has no shape rule", "c is declared twice", "starts at opset 99"},
 		"declared": {
 			"torch.ops.acme.op would never be asked", "has no aten::layernorm", "starts at opset 99", "does not parse",
 			`add .Writes("x")`, "cannot be read", "example of another operator", "declared twice",
@@ -76,10 +81,10 @@ func TestEachFlawIsNamed(t *testing.T) {
 	c.Plugins = map[string]config.Plugin{"sound": {Settings: map[string]any{"on": true}}}
 	result, err := Run(t.Context(), c, named("sound"), nil)
 	plugintest.Check(t, err)
-	wantText(t, result.Examples, "at opsets 11 to ")
-	wantText(t, result.Diagnostics, "aten::neg overrides opset9")
+	wantText(t, result.Examples, "at opsets 11 to ", "Relu(f32[3]) at opsets 14 to ")
+	wantText(t, result.Diagnostics, "aten::neg overrides opset9", "the rewrite rule identity goes before that of opset9")
 	_, err = Run(t.Context(), c, named("rival"), nil)
-	wantText(t, err, "the plugins rival and sound tie for acme::op")
+	wantText(t, err, "the plugins rival and sound tie for acme::op", "tie for identity")
 }
 
 func TestAFailedStartSaysWhatToFix(t *testing.T) {

@@ -3,6 +3,7 @@ package rewrite
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -27,6 +28,12 @@ func (e *Engine) apply(at *site, with *lowering.Replacement) (nodes []*graph.Nod
 	if with.Declined != "" {
 		return nil, with.Declined, nil
 	}
+	imported := maps.Clone(e.model.Opsets)
+	defer func() {
+		if declined != "" { // the model does not import the domains of nodes that it does not get
+			maps.DeleteFunc(e.model.Opsets, func(domain string, _ int) bool { _, had := imported[domain]; return !had })
+		}
+	}()
 	change := &edit{site: at, old: at.replaced()}
 	if change.nodes, change.results, err = e.replacer.Splice(with, at.allValues, at.root.Origin); err != nil {
 		return nil, err.Error(), nil
