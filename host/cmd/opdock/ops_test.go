@@ -15,7 +15,7 @@ func TestOpsShowsRewriteRules(t *testing.T) {
 		stdout, _ := s.run(0, append([]string{"ops"}, args...)...)
 		return regexp.MustCompile(` +`).ReplaceAllString(stdout, " ")
 	}
-	s.wantText(ops(), "\nREWRITE RULE KIND", "\ngate fuse mine 9 100 Mul(a, Sigmoid(a))\n", "\nidentity simplify opset9 1 0 Identity(_)\n")
+	s.wantText(ops(), "\nREWRITE RULE KIND", "\ngate fuse mine 9 100 - Mul(a, Sigmoid(a))\n", "\nidentity simplify opset9 1 0 - Identity(_)\n")
 	s.wantText(ops("--markdown"), "| `gate` | fuse | `Mul(a, Sigmoid(a))` | 9 | mine |", "`Cast\\|CastLike(like_root, ...)`")
 	relu := ops("Relu")
 	s.wantText(relu, "Relu shape opset9", "relu_as_softsign simplify mine 9 100 asked first where it matches Relu(_)\nrepeated_relu simplify opset9 7 0 asked if those above")

@@ -28,7 +28,7 @@ func TestTry(t *testing.T) {
 		"Add(Relu(x: f32[3]), y)":                                        "a name given earlier",
 		"Add(Relu(x: f32[3]), x: f32[3])":                                "the name x is given twice",
 		"Add(y: Relu(x: f32[3]), y.1)":                                   "y has no output 1",
-		"Add(Relu(f32[3]), f32[4])":                                      "3 and 4",
+		"Add(Relu(f32[3]), f32[4])":                                      "shapes [3] and [4] do not broadcast",
 		"Relu(aten::relu(x: f32[3]))":                                    "no plugin has a shape rule for aten::relu",
 		"aten::cat([Relu(x: f32[3])])":                                   "only ONNX nodes can be nested",
 		"Reshape(Relu(f32[6]), i64[1]=[6], shape=[6])":                   "the input shape of Reshape twice",

@@ -71,7 +71,7 @@ func randomValue(rng *rand.Rand, field protoreflect.FieldDescriptor, blank proto
 		return blank
 	case protoreflect.StringKind:
 		switch field.Name() {
-		case "op_type":
+		case "op_type", "ops":
 			return protoreflect.ValueOf(pick(rng, "", "Add", "Where", "Clip", "Identity", "Constant", "Reshape", "Squeeze", "Unsqueeze", "Flatten",
 				"Transpose", "Expand", "Tile", "Gather", "Concat", "Split", "Slice", "Pad", "Shape", "Size", "Range", "NonZero", "ReduceMean",
 				"Dropout", "Conv", "Gemm", "BatchNormalization", "SequenceConstruct", "Optional", "If", "Loop", "Scan", "Custom", "Sizes"))

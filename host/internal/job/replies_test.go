@@ -95,14 +95,6 @@ func (r replayer) run(t *testing.T, data []byte) (failures error) {
 		}
 	}()
 	output := filepath.Join(r.dir, "out.onnx")
-	judge := func(err error) {
-		if err == nil {
-			checkModel(t, output)
-		} else if text := err.Error(); strings.Contains(text, "internal error") || strings.Contains(text, "bug in opdock") {
-			t.Error(err)
-		}
-		failures = errors.Join(failures, err)
-	}
 	if slices.ContainsFunc(answers.GetAnswers(), func(a *wire.Answer) bool { return a.GetLower() != nil }) {
 		m, _, err := export.Lower(t.Context(), s, oneCall(), lowering.Options{Opset: 18, Strict: true})
 		if err == nil {
@@ -111,13 +103,24 @@ func (r replayer) run(t *testing.T, data []byte) (failures error) {
 			defer out.Close()
 			_, err = onnxio.Write(t.Context(), m, out, onnxio.Options{})
 		}
-		judge(err)
+		judge(t, output, err)
+		failures = errors.Join(failures, err)
 	}
 	if slices.ContainsFunc(answers.GetAnswers(), func(a *wire.Answer) bool { return a.GetInfer() != nil }) {
 		_, err := annotate.Run(t.Context(), s, annotate.Options{Input: filepath.Join(r.dir, "in.onnx"), Output: output})
-		judge(err)
+		judge(t, output, err)
+		failures = errors.Join(failures, err)
 	}
 	return failures
+}
+
+// judge fails the test unless a job has written a sound model, or has failed through no fault of the host's.
+func judge(t *testing.T, output string, err error) {
+	if err == nil {
+		checkModel(t, output)
+	} else if text := err.Error(); strings.Contains(text, "internal error") || strings.Contains(text, "bug in opdock") {
+		t.Error(err)
+	}
 }
 
 func oneCall() *program.Program {
@@ -127,17 +130,17 @@ func oneCall() *program.Program {
 	return &program.Program{Graph: &program.Graph{Inputs: x, Nodes: []*program.Node{node}, Outputs: y, OutputNames: []string{"y"}}}
 }
 
-func readSeed(tb testing.TB, name string) string {
-	text, err := os.ReadFile(filepath.Join("testdata", "replies", name))
+func readSeed(tb testing.TB, folder, name string) string {
+	text, err := os.ReadFile(filepath.Join("testdata", folder, name))
 	plugintest.Check(tb, err)
 	return string(text)
 }
 
-func seeds(tb testing.TB, answers protoreflect.MessageType) (encoded [][]byte) {
-	files, err := os.ReadDir(filepath.Join("testdata", "replies"))
+func seeds(tb testing.TB, answers protoreflect.MessageType, folder string) (encoded [][]byte) {
+	files, err := os.ReadDir(filepath.Join("testdata", folder))
 	plugintest.Check(tb, err)
 	for _, file := range files {
-		encoded = append(encoded, encode(tb, readSeed(tb, file.Name()), answers.New().Interface()))
+		encoded = append(encoded, encode(tb, readSeed(tb, folder, file.Name()), answers.New().Interface()))
 	}
 	return encoded
 }
@@ -145,24 +148,32 @@ func seeds(tb testing.TB, answers protoreflect.MessageType) (encoded [][]byte) {
 // FuzzReplies changes answers field by field too, since most changes to their bytes do not decode.
 func FuzzReplies(f *testing.F) {
 	answers := answersType(f)
-	for _, seed := range seeds(f, answers) {
-		for edits := range uint64(24) {
-			f.Add(seed, edits)
+	for _, folder := range []string{"replies", "rewrites"} {
+		for _, seed := range seeds(f, answers, folder) {
+			for edits := range uint64(24) {
+				f.Add(seed, edits, folder == "rewrites")
+			}
 		}
 	}
 	r := newReplayer(f)
-	f.Fuzz(func(t *testing.T, data []byte, edits uint64) {
+	rewriting, err := newRewriter(f, replayedPattern())
+	plugintest.Check(f, err)
+	f.Fuzz(func(t *testing.T, data []byte, edits uint64, rewrite bool) {
 		if m := answers.New().Interface(); proto.Unmarshal(data, m) == nil {
 			damage(m, edits)
 			data, _ = proto.MarshalOptions{Deterministic: true}.Marshal(m) // what cannot be encoded is not tried
 		}
-		_ = r.run(t, data)
+		if !rewrite {
+			_ = r.run(t, data)
+		} else if proto.Unmarshal(data, new(wire.Answers)) == nil {
+			_, _ = rewriting.run(t, data)
+		}
 	})
 }
 
 func TestSoundRepliesPassAndMalformedOnesAreErrors(t *testing.T) {
 	r, answers := newReplayer(t), answersType(t)
-	for i, seed := range seeds(t, answers) {
+	for i, seed := range seeds(t, answers, "replies") {
 		if err := r.run(t, seed); err != nil {
 			t.Errorf("seed %d: %v", i, err)
 		}
@@ -183,7 +194,7 @@ func TestSoundRepliesPassAndMalformedOnesAreErrors(t *testing.T) {
 		{"containers", "nodes: 1", "nodes: -1", "for -1 nodes"},
 		{"loop", `steps {inputs: 3 outputs: 1 node {op_type: "If"`, `steps {inputs: [3, 4] close {}} steps {inputs: 0 outputs: 1 node {op_type: "If"`, "lies in one that has ended"},
 	} {
-		data := encode(t, strings.Replace(readSeed(t, row.seed+".txtpb"), row.old, row.with, 1), answers.New().Interface())
+		data := encode(t, strings.Replace(readSeed(t, "replies", row.seed+".txtpb"), row.old, row.with, 1), answers.New().Interface())
 		if got := fmt.Sprint(r.run(t, data)); !strings.Contains(got, row.want) || !strings.Contains(got, "replay") {
 			t.Errorf("with %s: got %s, want the plugin's name and %q", row.with, got, row.want)
 		}

@@ -237,9 +237,19 @@ func (change *edit) keepsReaderOfResult() bool {
 		}
 	}
 	return slices.ContainsFunc(later, func(v *graph.Value) bool {
-		reads := func(n *graph.Node) bool { return slices.Contains(n.Inputs, v) || len(n.Subgraphs) > 0 }
-		return !slices.Contains(change.old, v) && (change.isReadOutside(v) || slices.Contains(change.results, v) || slices.ContainsFunc(change.nodes, reads))
+		return !slices.Contains(change.old, v) && (change.isReadOutside(v) || change.reads(v))
 	})
+}
+
+// reads reports whether the replacement needs v, at any depth. A subgraph of the root that it inlines may read v too,
+// but that counts as a reader outside the match.
+func (change *edit) reads(v *graph.Value) bool {
+	for n := range (&graph.Graph{Nodes: change.nodes}).All() {
+		if slices.Contains(n.Inputs, v) || slices.ContainsFunc(n.Subgraphs, func(sub graph.Subgraph) bool { return slices.Contains(sub.Graph.Outputs, v) }) {
+			return true
+		}
+	}
+	return slices.Contains(change.results, v)
 }
 
 // branch returns the subgraph that an InlineOp node stands for, or nil.
