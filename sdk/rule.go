@@ -156,7 +156,8 @@ func (r Rule) Passes() Rule {
 }
 
 // Pure marks a shape rule whose operator's results depend on its inputs and attributes alone, and that has no other
-// effect. The host then merges equal nodes of the operator. It is enough that one rule for the operator says so.
+// effect. The host then merges equal nodes of the operator, and folds constant ones if the rule gives their value
+// (shape.Output.SetValue). It is enough that one rule for the operator says so.
 func (r Rule) Pure() Rule {
 	r.pure = true
 	return r

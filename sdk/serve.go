@@ -101,8 +101,9 @@ func (s *service) Ask(ctx context.Context, batch *wire.Questions) (*wire.Answers
 		case *wire.Question_Alias:
 			answers[i] = lower.AnswerAlias(s.rule(q.Alias.GetRule()).lowering, q.Alias, batch.GetSettings(), decoder)
 		case *wire.Question_Infer:
-			rule := func(index int32) shape.Func { return s.rule(index).shape }
-			answers[i] = &wire.Answer{Kind: &wire.Answer_Infer{Infer: shape.Answer(q.Infer, rule, batch.GetSettings(), decoder)}}
+			answers[i] = &wire.Answer{Kind: &wire.Answer_Infer{Infer: shape.Answer(q.Infer, s.shapeRule, batch.GetSettings(), decoder)}}
+		case *wire.Question_Fold:
+			answers[i] = &wire.Answer{Kind: &wire.Answer_Fold{Fold: shape.AnswerFold(q.Fold, s.shapeRule, batch.GetSettings(), decoder)}}
 		default:
 			unknown := &wire.Failure{Kind: wire.FailureKind_FAILURE_KIND_BUG, Message: "its SDK does not know this kind of question"}
 			answers[i] = &wire.Answer{Kind: &wire.Answer_Failure{Failure: unknown}}
@@ -110,6 +111,8 @@ func (s *service) Ask(ctx context.Context, batch *wire.Questions) (*wire.Answers
 	}
 	return &wire.Answers{Answers: answers}, nil
 }
+
+func (s *service) shapeRule(index int32) shape.Func { return s.rule(index).shape }
 
 // rule returns a rule without functions for a bad index, which the callers report.
 func (s *service) rule(index int32) *Rule {

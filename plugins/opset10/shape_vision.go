@@ -4,8 +4,10 @@ import (
 	"math"
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/fold"
 	"github.com/opdock/opdock/plugins/internal/infer"
 	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -27,6 +29,7 @@ func resizeShape(n *shape.Node) {
 	}
 	dims := n.In(0).Dims()
 	axes := infer.AxesOrAll(n, n.Ints("axes"), len(dims))
+	var scales []fact.Real
 	switch {
 	case given(3) && len(n.In(3).Fact().Ints) > 0:
 		sizes := infer.SizesOf(n, n.In(3), len(axes))
@@ -35,13 +38,14 @@ func resizeShape(n *shape.Node) {
 			dims[axis] = sizes[i]
 		}
 	case given(2):
-		infer.Scale(n, dims, axes, n.In(2).Fact().Reals)
+		scales = n.In(2).Fact().Reals
+		infer.Scale(n, dims, axes, scales)
 	case given(3):
 		infer.Scale(n, dims, axes, nil)
 	default:
 		n.Invalid("neither scales nor sizes are given")
 	}
-	n.Out(0).Set(dims...)
+	n.Out(0).Set(dims...).SetValue(func() *shape.Value { return fold.Resize(n, dims, axes, scales) })
 }
 
 // keepAspect changes sizes to those that one scale for all axes gives, if the policy asks for that.

@@ -4,6 +4,7 @@ import "github.com/opdock/opdock/plugins/internal/infer"
 
 var shapeRules = infer.WithTraits(
 	elementwiseShapes,
+	indexingShapes,
 	quantizedShapes,
 	sequenceShapes,
 	tensorShapes,

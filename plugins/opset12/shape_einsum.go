@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/opdock/opdock/plugins/internal/fold"
+	"github.com/opdock/opdock/plugins/internal/infer"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
@@ -40,7 +42,59 @@ func einsumShape(n *shape.Node) {
 		}
 		dims = append(dims, labels[label]...)
 	}
-	n.Out(0).Set(dims...)
+	n.Out(0).Set(dims...).SetValue(func() *shape.Value { return einsumValue(n, terms, result, labels) })
+}
+
+// einsumValue gives all the operands the axes of the result followed by those that are summed, and multiplies them.
+func einsumValue(n *shape.Node, terms []string, result string, labels map[rune][]sym.Expr) *shape.Value {
+	ends, rank, kept := map[rune]int{}, 0, 0
+	for i, label := range result + string(slices.Sorted(maps.Keys(labels))) {
+		if _, placed := ends[label]; !placed {
+			rank += len(labels[label])
+			ends[label] = rank
+		}
+		if i < len(result) {
+			kept = rank
+		}
+	}
+	factors := make([]*shape.Value, len(terms))
+	for i, term := range terms {
+		var axes []int
+		for _, label := range term {
+			count := 1
+			if label == ellipsisLabel {
+				count = n.In(i).Rank() - len(term) + 1
+			}
+			for axis := ends[label] - count; axis < ends[label]; axis++ {
+				axes = append(axes, axis)
+			}
+		}
+		factors[i] = placeAxes(n, n.In(i).Value(), axes, rank)
+	}
+	return fold.Contract(n, factors, infer.AxesOrAll(n, nil, rank)[kept:]...).Cast(n.Out(0).Type())
+}
+
+// placeAxes makes x's axis i the axis axes[i] of a tensor of this rank. Where two share one, it takes their diagonal.
+func placeAxes(n *shape.Node, x *shape.Value, axes []int, rank int) *shape.Value {
+	dims := slices.Repeat([]int64{1}, rank)
+	for i, size := range x.Dims() {
+		dims[axes[i]] = size
+	}
+	var perm []int
+	for axis := range rank {
+		if i := slices.Index(axes, axis); i >= 0 {
+			perm = append(perm, i)
+		}
+	}
+	if len(perm) == len(axes) {
+		return x.Transpose(perm...).Reshape(dims...)
+	}
+	return fold.Take(n, x, dims, func(at []int64) (from []int64) {
+		for _, axis := range axes {
+			from = append(from, at[axis])
+		}
+		return from
+	})
 }
 
 // bindLabels broadcasts an operand's dims into those that its labels stand for.

@@ -1,16 +1,19 @@
 package main
 
 import (
+	"github.com/opdock/opdock/plugins/internal/fold"
 	"github.com/opdock/opdock/plugins/internal/infer"
 	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/element"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
 var layerShapes = append(infer.Each(shape.LikeInput,
-	"CumProd", "GroupNormalization", "LogCumSumExp", "RMSNormalization", "RotaryEmbedding", "TensorScatter"),
+	"GroupNormalization", "LogCumSumExp", "RMSNormalization", "RotaryEmbedding", "TensorScatter"),
 	sdk.Shape("Attention", attentionShape),
 	sdk.Shape("CausalConvWithState", causalConvShape),
+	fold.LikeInput("CumProd", fold.Cumulative(element.Mul, 1)),
 	sdk.Shape("GroupedMatMul", groupedMatMulShape),
 	sdk.Shape("LinearAttention", linearAttentionShape),
 )

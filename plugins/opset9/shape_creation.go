@@ -7,6 +7,7 @@ import (
 	"github.com/opdock/opdock/plugins/internal/infer"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/element"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/shape"
@@ -16,9 +17,9 @@ import (
 var creationShapes = []sdk.Rule{
 	sdk.Shape("Constant", constantShape),
 	sdk.Shape("ConstantOfShape", constantOfShapeShape),
-	sdk.Shape("EyeLike", infer.LikeInputAs("dtype")),
+	sdk.Shape("EyeLike", fold.With(infer.LikeInputAs("dtype"), eyeValue)),
 	sdk.Shape("Multinomial", multinomialShape),
-	sdk.Shape("OneHot", oneHotShape),
+	sdk.Shape("OneHot", fold.With(oneHotShape, oneHotValue)),
 	sdk.Shape("RandomNormal", randomShape),
 	sdk.Shape("RandomUniform", randomShape),
 	sdk.Shape("RandomNormalLike", infer.LikeInputAs("dtype")),
@@ -35,12 +36,15 @@ func constantShape(n *shape.Node) {
 	case n.HasAttr("value_int"):
 		out.SetFact(fact.Scalar(sym.Int(n.Int("value_int"))))
 	case n.HasAttr("value_ints"):
-		out.SetFact(fact.Vector(sym.Ints(n.Ints("value_ints")...)...))
+		values := n.Ints("value_ints")
+		vector(dtype.Int64, len(values)).SetMoved(func() *shape.Value { return fold.Ints(values, int64(len(values))) })
 	case n.HasAttr("value_float"):
 		out.SetType(dtype.Float32).Set().SetReals(fact.Real{Value: n.Float("value_float")})
 	case n.HasAttr("value_floats"):
 		values := n.Floats("value_floats")
-		vector(dtype.Float32, len(values)).SetReals(fold.Numbers(values)...)
+		vector(dtype.Float32, len(values)).SetMoved(func() *shape.Value {
+			return shape.Literal(onnx.FloatTensor(dtype.Float32, []int64{int64(len(values))}, values))
+		})
 	case n.HasAttr("value_string"):
 		out.SetType(dtype.String).Set()
 	case n.HasAttr("value_strings"):
@@ -50,6 +54,7 @@ func constantShape(n *shape.Node) {
 		out.SetType(sparse.GetValues().Type()).Set(sym.Ints(sparse.GetDims()...)...)
 	default:
 		out.SetFact(fact.OfTensor(n.Tensor("value")))
+		out.SetValue(func() *shape.Value { return n.TensorValue("value") })
 	}
 }
 
@@ -63,10 +68,18 @@ func constantOfShapeShape(n *shape.Node) {
 	}
 	out := n.Out(0).SetType(value.Type)
 	dims := infer.Sizes(n, n.In(0))
-	_, count, _ := fold.Small(dims)
-	out.Set(dims...).SetInts(slices.Repeat(value.Ints, count)...)
-	out.SetReals(slices.Repeat(value.Reals, count)...)
+	out.Set(dims...).SetMoved(func() *shape.Value {
+		if !n.HasAttr("value") {
+			return shape.Scalar(dtype.Float32, 0).Broadcast(n.Numbers(dims...)...)
+		}
+		return n.TensorValue("value").Reshape().Broadcast(n.Numbers(dims...)...)
+	})
 	out.SetNoZeros(fold.NoZeros(value))
+}
+
+func eyeValue(n *shape.Node) *shape.Value {
+	n.In(0).OfRank(2)
+	return shape.Map(element.Equal, n.Out(0).Type(), fold.Diagonals(n), fold.Ints([]int64{n.Int("k")}))
 }
 
 func multinomialShape(n *shape.Node) {
@@ -79,6 +92,17 @@ func oneHotShape(n *shape.Node) {
 		depth = fold.Truncate(reals[0])
 	}
 	n.Out(0).Set(slices.Insert(dims, n.Axis("axis", len(dims)+1), depth)...)
+}
+
+func oneHotValue(n *shape.Node) *shape.Value {
+	dims := n.Numbers(n.Out(0).Dims()...)
+	axis, indices, values := n.Axis("axis", len(dims)), n.In(0).Value(), n.In(2).Value().Reshape(2)
+	indices = indices.Reshape(slices.Insert(indices.Dims(), axis, 1)...)
+	// ONNX truncates an index that is not whole, and ONNX Runtime finds no place for it.
+	whole := indices.Cast(dtype.Int64)
+	whole = whole.Map(element.Given, fold.Test(element.Equal, whole, indices))
+	wrapped := fold.Choose(isNegative(whole), whole.Map(element.Add, fold.Ints(dims[axis:axis+1])), whole)
+	return fold.Choose(fold.Test(element.Equal, wrapped, fold.Iota(n, dims, axis)), values.Slice(0, 1, 1, 1), values.Slice(0, 0, 1, 1))
 }
 
 func randomShape(n *shape.Node) {

@@ -11,22 +11,17 @@ import (
 )
 
 var indexingShapes = []sdk.Rule{
-	sdk.Shape("Compress", compressShape),
+	sdk.Shape("Compress", fold.With(compressShape, compressValue)),
 	sdk.Shape("Gather", gatherShape),
-	sdk.Shape("NonZero", nonZeroShape),
-	sdk.Shape("Scatter", shape.LikeInput),
+	sdk.Shape("NonZero", fold.With(nonZeroShape, nonZeroValue)),
+	fold.LikeInput("Scatter", fold.ScatterElements),
 }
 
 func gatherShape(n *shape.Node) {
 	data, indices := n.In(0).Dims(), n.In(1).Dims()
 	axis := n.Axis("axis", len(data))
 	dims := slices.Concat(data[:axis], indices, data[axis+1:])
-	out := n.Out(0).Set(dims...)
-	size, _ := data[axis].Const()
-	fold.Move(out, dims, n.In(0).Fact(), func(at []int64) []int64 {
-		end := axis + len(indices)
-		return slices.Concat(at[:axis], []int64{fold.Index(n.In(1).Fact(), at[axis:end], size)}, at[end:])
-	})
+	n.Out(0).Set(dims...).SetMoved(func() *shape.Value { return n.In(0).Value().Gather(axis, n.In(1).Value()) })
 }
 
 func nonZeroShape(n *shape.Node) {
@@ -37,6 +32,40 @@ func nonZeroShape(n *shape.Node) {
 		count = n.In(0).Count() // below opset 11, a range is written as the positions in a vector of ones
 	}
 	n.Out(0).Set(sym.Int(int64(rank)), count)
+}
+
+func nonZeroValue(n *shape.Node) *shape.Value {
+	a := fold.Read(n, 0)
+	dims := a.Dims
+	if len(dims) == 0 {
+		dims = []int64{1}
+	}
+	var places []int64
+	var i, count int64
+	fold.Each(n, dims, func(at []int64) {
+		if i++; a.IsSet(i - 1) {
+			count++
+			fold.Count(n, count, int64(len(dims)))
+			places = append(places, at...)
+		}
+	})
+	return fold.Ints(places, count, int64(len(dims))).Transpose(1, 0)
+}
+
+func compressValue(n *shape.Node) *shape.Value {
+	x, condition, axis := n.In(0).Value(), fold.Read(n, 1), 0
+	if n.HasAttr("axis") {
+		axis = n.Axis("axis", n.In(0).Rank())
+	} else {
+		x = x.Reshape(x.Count())
+	}
+	var selected []int64
+	for i := range min(condition.Len(), x.Dims()[axis]) {
+		if condition.IsSet(i) {
+			selected = append(selected, i)
+		}
+	}
+	return x.Gather(axis, fold.Ints(selected, int64(len(selected))))
 }
 
 func compressShape(n *shape.Node) {

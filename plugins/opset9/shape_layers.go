@@ -3,15 +3,16 @@ package main
 import (
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/fold"
 	"github.com/opdock/opdock/plugins/internal/infer"
 	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/element"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
 var layerShapes = slices.Concat(
 	infer.Each(shape.LikeInput, "InstanceNormalization", "LRN", "LpNormalization", "MeanVarianceNormalization"),
-	infer.Each(softmaxShape, "Hardmax", "LogSoftmax", "Softmax"),
 	infer.Each(infer.Pool, "AveragePool", "LpPool", "MaxPool"),
 	infer.Each(infer.GlobalPool, "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool"),
 	infer.Each(infer.Recurrent, "GRU", "LSTM", "RNN"),
@@ -19,19 +20,12 @@ var layerShapes = slices.Concat(
 		sdk.Shape("BatchNormalization", batchNormShape),
 		sdk.Shape("Conv", infer.Conv(0, 1)),
 		sdk.Shape("ConvTranspose", convTransposeShape),
-		sdk.Shape("Gemm", gemmShape),
-		sdk.Shape("MatMul", infer.MatMul(0, 1)),
+		sdk.Shape("Gemm", fold.With(gemmShape, gemmValue)),
+		sdk.Shape("MatMul", fold.With(infer.MatMul(0, 1), matMulValue)),
 		sdk.Shape("MaxRoiPool", maxRoiPoolShape),
 		sdk.Shape("MaxUnpool", maxUnpoolShape),
 	},
 )
-
-func softmaxShape(n *shape.Node) {
-	n.Out(0).Like(n.In(0))
-	if n.HasAttr("axis") && n.Opset() >= 11 {
-		n.Axis("axis", n.In(0).Rank())
-	}
-}
 
 func batchNormShape(n *shape.Node) {
 	n.Out(0).Like(n.In(0))
@@ -51,6 +45,27 @@ func gemmShape(n *shape.Node) {
 		return
 	}
 	n.Out(0).Set(infer.GemmDims(n, n.In(0).AtLeast(1), n.In(1).OfRank(2))...)
+}
+
+func gemmValue(n *shape.Node) *shape.Value {
+	factors, t := []*shape.Value{n.In(0).Value(), n.In(1).Value()}, n.Out(0).Type()
+	if !t.IsFloat() {
+		n.Stop()
+	}
+	for i, flag := range [...]string{"transA", "transB"} {
+		if n.Bool(flag) {
+			factors[i] = factors[i].Transpose(1, 0)
+		}
+	}
+	y := fold.MatMul(n, factors[0], factors[1]).Reshape(n.Numbers(n.Out(0).Dims()...)...).Map(element.Mul, fold.Number(n.Float("alpha")))
+	if n.Has(2) && n.Float("beta") != 0 {
+		y = y.Map(element.Add, fold.Number(n.Float("beta")).Map(element.Mul, n.In(2).Value()))
+	}
+	return y.Cast(t)
+}
+
+func matMulValue(n *shape.Node) *shape.Value {
+	return fold.MatMul(n, n.In(0).Value(), n.In(1).Value()).Cast(n.Out(0).Type())
 }
 
 func maxRoiPoolShape(n *shape.Node) {

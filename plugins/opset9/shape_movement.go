@@ -6,7 +6,7 @@ import (
 	"github.com/opdock/opdock/plugins/internal/fold"
 	"github.com/opdock/opdock/plugins/internal/infer"
 	"github.com/opdock/opdock/sdk"
-	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -32,22 +32,14 @@ func concatShape(n *shape.Node) {
 		parts[i] = in.OfRank(rank)
 	}
 	dims := infer.ConcatDims(n, parts, axis)
-	out := n.Out(0).Set(dims...)
-	if !slices.ContainsFunc(inputs, func(in shape.Input) bool { return fold.Known(in.Fact()) }) {
-		return
-	}
-	fold.Collect(out, dims, func(at []int64) (*fact.Fact, []int64) {
-		for i, part := range parts {
-			size, ok := part[axis].Const()
-			if !ok {
-				break
+	n.Out(0).Set(dims...).SetMoved(func() *shape.Value {
+		var values []*shape.Value
+		for i, in := range inputs {
+			if !parts[i][axis].Is(0) {
+				values = append(values, in.Value())
 			}
-			if at[axis] < size {
-				return inputs[i].Fact(), at
-			}
-			at[axis] -= size
 		}
-		return &fact.Fact{}, nil
+		return shape.Concat(axis, values...)
 	})
 }
 
@@ -63,16 +55,14 @@ func splitShape(n *shape.Node) {
 	axis := n.Wrap(n.IntOr("axis", 0), len(dims))
 	sizes := splitSizes(n, dims[axis])
 	n.Same(dims[axis], sym.Sum(sizes...))
-	var start int64
-	known := true
+	start := sym.Int(0)
 	for i, size := range sizes {
 		dims[axis] = size
-		out := n.Out(i).Set(dims...)
-		if known {
-			fold.Move(out, dims, n.In(0).Fact(), func(at []int64) []int64 { at[axis] += start; return at })
-		}
-		length, ok := size.Const()
-		start, known = start+length, known && ok
+		n.Out(i).Set(dims...).SetMoved(func() *shape.Value {
+			part := n.Numbers(start, size)
+			return n.In(0).Value().Slice(axis, part[0], part[1], 1)
+		})
+		start = start.Add(size)
 	}
 }
 
@@ -117,19 +107,13 @@ func transposeShape(n *shape.Node) {
 	for i, axis := range axes {
 		dims[i] = input[axis]
 	}
-	fold.Move(n.Out(0).Set(dims...), dims, n.In(0).Fact(), func(at []int64) []int64 {
-		from := make([]int64, len(at))
-		for i, axis := range axes {
-			from[axis] = at[i]
-		}
-		return from
-	})
+	n.Out(0).Set(dims...).SetMoved(func() *shape.Value { return n.In(0).Value().Transpose(axes...) })
 }
 
 func expandShape(n *shape.Node) {
 	in := n.In(0).Fact()
 	dims := n.Broadcast(n.In(0).Dims(), infer.Sizes(n, n.In(1)))
-	fold.Move(n.Out(0).Set(dims...), dims, in, func(at []int64) []int64 { return fold.Unbroadcast(in, at) })
+	n.Out(0).Set(dims...).SetMoved(func() *shape.Value { return n.In(0).Value().Broadcast(n.Numbers(dims...)...) })
 	n.Out(0).SetNoZeros(fold.NoZeros(in))
 }
 
@@ -155,15 +139,17 @@ func tileShape(n *shape.Node) {
 	} else {
 		dims = n.FreshDims(len(n.In(1).Elements()))
 	}
-	sizes, _ := sym.Consts(dims)
-	for i, times := range infer.SizesOf(n, n.In(1), len(dims)) {
+	repeats := infer.SizesOf(n, n.In(1), len(dims))
+	for i, times := range repeats {
 		dims[i] = dims[i].Mul(times)
 	}
-	fold.Move(n.Out(0).Set(dims...), dims, n.In(0).Fact(), func(at []int64) []int64 {
-		for i, size := range sizes {
-			at[i] %= size
+	n.Out(0).Set(dims...).SetMoved(func() *shape.Value {
+		x := n.In(0).Value()
+		var once, repeated []int64
+		for i, size := range x.Dims() {
+			once, repeated = append(once, 1, size), append(repeated, n.Numbers(repeats[i])[0], size)
 		}
-		return at
+		return x.Reshape(once...).Broadcast(repeated...)
 	})
 }
 
@@ -190,15 +176,60 @@ func padShape(n *shape.Node) {
 	for i, axis := range axes {
 		dims[axis] = infer.Dim(n, fold.Rejoin(sym.Sum(dims[axis], pads[i], pads[len(axes)+i])))
 	}
-	n.Out(0).Set(dims...)
+	n.Out(0).Set(dims...).SetValue(func() *shape.Value {
+		x, amounts := n.In(0).Value(), n.Numbers(pads...)
+		for i, axis := range axes {
+			x = padAxis(n, x, axis, amounts[i], amounts[len(axes)+i])
+		}
+		return x
+	})
+}
+
+// padAxis crops by a negative amount first, and pads what is left.
+func padAxis(n *shape.Node, x *shape.Value, axis int, before, after int64) *shape.Value {
+	length := x.Dims()[axis] + min(before, 0) + min(after, 0)
+	x, before, after = x.Slice(axis, -min(before, 0), length, 1), max(before, 0), max(after, 0)
+	part := func(from *shape.Value, count int64) *shape.Value {
+		return from.Broadcast(slices.Replace(x.Dims(), axis, axis+1, count)...)
+	}
+	switch mode := n.Text("mode"); {
+	case before == 0 && after == 0:
+		return x
+	case mode == "edge":
+		return shape.Concat(axis, part(x.Slice(axis, 0, 1, 1), before), x, part(x.Slice(axis, length-1, 1, 1), after))
+	case mode == "reflect":
+		return shape.Concat(axis, x.Slice(axis, before, before, -1), x, x.Slice(axis, length-2, after, -1))
+	case mode == "wrap":
+		return shape.Concat(axis, x.Slice(axis, length-before, before, 1), x, x.Slice(axis, 0, after, 1))
+	case mode != "constant":
+		n.Stop()
+	}
+	fill := shape.Scalar(x.Type(), float64(n.Attr("value", onnx.AttributeProto_FLOAT).GetF()))
+	if n.Has(2) {
+		fill = n.In(2).Value().Reshape()
+	}
+	return shape.Concat(axis, part(fill, before), x, part(fill, after))
 }
 
 func depthToSpaceShape(n *shape.Node) {
 	d, block := n.In(0).OfRank(4), sym.Int(n.Positive("blocksize"))
-	n.Out(0).Set(d[0], infer.Divided(n, d[1], block.Mul(block)), d[2].Mul(block), d[3].Mul(block))
+	depth := infer.Divided(n, d[1], block.Mul(block))
+	n.Out(0).Set(d[0], depth, d[2].Mul(block), d[3].Mul(block)).SetValue(func() *shape.Value {
+		if n.TextOr("mode", "DCR") == "CRD" {
+			return n.In(0).Value().Reshape(n.Numbers(d[0], depth, block, block, d[2], d[3])...).Transpose(0, 1, 4, 2, 5, 3)
+		}
+		return n.In(0).Value().Reshape(n.Numbers(d[0], block, block, depth, d[2], d[3])...).Transpose(0, 3, 4, 1, 5, 2)
+	})
 }
 
 func spaceToDepthShape(n *shape.Node) {
 	d, block := n.In(0).OfRank(4), sym.Int(n.Positive("blocksize"))
-	n.Out(0).Set(d[0], sym.Product(d[1], block, block), infer.Divided(n, d[2], block), infer.Divided(n, d[3], block))
+	height, width := infer.Divided(n, d[2], block), infer.Divided(n, d[3], block)
+	n.Out(0).Set(d[0], sym.Product(d[1], block, block), height, width).SetValue(func() *shape.Value {
+		blocks := n.In(0).Value().Reshape(n.Numbers(d[0], d[1], height, block, width, block)...)
+		if n.TextOr("mode", "DCR") == "CRD" {
+			return blocks.Transpose(0, 1, 3, 5, 2, 4)
+		}
+		return blocks.Transpose(0, 3, 5, 1, 2, 4)
+	})
 }

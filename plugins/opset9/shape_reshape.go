@@ -19,7 +19,9 @@ var reshapeShapes = []sdk.Rule{
 }
 
 // setReshaped gives the output new dims and the input's elements.
-func setReshaped(n *shape.Node, dims ...sym.Expr) { fold.Copy(n.Out(0).Set(dims...), n.In(0).Fact()) }
+func setReshaped(n *shape.Node, dims ...sym.Expr) {
+	n.Out(0).Set(dims...).SetMoved(func() *shape.Value { return n.In(0).Value().Reshape(n.Numbers(dims...)...) })
+}
 
 func flattenShape(n *shape.Node) {
 	n.Out(0).Set(sym.Unknown(), sym.Unknown())

@@ -23,7 +23,7 @@ func sliceShape(n *shape.Node) {
 	input := n.In(0).Dims()
 	n.Out(0).Set(slices.Repeat([]sym.Expr{sym.Unknown()}, len(input))...)
 	dims, cuts := slices.Clone(input), axisCuts(n, len(input))
-	firsts, steps := make([]sym.Expr, len(dims)), sym.Ones(len(dims))
+	firsts := make([]sym.Expr, len(dims))
 	for _, c := range cuts {
 		if c.step.Is(0) {
 			n.Invalid("the step on axis %d is 0", c.axis)
@@ -32,17 +32,16 @@ func sliceShape(n *shape.Node) {
 		if c.step.Less(sym.Int(0)) == sym.Yes && c.endsAtInfinity() { // ONNX clamps such an end, which leaves nothing
 			count = infer.Agreed(n, count, sym.Int(0))
 		}
-		firsts[c.axis], dims[c.axis], steps[c.axis] = first, infer.Dim(n, count), c.step
+		firsts[c.axis], dims[c.axis] = first, infer.Dim(n, count)
 	}
-	out := n.Out(0).Set(dims...)
-	if numbers, ok := sym.Consts(slices.Concat(firsts, steps)); ok {
-		fold.Move(out, dims, n.In(0).Fact(), func(at []int64) []int64 {
-			for i := range at {
-				at[i] = numbers[i] + at[i]*numbers[len(at)+i]
-			}
-			return at
-		})
-	}
+	n.Out(0).Set(dims...).SetMoved(func() *shape.Value {
+		x := n.In(0).Value()
+		for _, c := range cuts {
+			cut := n.Numbers(firsts[c.axis], dims[c.axis], c.step)
+			x = x.Slice(c.axis, cut[0], cut[1], cut[2])
+		}
+		return x
+	})
 }
 
 // axisCuts ends the rule if it is unknown which axes are cut.

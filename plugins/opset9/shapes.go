@@ -3,6 +3,7 @@ package main
 import "github.com/opdock/opdock/plugins/internal/infer"
 
 var shapeRules = infer.WithTraits(
+	activationShapes,
 	controlShapes,
 	creationShapes,
 	elementwiseShapes,

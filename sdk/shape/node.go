@@ -14,6 +14,8 @@
 // outputs and the defaults of the attributes come from it.
 //
 // A rule must never claim a dim that a run could contradict. Where it cannot tell, it uses [Node.Fresh].
+//
+// A rule may also give an output's [Value], so that nodes whose inputs are constant are folded.
 package shape
 
 import (
@@ -46,6 +48,7 @@ type Node struct {
 	symbols   int // fresh ones made so far
 	subgraphs int // questions so far
 	asks      *wire.SubgraphQuestion
+	folding   *folding // nil unless the host asks for the node's value
 }
 
 // Op is the name of the operator, without its domain.

@@ -10,7 +10,11 @@ import (
 )
 
 // Output is an output of the node. Setting one that the node lacks does nothing.
-type Output struct{ f *fact.Fact }
+type Output struct {
+	f     *fact.Fact
+	node  *Node // nil if the node lacks it
+	index int
+}
 
 // NumOutputs counts the node's outputs, omitted ones included.
 func (n *Node) NumOutputs() int { return len(n.outputs) }
@@ -23,13 +27,16 @@ func (n *Node) HasOut(i int) bool {
 // Out returns output i.
 func (n *Node) Out(i int) Output {
 	if !n.HasOut(i) {
-		return Output{new(fact.Fact)}
+		return Output{f: new(fact.Fact)}
 	}
-	return Output{&n.outputs[i]}
+	return Output{&n.outputs[i], n, i}
 }
 
 // Type is the element type so far, which may be dtype.Unknown.
 func (o Output) Type() dtype.Type { return o.f.Type }
+
+// Dims returns the dims so far.
+func (o Output) Dims() []sym.Expr { return slices.Clone(o.f.Dims) }
 
 // SetType makes the output a tensor of this element type.
 func (o Output) SetType(t dtype.Type) Output {

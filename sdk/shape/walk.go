@@ -72,6 +72,10 @@ func (w *walk) form(encoded []byte, rule func(int32) Func) form {
 	if err != nil {
 		outcome.Invalid("%v", err)
 	}
+	return newForm(f, rule)
+}
+
+func newForm(f *wire.Form, rule func(int32) Func) form {
 	infer := rule(f.GetRule())
 	if infer == nil {
 		outcome.Bug("the question names rule %d, which is no shape rule", f.GetRule())

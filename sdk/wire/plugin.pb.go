@@ -345,6 +345,91 @@ func (ArgumentKind) EnumDescriptor() ([]byte, []int) {
 	return file_wire_plugin_proto_rawDescGZIP(), []int{4}
 }
 
+type KernelKind int32
+
+const (
+	KernelKind_KERNEL_KIND_UNSPECIFIED KernelKind = 0
+	// The node's input with the index in ints.
+	KernelKind_KERNEL_KIND_INPUT KernelKind = 1
+	// The tensor in the node's attribute of this name.
+	KernelKind_KERNEL_KIND_ATTRIBUTE KernelKind = 2
+	// The elements in data.
+	KernelKind_KERNEL_KIND_LITERAL   KernelKind = 3
+	KernelKind_KERNEL_KIND_RESHAPE   KernelKind = 4
+	KernelKind_KERNEL_KIND_BROADCAST KernelKind = 5
+	// Axis i is the operand's axis ints[i].
+	KernelKind_KERNEL_KIND_TRANSPOSE KernelKind = 6
+	// Evenly spaced indices of one axis. In ints are the axis, the first index and the step.
+	KernelKind_KERNEL_KIND_SLICE KernelKind = 7
+	// The indices that the second operand holds, of the first one's axis in ints. A negative one counts from the back.
+	KernelKind_KERNEL_KIND_GATHER KernelKind = 8
+	// The operands, joined along the axis in ints.
+	KernelKind_KERNEL_KIND_CONCAT KernelKind = 9
+	// The named function of package element, on operands that broadcast to dims.
+	KernelKind_KERNEL_KIND_MAP KernelKind = 10
+	// The named function, applied in turn along the axes where dims is 1.
+	KernelKind_KERNEL_KIND_REDUCE KernelKind = 11
+)
+
+// Enum value maps for KernelKind.
+var (
+	KernelKind_name = map[int32]string{
+		0:  "KERNEL_KIND_UNSPECIFIED",
+		1:  "KERNEL_KIND_INPUT",
+		2:  "KERNEL_KIND_ATTRIBUTE",
+		3:  "KERNEL_KIND_LITERAL",
+		4:  "KERNEL_KIND_RESHAPE",
+		5:  "KERNEL_KIND_BROADCAST",
+		6:  "KERNEL_KIND_TRANSPOSE",
+		7:  "KERNEL_KIND_SLICE",
+		8:  "KERNEL_KIND_GATHER",
+		9:  "KERNEL_KIND_CONCAT",
+		10: "KERNEL_KIND_MAP",
+		11: "KERNEL_KIND_REDUCE",
+	}
+	KernelKind_value = map[string]int32{
+		"KERNEL_KIND_UNSPECIFIED": 0,
+		"KERNEL_KIND_INPUT":       1,
+		"KERNEL_KIND_ATTRIBUTE":   2,
+		"KERNEL_KIND_LITERAL":     3,
+		"KERNEL_KIND_RESHAPE":     4,
+		"KERNEL_KIND_BROADCAST":   5,
+		"KERNEL_KIND_TRANSPOSE":   6,
+		"KERNEL_KIND_SLICE":       7,
+		"KERNEL_KIND_GATHER":      8,
+		"KERNEL_KIND_CONCAT":      9,
+		"KERNEL_KIND_MAP":         10,
+		"KERNEL_KIND_REDUCE":      11,
+	}
+)
+
+func (x KernelKind) Enum() *KernelKind {
+	p := new(KernelKind)
+	*p = x
+	return p
+}
+
+func (x KernelKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (KernelKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_wire_plugin_proto_enumTypes[5].Descriptor()
+}
+
+func (KernelKind) Type() protoreflect.EnumType {
+	return &file_wire_plugin_proto_enumTypes[5]
+}
+
+func (x KernelKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use KernelKind.Descriptor instead.
+func (KernelKind) EnumDescriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{5}
+}
+
 type DescribeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1040,6 +1125,7 @@ type Question struct {
 	//	*Question_Lower
 	//	*Question_Alias
 	//	*Question_Infer
+	//	*Question_Fold
 	Kind          isQuestion_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1109,6 +1195,15 @@ func (x *Question) GetInfer() *InferQuestion {
 	return nil
 }
 
+func (x *Question) GetFold() *FoldQuestion {
+	if x != nil {
+		if x, ok := x.Kind.(*Question_Fold); ok {
+			return x.Fold
+		}
+	}
+	return nil
+}
+
 type isQuestion_Kind interface {
 	isQuestion_Kind()
 }
@@ -1127,11 +1222,18 @@ type Question_Infer struct {
 	Infer *InferQuestion `protobuf:"bytes,3,opt,name=infer,proto3,oneof"`
 }
 
+type Question_Fold struct {
+	// Only for shape rules that are pure.
+	Fold *FoldQuestion `protobuf:"bytes,4,opt,name=fold,proto3,oneof"`
+}
+
 func (*Question_Lower) isQuestion_Kind() {}
 
 func (*Question_Alias) isQuestion_Kind() {}
 
 func (*Question_Infer) isQuestion_Kind() {}
+
+func (*Question_Fold) isQuestion_Kind() {}
 
 type Answer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1141,6 +1243,7 @@ type Answer struct {
 	//	*Answer_Alias
 	//	*Answer_Infer
 	//	*Answer_Failure
+	//	*Answer_Fold
 	Kind isAnswer_Kind `protobuf_oneof:"kind"`
 	// The conditions under which an alias answer, or a lower answer that does not ask, holds. The model checks them.
 	Guards        []*Condition `protobuf:"bytes,5,rep,name=guards,proto3" json:"guards,omitempty"`
@@ -1221,6 +1324,15 @@ func (x *Answer) GetFailure() *Failure {
 	return nil
 }
 
+func (x *Answer) GetFold() *FoldAnswer {
+	if x != nil {
+		if x, ok := x.Kind.(*Answer_Fold); ok {
+			return x.Fold
+		}
+	}
+	return nil
+}
+
 func (x *Answer) GetGuards() []*Condition {
 	if x != nil {
 		return x.Guards
@@ -1245,8 +1357,12 @@ type Answer_Infer struct {
 }
 
 type Answer_Failure struct {
-	// In place of a lower or an alias answer.
+	// In place of a lower, an alias or a fold answer.
 	Failure *Failure `protobuf:"bytes,4,opt,name=failure,proto3,oneof"`
+}
+
+type Answer_Fold struct {
+	Fold *FoldAnswer `protobuf:"bytes,6,opt,name=fold,proto3,oneof"`
 }
 
 func (*Answer_Lower) isAnswer_Kind() {}
@@ -1256,6 +1372,8 @@ func (*Answer_Alias) isAnswer_Kind() {}
 func (*Answer_Infer) isAnswer_Kind() {}
 
 func (*Answer_Failure) isAnswer_Kind() {}
+
+func (*Answer_Fold) isAnswer_Kind() {}
 
 // A statement about sizes.
 type Condition struct {
@@ -2953,6 +3071,325 @@ func (x *SubgraphQuestion) GetInputs() [][]byte {
 	return nil
 }
 
+// Asks how the results of nodes follow from their inputs, which are all constant.
+type FoldQuestion struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Nodes         [][]byte               `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FoldQuestion) Reset() {
+	*x = FoldQuestion{}
+	mi := &file_wire_plugin_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FoldQuestion) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FoldQuestion) ProtoMessage() {}
+
+func (x *FoldQuestion) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FoldQuestion.ProtoReflect.Descriptor instead.
+func (*FoldQuestion) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *FoldQuestion) GetNodes() [][]byte {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+type FoldNode struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Form  *Form                  `protobuf:"bytes,1,opt,name=form,proto3" json:"form,omitempty"`
+	// The fact of an absent input knows nothing. That of a floating-point input has elements only if data is sent.
+	Inputs [][]byte `protobuf:"bytes,2,rep,name=inputs,proto3" json:"inputs,omitempty"`
+	// When the node comes again after its rule asked: the raw data of each input of up to 1 MiB, by its index.
+	Data          map[int32][]byte `protobuf:"bytes,3,rep,name=data,proto3" json:"data,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FoldNode) Reset() {
+	*x = FoldNode{}
+	mi := &file_wire_plugin_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FoldNode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FoldNode) ProtoMessage() {}
+
+func (x *FoldNode) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FoldNode.ProtoReflect.Descriptor instead.
+func (*FoldNode) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *FoldNode) GetForm() *Form {
+	if x != nil {
+		return x.Form
+	}
+	return nil
+}
+
+func (x *FoldNode) GetInputs() [][]byte {
+	if x != nil {
+		return x.Inputs
+	}
+	return nil
+}
+
+func (x *FoldNode) GetData() map[int32][]byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+type FoldAnswer struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each node.
+	Recipes       []*Recipe `protobuf:"bytes,1,rep,name=recipes,proto3" json:"recipes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FoldAnswer) Reset() {
+	*x = FoldAnswer{}
+	mi := &file_wire_plugin_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FoldAnswer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FoldAnswer) ProtoMessage() {}
+
+func (x *FoldAnswer) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FoldAnswer.ProtoReflect.Descriptor instead.
+func (*FoldAnswer) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *FoldAnswer) GetRecipes() []*Recipe {
+	if x != nil {
+		return x.Recipes
+	}
+	return nil
+}
+
+// How the host computes a node's results. One without results leaves the node in the model.
+type Recipe struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Each comes after its operands.
+	Kernels []*Kernel `protobuf:"bytes,1,rep,name=kernels,proto3" json:"kernels,omitempty"`
+	// For each output, the index of its kernel.
+	Results []int32 `protobuf:"varint,2,rep,packed,name=results,proto3" json:"results,omitempty"`
+	// The rule needs the elements of the inputs, and is to be run again with them.
+	Asks bool `protobuf:"varint,3,opt,name=asks,proto3" json:"asks,omitempty"`
+	// Set if the rule is at fault.
+	Bug           string `protobuf:"bytes,4,opt,name=bug,proto3" json:"bug,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Recipe) Reset() {
+	*x = Recipe{}
+	mi := &file_wire_plugin_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Recipe) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Recipe) ProtoMessage() {}
+
+func (x *Recipe) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Recipe.ProtoReflect.Descriptor instead.
+func (*Recipe) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *Recipe) GetKernels() []*Kernel {
+	if x != nil {
+		return x.Kernels
+	}
+	return nil
+}
+
+func (x *Recipe) GetResults() []int32 {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+func (x *Recipe) GetAsks() bool {
+	if x != nil {
+		return x.Asks
+	}
+	return false
+}
+
+func (x *Recipe) GetBug() string {
+	if x != nil {
+		return x.Bug
+	}
+	return ""
+}
+
+// One step of a recipe, with the type and dims of its result.
+type Kernel struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Kind     KernelKind             `protobuf:"varint,1,opt,name=kind,proto3,enum=opdock.v1.KernelKind" json:"kind,omitempty"`
+	Operands []int32                `protobuf:"varint,2,rep,packed,name=operands,proto3" json:"operands,omitempty"`
+	Type     int32                  `protobuf:"varint,3,opt,name=type,proto3" json:"type,omitempty"`
+	Dims     []int64                `protobuf:"varint,4,rep,packed,name=dims,proto3" json:"dims,omitempty"`
+	Ints     []int64                `protobuf:"varint,5,rep,packed,name=ints,proto3" json:"ints,omitempty"`
+	Name     string                 `protobuf:"bytes,6,opt,name=name,proto3" json:"name,omitempty"`
+	// As in onnx.TensorProto.raw_data.
+	Data          []byte `protobuf:"bytes,7,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Kernel) Reset() {
+	*x = Kernel{}
+	mi := &file_wire_plugin_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Kernel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Kernel) ProtoMessage() {}
+
+func (x *Kernel) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Kernel.ProtoReflect.Descriptor instead.
+func (*Kernel) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Kernel) GetKind() KernelKind {
+	if x != nil {
+		return x.Kind
+	}
+	return KernelKind_KERNEL_KIND_UNSPECIFIED
+}
+
+func (x *Kernel) GetOperands() []int32 {
+	if x != nil {
+		return x.Operands
+	}
+	return nil
+}
+
+func (x *Kernel) GetType() int32 {
+	if x != nil {
+		return x.Type
+	}
+	return 0
+}
+
+func (x *Kernel) GetDims() []int64 {
+	if x != nil {
+		return x.Dims
+	}
+	return nil
+}
+
+func (x *Kernel) GetInts() []int64 {
+	if x != nil {
+		return x.Ints
+	}
+	return nil
+}
+
+func (x *Kernel) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Kernel) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 var File_wire_plugin_proto protoreflect.FileDescriptor
 
 const file_wire_plugin_proto_rawDesc = "" +
@@ -3015,17 +3452,19 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\tquestions\x18\x02 \x03(\v2\x13.opdock.v1.QuestionR\tquestions\x12\x18\n" +
 	"\arequest\x18\x03 \x01(\x04R\arequest\"6\n" +
 	"\aAnswers\x12+\n" +
-	"\aanswers\x18\x01 \x03(\v2\x11.opdock.v1.AnswerR\aanswers\"\xa8\x01\n" +
+	"\aanswers\x18\x01 \x03(\v2\x11.opdock.v1.AnswerR\aanswers\"\xd7\x01\n" +
 	"\bQuestion\x120\n" +
 	"\x05lower\x18\x01 \x01(\v2\x18.opdock.v1.LowerQuestionH\x00R\x05lower\x120\n" +
 	"\x05alias\x18\x02 \x01(\v2\x18.opdock.v1.LowerQuestionH\x00R\x05alias\x120\n" +
-	"\x05infer\x18\x03 \x01(\v2\x18.opdock.v1.InferQuestionH\x00R\x05inferB\x06\n" +
-	"\x04kind\"\xe6\x01\n" +
+	"\x05infer\x18\x03 \x01(\v2\x18.opdock.v1.InferQuestionH\x00R\x05infer\x12-\n" +
+	"\x04fold\x18\x04 \x01(\v2\x17.opdock.v1.FoldQuestionH\x00R\x04foldB\x06\n" +
+	"\x04kind\"\x93\x02\n" +
 	"\x06Answer\x12.\n" +
 	"\x05lower\x18\x01 \x01(\v2\x16.opdock.v1.LowerAnswerH\x00R\x05lower\x12\x16\n" +
 	"\x05alias\x18\x02 \x01(\bH\x00R\x05alias\x12.\n" +
 	"\x05infer\x18\x03 \x01(\v2\x16.opdock.v1.InferAnswerH\x00R\x05infer\x12.\n" +
-	"\afailure\x18\x04 \x01(\v2\x12.opdock.v1.FailureH\x00R\afailure\x12,\n" +
+	"\afailure\x18\x04 \x01(\v2\x12.opdock.v1.FailureH\x00R\afailure\x12+\n" +
+	"\x04fold\x18\x06 \x01(\v2\x15.opdock.v1.FoldAnswerH\x00R\x04fold\x12,\n" +
 	"\x06guards\x18\x05 \x03(\v2\x14.opdock.v1.ConditionR\x06guardsB\x06\n" +
 	"\x04kind\"w\n" +
 	"\tCondition\x12\x0e\n" +
@@ -3152,7 +3591,32 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\adropped\x18\x02 \x01(\tR\adropped\"H\n" +
 	"\x10SubgraphQuestion\x12\x1c\n" +
 	"\tattribute\x18\x01 \x01(\tR\tattribute\x12\x16\n" +
-	"\x06inputs\x18\x02 \x03(\fR\x06inputs*\x8f\x01\n" +
+	"\x06inputs\x18\x02 \x03(\fR\x06inputs\"$\n" +
+	"\fFoldQuestion\x12\x14\n" +
+	"\x05nodes\x18\x01 \x03(\fR\x05nodes\"\xb3\x01\n" +
+	"\bFoldNode\x12#\n" +
+	"\x04form\x18\x01 \x01(\v2\x0f.opdock.v1.FormR\x04form\x12\x16\n" +
+	"\x06inputs\x18\x02 \x03(\fR\x06inputs\x121\n" +
+	"\x04data\x18\x03 \x03(\v2\x1d.opdock.v1.FoldNode.DataEntryR\x04data\x1a7\n" +
+	"\tDataEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\x05R\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\fR\x05value:\x028\x01\"9\n" +
+	"\n" +
+	"FoldAnswer\x12+\n" +
+	"\arecipes\x18\x01 \x03(\v2\x11.opdock.v1.RecipeR\arecipes\"u\n" +
+	"\x06Recipe\x12+\n" +
+	"\akernels\x18\x01 \x03(\v2\x11.opdock.v1.KernelR\akernels\x12\x18\n" +
+	"\aresults\x18\x02 \x03(\x05R\aresults\x12\x12\n" +
+	"\x04asks\x18\x03 \x01(\bR\x04asks\x12\x10\n" +
+	"\x03bug\x18\x04 \x01(\tR\x03bug\"\xb3\x01\n" +
+	"\x06Kernel\x12)\n" +
+	"\x04kind\x18\x01 \x01(\x0e2\x15.opdock.v1.KernelKindR\x04kind\x12\x1a\n" +
+	"\boperands\x18\x02 \x03(\x05R\boperands\x12\x12\n" +
+	"\x04type\x18\x03 \x01(\x05R\x04type\x12\x12\n" +
+	"\x04dims\x18\x04 \x03(\x03R\x04dims\x12\x12\n" +
+	"\x04ints\x18\x05 \x03(\x03R\x04ints\x12\x12\n" +
+	"\x04name\x18\x06 \x01(\tR\x04name\x12\x12\n" +
+	"\x04data\x18\a \x01(\fR\x04data*\x8f\x01\n" +
 	"\bRuleKind\x12\x19\n" +
 	"\x15RULE_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fRULE_KIND_LOWER\x10\x01\x12\x13\n" +
@@ -3188,7 +3652,22 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x14ARGUMENT_KIND_TENSOR\x10\x06\x12\x18\n" +
 	"\x14ARGUMENT_KIND_NUMBER\x10\a\x12\x16\n" +
 	"\x12ARGUMENT_KIND_LIST\x10\b\x12\x17\n" +
-	"\x13ARGUMENT_KIND_GRAPH\x10\t2y\n" +
+	"\x13ARGUMENT_KIND_GRAPH\x10\t*\xb7\x02\n" +
+	"\n" +
+	"KernelKind\x12\x1b\n" +
+	"\x17KERNEL_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11KERNEL_KIND_INPUT\x10\x01\x12\x19\n" +
+	"\x15KERNEL_KIND_ATTRIBUTE\x10\x02\x12\x17\n" +
+	"\x13KERNEL_KIND_LITERAL\x10\x03\x12\x17\n" +
+	"\x13KERNEL_KIND_RESHAPE\x10\x04\x12\x19\n" +
+	"\x15KERNEL_KIND_BROADCAST\x10\x05\x12\x19\n" +
+	"\x15KERNEL_KIND_TRANSPOSE\x10\x06\x12\x15\n" +
+	"\x11KERNEL_KIND_SLICE\x10\a\x12\x16\n" +
+	"\x12KERNEL_KIND_GATHER\x10\b\x12\x16\n" +
+	"\x12KERNEL_KIND_CONCAT\x10\t\x12\x13\n" +
+	"\x0fKERNEL_KIND_MAP\x10\n" +
+	"\x12\x16\n" +
+	"\x12KERNEL_KIND_REDUCE\x10\v2y\n" +
 	"\x06Plugin\x12>\n" +
 	"\bDescribe\x12\x1a.opdock.v1.DescribeRequest\x1a\x16.opdock.v1.Description\x12/\n" +
 	"\x03Ask\x12\x14.opdock.v1.Questions\x1a\x12.opdock.v1.AnswersB#Z!github.com/opdock/opdock/sdk/wireb\x06proto3"
@@ -3205,101 +3684,115 @@ func file_wire_plugin_proto_rawDescGZIP() []byte {
 	return file_wire_plugin_proto_rawDescData
 }
 
-var file_wire_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
-var file_wire_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_wire_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_wire_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_wire_plugin_proto_goTypes = []any{
 	(RuleKind)(0),            // 0: opdock.v1.RuleKind
 	(PatternKind)(0),         // 1: opdock.v1.PatternKind
 	(FailureKind)(0),         // 2: opdock.v1.FailureKind
 	(FactKind)(0),            // 3: opdock.v1.FactKind
 	(ArgumentKind)(0),        // 4: opdock.v1.ArgumentKind
-	(*DescribeRequest)(nil),  // 5: opdock.v1.DescribeRequest
-	(*Description)(nil),      // 6: opdock.v1.Description
-	(*Rule)(nil),             // 7: opdock.v1.Rule
-	(*Pattern)(nil),          // 8: opdock.v1.Pattern
-	(*Match)(nil),            // 9: opdock.v1.Match
-	(*MatchedNode)(nil),      // 10: opdock.v1.MatchedNode
-	(*Questions)(nil),        // 11: opdock.v1.Questions
-	(*Answers)(nil),          // 12: opdock.v1.Answers
-	(*Question)(nil),         // 13: opdock.v1.Question
-	(*Answer)(nil),           // 14: opdock.v1.Answer
-	(*Condition)(nil),        // 15: opdock.v1.Condition
-	(*Failure)(nil),          // 16: opdock.v1.Failure
-	(*Fact)(nil),             // 17: opdock.v1.Fact
-	(*Real)(nil),             // 18: opdock.v1.Real
-	(*Call)(nil),             // 19: opdock.v1.Call
-	(*Argument)(nil),         // 20: opdock.v1.Argument
-	(*Layout)(nil),           // 21: opdock.v1.Layout
-	(*LowerQuestion)(nil),    // 22: opdock.v1.LowerQuestion
-	(*LowerAnswer)(nil),      // 23: opdock.v1.LowerAnswer
-	(*Step)(nil),             // 24: opdock.v1.Step
-	(*Sizes)(nil),            // 25: opdock.v1.Sizes
-	(*Fold)(nil),             // 26: opdock.v1.Fold
-	(*Require)(nil),          // 27: opdock.v1.Require
-	(*Open)(nil),             // 28: opdock.v1.Open
-	(*Close)(nil),            // 29: opdock.v1.Close
-	(*InferQuestion)(nil),    // 30: opdock.v1.InferQuestion
-	(*Form)(nil),             // 31: opdock.v1.Form
-	(*Facts)(nil),            // 32: opdock.v1.Facts
-	(*InferAnswer)(nil),      // 33: opdock.v1.InferAnswer
-	(*LeastSize)(nil),        // 34: opdock.v1.LeastSize
-	(*MergedDims)(nil),       // 35: opdock.v1.MergedDims
-	(*SubgraphQuestion)(nil), // 36: opdock.v1.SubgraphQuestion
-	(*onnx.NodeProto)(nil),   // 37: onnx.NodeProto
-	(*onnx.TensorProto)(nil), // 38: onnx.TensorProto
+	(KernelKind)(0),          // 5: opdock.v1.KernelKind
+	(*DescribeRequest)(nil),  // 6: opdock.v1.DescribeRequest
+	(*Description)(nil),      // 7: opdock.v1.Description
+	(*Rule)(nil),             // 8: opdock.v1.Rule
+	(*Pattern)(nil),          // 9: opdock.v1.Pattern
+	(*Match)(nil),            // 10: opdock.v1.Match
+	(*MatchedNode)(nil),      // 11: opdock.v1.MatchedNode
+	(*Questions)(nil),        // 12: opdock.v1.Questions
+	(*Answers)(nil),          // 13: opdock.v1.Answers
+	(*Question)(nil),         // 14: opdock.v1.Question
+	(*Answer)(nil),           // 15: opdock.v1.Answer
+	(*Condition)(nil),        // 16: opdock.v1.Condition
+	(*Failure)(nil),          // 17: opdock.v1.Failure
+	(*Fact)(nil),             // 18: opdock.v1.Fact
+	(*Real)(nil),             // 19: opdock.v1.Real
+	(*Call)(nil),             // 20: opdock.v1.Call
+	(*Argument)(nil),         // 21: opdock.v1.Argument
+	(*Layout)(nil),           // 22: opdock.v1.Layout
+	(*LowerQuestion)(nil),    // 23: opdock.v1.LowerQuestion
+	(*LowerAnswer)(nil),      // 24: opdock.v1.LowerAnswer
+	(*Step)(nil),             // 25: opdock.v1.Step
+	(*Sizes)(nil),            // 26: opdock.v1.Sizes
+	(*Fold)(nil),             // 27: opdock.v1.Fold
+	(*Require)(nil),          // 28: opdock.v1.Require
+	(*Open)(nil),             // 29: opdock.v1.Open
+	(*Close)(nil),            // 30: opdock.v1.Close
+	(*InferQuestion)(nil),    // 31: opdock.v1.InferQuestion
+	(*Form)(nil),             // 32: opdock.v1.Form
+	(*Facts)(nil),            // 33: opdock.v1.Facts
+	(*InferAnswer)(nil),      // 34: opdock.v1.InferAnswer
+	(*LeastSize)(nil),        // 35: opdock.v1.LeastSize
+	(*MergedDims)(nil),       // 36: opdock.v1.MergedDims
+	(*SubgraphQuestion)(nil), // 37: opdock.v1.SubgraphQuestion
+	(*FoldQuestion)(nil),     // 38: opdock.v1.FoldQuestion
+	(*FoldNode)(nil),         // 39: opdock.v1.FoldNode
+	(*FoldAnswer)(nil),       // 40: opdock.v1.FoldAnswer
+	(*Recipe)(nil),           // 41: opdock.v1.Recipe
+	(*Kernel)(nil),           // 42: opdock.v1.Kernel
+	nil,                      // 43: opdock.v1.FoldNode.DataEntry
+	(*onnx.NodeProto)(nil),   // 44: onnx.NodeProto
+	(*onnx.TensorProto)(nil), // 45: onnx.TensorProto
 }
 var file_wire_plugin_proto_depIdxs = []int32{
-	7,  // 0: opdock.v1.Description.rules:type_name -> opdock.v1.Rule
+	8,  // 0: opdock.v1.Description.rules:type_name -> opdock.v1.Rule
 	0,  // 1: opdock.v1.Rule.kind:type_name -> opdock.v1.RuleKind
-	8,  // 2: opdock.v1.Rule.pattern:type_name -> opdock.v1.Pattern
+	9,  // 2: opdock.v1.Rule.pattern:type_name -> opdock.v1.Pattern
 	1,  // 3: opdock.v1.Pattern.kind:type_name -> opdock.v1.PatternKind
-	10, // 4: opdock.v1.Match.nodes:type_name -> opdock.v1.MatchedNode
-	37, // 5: opdock.v1.MatchedNode.node:type_name -> onnx.NodeProto
-	13, // 6: opdock.v1.Questions.questions:type_name -> opdock.v1.Question
-	14, // 7: opdock.v1.Answers.answers:type_name -> opdock.v1.Answer
-	22, // 8: opdock.v1.Question.lower:type_name -> opdock.v1.LowerQuestion
-	22, // 9: opdock.v1.Question.alias:type_name -> opdock.v1.LowerQuestion
-	30, // 10: opdock.v1.Question.infer:type_name -> opdock.v1.InferQuestion
-	23, // 11: opdock.v1.Answer.lower:type_name -> opdock.v1.LowerAnswer
-	33, // 12: opdock.v1.Answer.infer:type_name -> opdock.v1.InferAnswer
-	16, // 13: opdock.v1.Answer.failure:type_name -> opdock.v1.Failure
-	15, // 14: opdock.v1.Answer.guards:type_name -> opdock.v1.Condition
-	15, // 15: opdock.v1.Condition.operands:type_name -> opdock.v1.Condition
-	2,  // 16: opdock.v1.Failure.kind:type_name -> opdock.v1.FailureKind
-	3,  // 17: opdock.v1.Fact.kind:type_name -> opdock.v1.FactKind
-	18, // 18: opdock.v1.Fact.reals:type_name -> opdock.v1.Real
-	17, // 19: opdock.v1.Fact.elem:type_name -> opdock.v1.Fact
-	17, // 20: opdock.v1.Fact.items:type_name -> opdock.v1.Fact
-	20, // 21: opdock.v1.Call.arguments:type_name -> opdock.v1.Argument
-	4,  // 22: opdock.v1.Argument.kind:type_name -> opdock.v1.ArgumentKind
-	20, // 23: opdock.v1.Argument.items:type_name -> opdock.v1.Argument
-	19, // 24: opdock.v1.LowerQuestion.call:type_name -> opdock.v1.Call
-	21, // 25: opdock.v1.LowerQuestion.layouts:type_name -> opdock.v1.Layout
-	9,  // 26: opdock.v1.LowerQuestion.match:type_name -> opdock.v1.Match
-	24, // 27: opdock.v1.LowerAnswer.steps:type_name -> opdock.v1.Step
-	37, // 28: opdock.v1.Step.node:type_name -> onnx.NodeProto
-	19, // 29: opdock.v1.Step.call:type_name -> opdock.v1.Call
-	38, // 30: opdock.v1.Step.constant:type_name -> onnx.TensorProto
-	25, // 31: opdock.v1.Step.sizes:type_name -> opdock.v1.Sizes
-	28, // 32: opdock.v1.Step.open:type_name -> opdock.v1.Open
-	29, // 33: opdock.v1.Step.close:type_name -> opdock.v1.Close
-	26, // 34: opdock.v1.Step.fold:type_name -> opdock.v1.Fold
-	27, // 35: opdock.v1.Step.require:type_name -> opdock.v1.Require
-	32, // 36: opdock.v1.InferQuestion.subgraphs:type_name -> opdock.v1.Facts
-	37, // 37: opdock.v1.Form.node:type_name -> onnx.NodeProto
-	16, // 38: opdock.v1.InferAnswer.failure:type_name -> opdock.v1.Failure
-	36, // 39: opdock.v1.InferAnswer.asks:type_name -> opdock.v1.SubgraphQuestion
-	34, // 40: opdock.v1.InferAnswer.assumed:type_name -> opdock.v1.LeastSize
-	35, // 41: opdock.v1.InferAnswer.merged:type_name -> opdock.v1.MergedDims
-	5,  // 42: opdock.v1.Plugin.Describe:input_type -> opdock.v1.DescribeRequest
-	11, // 43: opdock.v1.Plugin.Ask:input_type -> opdock.v1.Questions
-	6,  // 44: opdock.v1.Plugin.Describe:output_type -> opdock.v1.Description
-	12, // 45: opdock.v1.Plugin.Ask:output_type -> opdock.v1.Answers
-	44, // [44:46] is the sub-list for method output_type
-	42, // [42:44] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	11, // 4: opdock.v1.Match.nodes:type_name -> opdock.v1.MatchedNode
+	44, // 5: opdock.v1.MatchedNode.node:type_name -> onnx.NodeProto
+	14, // 6: opdock.v1.Questions.questions:type_name -> opdock.v1.Question
+	15, // 7: opdock.v1.Answers.answers:type_name -> opdock.v1.Answer
+	23, // 8: opdock.v1.Question.lower:type_name -> opdock.v1.LowerQuestion
+	23, // 9: opdock.v1.Question.alias:type_name -> opdock.v1.LowerQuestion
+	31, // 10: opdock.v1.Question.infer:type_name -> opdock.v1.InferQuestion
+	38, // 11: opdock.v1.Question.fold:type_name -> opdock.v1.FoldQuestion
+	24, // 12: opdock.v1.Answer.lower:type_name -> opdock.v1.LowerAnswer
+	34, // 13: opdock.v1.Answer.infer:type_name -> opdock.v1.InferAnswer
+	17, // 14: opdock.v1.Answer.failure:type_name -> opdock.v1.Failure
+	40, // 15: opdock.v1.Answer.fold:type_name -> opdock.v1.FoldAnswer
+	16, // 16: opdock.v1.Answer.guards:type_name -> opdock.v1.Condition
+	16, // 17: opdock.v1.Condition.operands:type_name -> opdock.v1.Condition
+	2,  // 18: opdock.v1.Failure.kind:type_name -> opdock.v1.FailureKind
+	3,  // 19: opdock.v1.Fact.kind:type_name -> opdock.v1.FactKind
+	19, // 20: opdock.v1.Fact.reals:type_name -> opdock.v1.Real
+	18, // 21: opdock.v1.Fact.elem:type_name -> opdock.v1.Fact
+	18, // 22: opdock.v1.Fact.items:type_name -> opdock.v1.Fact
+	21, // 23: opdock.v1.Call.arguments:type_name -> opdock.v1.Argument
+	4,  // 24: opdock.v1.Argument.kind:type_name -> opdock.v1.ArgumentKind
+	21, // 25: opdock.v1.Argument.items:type_name -> opdock.v1.Argument
+	20, // 26: opdock.v1.LowerQuestion.call:type_name -> opdock.v1.Call
+	22, // 27: opdock.v1.LowerQuestion.layouts:type_name -> opdock.v1.Layout
+	10, // 28: opdock.v1.LowerQuestion.match:type_name -> opdock.v1.Match
+	25, // 29: opdock.v1.LowerAnswer.steps:type_name -> opdock.v1.Step
+	44, // 30: opdock.v1.Step.node:type_name -> onnx.NodeProto
+	20, // 31: opdock.v1.Step.call:type_name -> opdock.v1.Call
+	45, // 32: opdock.v1.Step.constant:type_name -> onnx.TensorProto
+	26, // 33: opdock.v1.Step.sizes:type_name -> opdock.v1.Sizes
+	29, // 34: opdock.v1.Step.open:type_name -> opdock.v1.Open
+	30, // 35: opdock.v1.Step.close:type_name -> opdock.v1.Close
+	27, // 36: opdock.v1.Step.fold:type_name -> opdock.v1.Fold
+	28, // 37: opdock.v1.Step.require:type_name -> opdock.v1.Require
+	33, // 38: opdock.v1.InferQuestion.subgraphs:type_name -> opdock.v1.Facts
+	44, // 39: opdock.v1.Form.node:type_name -> onnx.NodeProto
+	17, // 40: opdock.v1.InferAnswer.failure:type_name -> opdock.v1.Failure
+	37, // 41: opdock.v1.InferAnswer.asks:type_name -> opdock.v1.SubgraphQuestion
+	35, // 42: opdock.v1.InferAnswer.assumed:type_name -> opdock.v1.LeastSize
+	36, // 43: opdock.v1.InferAnswer.merged:type_name -> opdock.v1.MergedDims
+	32, // 44: opdock.v1.FoldNode.form:type_name -> opdock.v1.Form
+	43, // 45: opdock.v1.FoldNode.data:type_name -> opdock.v1.FoldNode.DataEntry
+	41, // 46: opdock.v1.FoldAnswer.recipes:type_name -> opdock.v1.Recipe
+	42, // 47: opdock.v1.Recipe.kernels:type_name -> opdock.v1.Kernel
+	5,  // 48: opdock.v1.Kernel.kind:type_name -> opdock.v1.KernelKind
+	6,  // 49: opdock.v1.Plugin.Describe:input_type -> opdock.v1.DescribeRequest
+	12, // 50: opdock.v1.Plugin.Ask:input_type -> opdock.v1.Questions
+	7,  // 51: opdock.v1.Plugin.Describe:output_type -> opdock.v1.Description
+	13, // 52: opdock.v1.Plugin.Ask:output_type -> opdock.v1.Answers
+	51, // [51:53] is the sub-list for method output_type
+	49, // [49:51] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_wire_plugin_proto_init() }
@@ -3312,12 +3805,14 @@ func file_wire_plugin_proto_init() {
 		(*Question_Lower)(nil),
 		(*Question_Alias)(nil),
 		(*Question_Infer)(nil),
+		(*Question_Fold)(nil),
 	}
 	file_wire_plugin_proto_msgTypes[9].OneofWrappers = []any{
 		(*Answer_Lower)(nil),
 		(*Answer_Alias)(nil),
 		(*Answer_Infer)(nil),
 		(*Answer_Failure)(nil),
+		(*Answer_Fold)(nil),
 	}
 	file_wire_plugin_proto_msgTypes[19].OneofWrappers = []any{
 		(*Step_Node)(nil),
@@ -3335,8 +3830,8 @@ func file_wire_plugin_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_plugin_proto_rawDesc), len(file_wire_plugin_proto_rawDesc)),
-			NumEnums:      5,
-			NumMessages:   32,
+			NumEnums:      6,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,5 +1,6 @@
 """ONNX's own node tests, cached with the outputs' types stripped and small inputs made constant."""
 
+import copy
 import json
 import warnings
 from collections.abc import Sequence
@@ -21,6 +22,16 @@ def node_cases() -> Path:
     return folder
 
 
+def constant_cases() -> Path:
+    """Returns a folder with the cases whose values are all tensors, as NAME.onnx.
+
+    The inputs are initializers, and the expected outputs are the initializers of NAME.expected.
+    """
+    folder = cache_root() / f"onnx-constant-nodes-{onnx.__version__}"
+    fill(folder, _write_constant)
+    return folder
+
+
 def _describe(value: Any, declared: onnx.TypeProto) -> dict[str, list[Any]]:
     """Returns what a value is as JSON: a tensor's type and dims, or those of a sequence's items."""
     kind = declared.WhichOneof("value")
@@ -32,29 +43,46 @@ def _describe(value: Any, declared: onnx.TypeProto) -> dict[str, list[Any]]:
     return {"tensor_type": [declared.tensor_type.elem_type, list(dims)]}
 
 
-def _freeze_small_inputs(graph: onnx.GraphProto, values: Sequence[Any]) -> None:
+def _tensor(value: Any) -> onnx.TensorProto:
+    return value if isinstance(value, onnx.TensorProto) else onnx.numpy_helper.from_array(np.asarray(value))
+
+
+def _freeze_inputs(graph: onnx.GraphProto, values: Sequence[Any], largest: float) -> None:
     for declared, value in zip(list(graph.input), values, strict=False):
         if not declared.type.HasField("tensor_type"):
             continue
-        tensor = value if isinstance(value, onnx.TensorProto) else onnx.numpy_helper.from_array(np.asarray(value))
-        if np.prod(tensor.dims) <= SMALL:
+        tensor = _tensor(value)
+        if np.prod(tensor.dims) <= largest:
             graph.initializer.append(tensor)
             graph.initializer[-1].name = declared.name
             graph.input.remove(declared)
 
 
-def _write(folder: Path) -> None:
+def _standard_cases() -> list[Any]:
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases()
+    return [case for case in cases if all(entry.domain in ("", "ai.onnx") for entry in case.model.opset_import)]
+
+
+def _write_constant(folder: Path) -> None:
+    for case in _standard_cases():
+        model, (inputs, outputs) = copy.deepcopy(case.model), case.data_sets[0]
+        if all(value.type.HasField("tensor_type") for value in (*model.graph.input, *model.graph.output)):
+            _freeze_inputs(model.graph, inputs, np.inf)
+            model.ir_version = max(model.ir_version, 4)
+            onnx.save(model, folder / f"{case.name}.onnx")
+            expected = onnx.GraphProto(initializer=[_tensor(value) for value in outputs])
+            (folder / f"{case.name}.expected").write_bytes(expected.SerializeToString())
+
+
+def _write(folder: Path) -> None:
     expected = {}
-    for case in cases:
-        model, (inputs, outputs) = case.model, case.data_sets[0]
-        if any(entry.domain not in ("", "ai.onnx") for entry in model.opset_import):
-            continue
+    for case in _standard_cases():
+        model, (inputs, outputs) = copy.deepcopy(case.model), case.data_sets[0]
         expected[case.name] = [_describe(v, o.type) for v, o in zip(outputs, model.graph.output, strict=True)]
-        _freeze_small_inputs(model.graph, inputs)
+        _freeze_inputs(model.graph, inputs, SMALL)
         model.ir_version = max(model.ir_version, 4)
         del model.graph.value_info[:]
         for output in model.graph.output:

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/element"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
@@ -16,9 +17,17 @@ func Cast(n *shape.Node, to dtype.Type) {
 		out.Set(in.Dims...)
 	}
 	out.SetType(to).SetNoZeros(in.NoZeros && (to == in.Type || to == dtype.Bool))
+	out.SetValue(func() *shape.Value {
+		x := n.In(0).Value()
+		if to != in.Type && to.IsFloat() && to.Bits() < 32 { // kernels reach the 16-bit types through float32
+			x = x.Cast(dtype.Float32)
+		}
+		return x.Cast(to)
+	})
 	switch {
 	case in.Type == to:
-		Copy(out, in)
+		out.SetInts(in.Ints...)
+		out.SetReals(in.Reals...)
 	case !to.HasCodec() || to.IsFloat() && !computable(to):
 	case to.IsFloat() && in.Type.IsFloat():
 		out.SetReals(mapped(in.Reals, func(r fact.Real) fact.Real { return realToReal(r, to) })...)
@@ -53,7 +62,7 @@ func realToReal(r fact.Real, to dtype.Type) fact.Real {
 	case r.Den != 0:
 		return unknownReal()
 	}
-	return fact.Real{Value: dtype.Float32.Round(r.Value)} // kernels reach the 16-bit types through float32
+	return fact.Real{Value: dtype.Float32.Round(r.Value)}
 }
 
 func intToReal(e sym.Expr, to dtype.Type) fact.Real {
@@ -73,17 +82,15 @@ func intToReal(e sym.Expr, to dtype.Type) fact.Real {
 
 func realToInt(r fact.Real, to dtype.Type) sym.Expr {
 	switch {
-	case to == dtype.Bool && r.Den != 0:
+	case r.Den != 0 && to == dtype.Bool:
 		return nonZero(r.Num)
-	case to == dtype.Bool && r.Value == 0:
-		return sym.Int(0)
+	case r.Den != 0:
+		return Truncate(r)
 	case to == dtype.Bool:
-		return sym.Int(1)
+		return Not(Truncate(ofFloats(element.Not, r.Value)))
 	}
-	e := Truncate(r)
-	lo, hi := to.IntLimits()
-	if v, ok := e.Const(); ok && (v < lo || v > hi) {
-		return sym.Unknown() // out of range, the result depends on the processor
+	if v, defined := element.Same.Floats(to)([]float64{r.Value}); defined {
+		return Truncate(fact.Real{Value: v})
 	}
-	return e
+	return sym.Unknown()
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/element"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -55,13 +56,13 @@ func TestSizesThroughFloatsAgreeWithFloat32(t *testing.T) {
 		run      func(a, b float32) float32
 	}
 	steps := []step{
-		{AddReals, func(a, b float32) float32 { return a + b }},
-		{SubReals, func(a, b float32) float32 { return a - b }},
-		{MulReals, func(a, b float32) float32 { return a * b }},
-		{DivReals, func(a, b float32) float32 { return a / b }},
-		{Greatest().Real, func(a, b float32) float32 { return max(a, b) }},
+		{Binary{Func: element.Add, Real: AddReals}.OnReals, func(a, b float32) float32 { return a + b }},
+		{Binary{Func: element.Sub, Real: SubReals}.OnReals, func(a, b float32) float32 { return a - b }},
+		{Binary{Func: element.Mul, Real: MulReals}.OnReals, func(a, b float32) float32 { return a * b }},
+		{Binary{Func: element.Div, Real: DivReals}.OnReals, func(a, b float32) float32 { return a / b }},
+		{Greatest().OnReals, func(a, b float32) float32 { return max(a, b) }},
 		{
-			func(a, _ fact.Real) fact.Real { return Rounding(math.Ceil, sym.Expr.CeilDiv)(a) },
+			func(a, _ fact.Real) fact.Real { return Rounding(element.Ceil, sym.Expr.CeilDiv).OnReal(a) },
 			func(a, _ float32) float32 { return float32(math.Ceil(float64(a))) },
 		},
 	}

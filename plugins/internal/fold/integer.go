@@ -1,11 +1,9 @@
 package fold
 
-import (
-	"github.com/opdock/opdock/sdk/sym"
-)
+import "github.com/opdock/opdock/sdk/sym"
 
-// exactInDouble bounds the integers that survive the kernels which compute in floating point.
-const exactInDouble = 1 << 53
+// ExactInDouble bounds the integers that survive the kernels which compute in floating point.
+const ExactInDouble = 1 << 53
 
 // NonNegative reports whether e is proven to be at least 0.
 func NonNegative(e sym.Expr) bool {
@@ -35,19 +33,9 @@ func Remainder(a, b sym.Expr) sym.Expr {
 	return a.Sub(b.Mul(Quotient(a, b)))
 }
 
-// Power raises a to a constant that is not negative.
-func Power(a, b sym.Expr) sym.Expr {
-	product := a.Pow(b)
-	// Past int32, a kernel that computes in floating point does not wrap.
-	if v, ok := product.Const(); ok && v != int64(int32(v)) {
-		return sym.Unknown()
-	}
-	return product
-}
-
 func large(e sym.Expr) bool {
 	v, ok := e.Const()
-	return ok && (v > exactInDouble || v < -exactInDouble)
+	return ok && (v > ExactInDouble || v < -ExactInDouble)
 }
 
 // Abs is the magnitude of a.
@@ -80,16 +68,6 @@ func Equal(a, b sym.Expr) sym.Expr {
 		return sym.Int(0)
 	default:
 		return Not(sym.Min(Abs(a.Sub(b)), sym.Int(1)))
-	}
-}
-
-// OnConsts makes an operation on numbers into one on expressions, which is unknown for all others.
-func OnConsts(op func(a, b int64) int64) func(a, b sym.Expr) sym.Expr {
-	return func(a, b sym.Expr) sym.Expr {
-		if v, ok := sym.Consts([]sym.Expr{a, b}); ok {
-			return sym.Int(op(v[0], v[1]))
-		}
-		return sym.Unknown()
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/element"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
@@ -12,8 +14,9 @@ import (
 // maxSymbolic bounds the tensors whose symbolic elements are worth computing. Larger ones are data, not shapes.
 const maxSymbolic = 32
 
-// Unary is an element-wise operator of one operand. Either function may be nil.
+// Unary is an element-wise operator of one operand. Int and Real extend Func to symbolic elements, and may be nil.
 type Unary struct {
+	Func element.Func
 	Int  func(a sym.Expr) sym.Expr
 	Real func(a fact.Real) fact.Real
 }
@@ -21,35 +24,91 @@ type Unary struct {
 // Shape is the operator's shape rule.
 func (op Unary) Shape(n *shape.Node) {
 	in, out := n.In(0).Fact(), n.Out(0).Like(n.In(0))
-	if op.Int != nil {
-		out.SetInts(mapped(in.Ints, op.Int)...)
-	}
-	if op.Real != nil && computable(in.Type) {
-		out.SetReals(mapped(in.Reals, op.Real)...)
+	out.SetValue(func() *shape.Value { return n.In(0).Value().Map(op.Func) })
+	out.SetInts(mapped(in.Ints, func(a sym.Expr) sym.Expr {
+		if v, number := a.Const(); number {
+			return ofInts(op.Func, in.Type, v)
+		} else if op.Int == nil {
+			return sym.Unknown()
+		}
+		return op.Int(a)
+	})...)
+	if computable(in.Type) {
+		out.SetReals(mapped(in.Reals, op.OnReal)...)
 	}
 }
 
-// Binary is an element-wise operator whose operands broadcast. Any of the functions may be nil.
+// OnReal applies the operator to an element of a floating-point tensor.
+func (op Unary) OnReal(a fact.Real) fact.Real {
+	if a.Den == 0 {
+		return ofFloats(op.Func, a.Value)
+	} else if op.Real == nil {
+		return unknownReal()
+	}
+	return op.Real(a)
+}
+
+func ofInts(f element.Func, t dtype.Type, x ...int64) sym.Expr {
+	if apply := f.Ints(t); apply != nil {
+		if v, defined := apply(x); defined && (v >= 0 || t != dtype.Uint64) {
+			return sym.Int(v)
+		}
+	}
+	return sym.Unknown()
+}
+
+func ofFloats(f element.Func, x ...float64) fact.Real {
+	if apply := f.Floats(dtype.Float64); apply != nil {
+		if v, defined := apply(x); defined {
+			return fact.Real{Value: v}
+		}
+	}
+	return unknownReal()
+}
+
+// Binary is an element-wise operator whose operands broadcast. Int and Real extend Func to symbolic elements, and may be nil.
 type Binary struct {
+	Func element.Func
 	Int  func(a, b sym.Expr) sym.Expr
 	Real func(a, b fact.Real) fact.Real
-	// Test takes the place of Real in a comparison.
-	Test func(a, b fact.Real) sym.Expr
+	// Inexact means that the last digit of a float depends on the kernel, so Real decides for numbers too.
+	Inexact bool
 }
 
 // Sum adds its operands.
 func Sum() Binary {
-	return Binary{Int: func(a, b sym.Expr) sym.Expr { return Rejoin(a.Add(b)) }, Real: AddReals}
+	return Binary{Func: element.Add, Int: func(a, b sym.Expr) sym.Expr { return Rejoin(a.Add(b)) }, Real: AddReals}
 }
 
 // Product multiplies its operands.
-func Product() Binary { return Binary{Int: multiply, Real: MulReals} }
+func Product() Binary { return Binary{Func: element.Mul, Int: multiply, Real: MulReals} }
 
 // Least takes the least operand.
-func Least() Binary { return extremum(sym.Min, math.Min) }
+func Least() Binary { return extremum(element.Min, sym.Min) }
 
 // Greatest takes the greatest operand.
-func Greatest() Binary { return extremum(sym.Max, math.Max) }
+func Greatest() Binary { return extremum(element.Max, sym.Max) }
+
+// OnInts applies the operator to elements of tensors of an integer type.
+func (op Binary) OnInts(t dtype.Type, a, b sym.Expr) sym.Expr {
+	x, first := a.Const()
+	if y, second := b.Const(); first && second {
+		return ofInts(op.Func, t, x, y)
+	} else if op.Int == nil {
+		return sym.Unknown()
+	}
+	return op.Int(a, b)
+}
+
+// OnReals applies the operator to elements of floating-point tensors.
+func (op Binary) OnReals(a, b fact.Real) fact.Real {
+	if constants(a, b) && !op.Inexact {
+		return ofFloats(op.Func, a.Value, b.Value)
+	} else if op.Real == nil {
+		return unknownReal()
+	}
+	return op.Real(a, b)
+}
 
 // Shape is the operator's shape rule. It combines any number of inputs from left to right.
 func (op Binary) Shape(n *shape.Node) {
@@ -58,9 +117,19 @@ func (op Binary) Shape(n *shape.Node) {
 		return
 	}
 	dims, operands := broadcast(n)
+	n.Out(0).SetValue(func() *shape.Value { return Combined(n, op.Func, n.Out(0).Type()) })
 	if len(operands) > 0 && !slices.ContainsFunc(operands, func(f *fact.Fact) bool { return !Known(f) }) {
 		op.apply(n.Out(0), dims, operands)
 	}
+}
+
+// Combined applies a function to all the node's inputs from left to right, with results of a type.
+func Combined(n *shape.Node, f element.Func, t dtype.Type) *shape.Value {
+	result := n.In(0).Value()
+	for _, in := range n.Inputs()[1:] {
+		result = shape.Map(f, t, result, in.Value())
+	}
+	return result
 }
 
 // broadcast gives the output the dims that all inputs broadcast to.
@@ -73,25 +142,25 @@ func broadcast(n *shape.Node) (dims []sym.Expr, operands []*fact.Fact) {
 }
 
 func (op Binary) apply(out shape.Output, dims []sym.Expr, operands []*fact.Fact) {
-	if _, count, ok := Small(dims); !ok || count > maxSymbolic && slices.ContainsFunc(operands, symbolic) {
+	sizes, count, ok := Small(dims)
+	if !ok || count > maxSymbolic && slices.ContainsFunc(operands, symbolic) {
 		return
 	}
-	t := operands[0].Type
-	switch {
-	case !t.IsFloat() && op.Int != nil:
-		ints := spreadInts(operands[0], dims)
+	switch t := operands[0].Type; {
+	case !t.IsFloat():
+		ints := spreadInts(operands[0], sizes, count)
 		for _, f := range operands[1:] {
-			ints = zip(ints, spreadInts(f, dims), op.Int)
+			ints = zip(ints, spreadInts(f, sizes, count), func(a, b sym.Expr) sym.Expr { return op.OnInts(t, a, b) })
 		}
 		out.SetInts(ints...)
-	case computable(t) && op.Test != nil && len(operands) == 2:
-		out.SetInts(zip(spreadReals(operands[0], dims), spreadReals(operands[1], dims), op.Test)...)
-	case computable(t) && op.Real != nil:
-		reals := spreadReals(operands[0], dims)
+	case computable(t):
+		reals := spreadReals(operands[0], sizes, count)
 		for _, f := range operands[1:] {
-			reals = zip(reals, spreadReals(f, dims), func(a, b fact.Real) fact.Real { return roundTo(t, op.Real(a, b)) })
+			reals = zip(reals, spreadReals(f, sizes, count), func(a, b fact.Real) fact.Real { return roundTo(t, op.OnReals(a, b)) })
 		}
-		out.SetReals(reals...)
+		if out.SetReals(reals...); out.Type() == dtype.Bool {
+			out.SetInts(mapped(reals, Truncate)...)
+		}
 	}
 }
 
@@ -99,25 +168,18 @@ func (op Binary) apply(out shape.Output, dims []sym.Expr, operands []*fact.Fact)
 func Where(n *shape.Node) {
 	dims, operands := broadcast(n)
 	cond, x, y := operands[0], operands[1], operands[2]
-	_, count, _ := Small(dims)
+	n.Out(0).SetValue(func() *shape.Value { return Choose(n.In(0).Value(), n.In(1).Value(), n.In(2).Value()) })
+	sizes, count, _ := Small(dims)
 	switch {
-	case !Known(cond):
-	case !symbolic(cond):
-		Collect(n.Out(0), dims, func(at []int64) (*fact.Fact, []int64) {
-			if pick(cond.Ints, offset(cond, Unbroadcast(cond, at)), sym.Unknown()).Is(0) {
-				return y, Unbroadcast(y, at)
-			}
-			return x, Unbroadcast(x, at)
-		})
-	case count > maxSymbolic:
-	case x.Type.IsFloat():
-		a, b := spreadReals(x, dims), spreadReals(y, dims)
-		for i, c := range spreadInts(cond, dims) {
+	case !Known(cond) || count > maxSymbolic && symbolic(cond):
+	case n.Out(0).Type().IsFloat():
+		a, b := spreadReals(x, sizes, count), spreadReals(y, sizes, count)
+		for i, c := range spreadInts(cond, sizes, count) {
 			a[i] = selectReal(c, a[i], b[i])
 		}
 		n.Out(0).SetReals(a...)
 	default:
-		ints, a, b := spreadInts(cond, dims), spreadInts(x, dims), spreadInts(y, dims)
+		ints, a, b := spreadInts(cond, sizes, count), spreadInts(x, sizes, count), spreadInts(y, sizes, count)
 		for i, c := range ints {
 			ints[i] = Select(c, a[i], b[i])
 		}
@@ -128,9 +190,14 @@ func Where(n *shape.Node) {
 // Reduce combines all the elements of in. The result is kept only if out has one element.
 func (op Binary) Reduce(out shape.Output, in *fact.Fact) {
 	if len(in.Ints) > 0 {
-		out.SetInts(reduced(in.Ints, op.Int))
+		total := op.reduced(in.Ints)
+		// ONNX Runtime adds and multiplies in float64, and does not wrap around.
+		v, _ := total.Const()
+		if op.Func == element.Min || op.Func == element.Max || v == in.Type.Wrap(v) && !large(total) && !slices.ContainsFunc(in.Ints, large) {
+			out.SetInts(total)
+		}
 	} else if len(in.Reals) > 0 && in.Type.Bits() >= 32 && !slices.ContainsFunc(in.Reals, notSize) {
-		total := reduced(mapped(in.Reals, Truncate), op.Int)
+		total := op.reduced(mapped(in.Reals, Truncate))
 		if v, number := total.Const(); !number || v <= maxNumerator {
 			out.SetReals(fraction(total, 1))
 		}
@@ -142,10 +209,11 @@ func notSize(r fact.Real) bool {
 	return r.Den > 1 || r.Den == 0 && (r.Value < 1 || r.Value != math.Trunc(r.Value))
 }
 
-func reduced(elements []sym.Expr, combine func(a, b sym.Expr) sym.Expr) sym.Expr {
+// reduced uses Int on numbers too, since that is unknown where Func would wrap around.
+func (op Binary) reduced(elements []sym.Expr) sym.Expr {
 	total := elements[0]
 	for _, e := range elements[1:] {
-		total = combine(total, e)
+		total = op.Int(total, e)
 	}
 	return total
 }
@@ -154,15 +222,29 @@ func symbolic(f *fact.Fact) bool {
 	return f.Any(func(e sym.Expr) bool { _, number := e.Const(); return !number })
 }
 
-func spreadInts(f *fact.Fact, dims []sym.Expr) (ints []sym.Expr) {
-	each(dims, func(at []int64) { ints = append(ints, pick(f.Ints, offset(f, Unbroadcast(f, at)), sym.Unknown())) })
-	return ints
+func spreadInts(f *fact.Fact, sizes []int64, count int) []sym.Expr {
+	return spread(f.Ints, f.Dims, sizes, count, sym.Unknown())
 }
 
-func spreadReals(f *fact.Fact, dims []sym.Expr) (reals []fact.Real) {
-	all := Reals(f)
-	each(dims, func(at []int64) { reals = append(reals, pick(all, offset(f, Unbroadcast(f, at)), unknownReal())) })
-	return reals
+func spreadReals(f *fact.Fact, sizes []int64, count int) []fact.Real {
+	return spread(Reals(f), f.Dims, sizes, count, unknownReal())
+}
+
+// spread broadcasts the elements of a tensor with these dims, if there are any, to the count that sizes have.
+func spread[T any](elements []T, dims []sym.Expr, sizes []int64, count int, unknown T) []T {
+	all := slices.Repeat([]T{unknown}, count)
+	for i := 0; i < count && len(elements) > 0; i++ {
+		rest, at, stride := int64(i), int64(0), int64(1)
+		for axis, d := range slices.Backward(dims) {
+			size := sizes[len(sizes)-len(dims)+axis]
+			if !d.Is(1) {
+				at, stride = at+rest%size*stride, stride*size
+			}
+			rest /= size
+		}
+		all[i] = elements[at]
+	}
+	return all
 }
 
 func mapped[From, To any](in []From, change func(From) To) []To {

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/element"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -79,11 +80,8 @@ func exact(r fact.Real) bool { return r.Den&(r.Den-1) == 0 }
 
 func constants(a, b fact.Real) bool { return a.Den == 0 && b.Den == 0 }
 
-// AddReals is a + b.
+// AddReals is a + b. Like the other functions of reals, it is for operands that are not all numbers.
 func AddReals(a, b fact.Real) fact.Real {
-	if constants(a, b) {
-		return fact.Real{Value: a.Value + b.Value}
-	}
 	if !exact(a) && !exact(b) {
 		return unknownReal()
 	}
@@ -96,12 +94,7 @@ func AddReals(a, b fact.Real) fact.Real {
 func NegReal(a fact.Real) fact.Real { return fact.Real{Value: -a.Value, Num: a.Num.Neg(), Den: a.Den} }
 
 // AbsReal is the magnitude of a.
-func AbsReal(a fact.Real) fact.Real {
-	if a.Den == 0 {
-		return fact.Real{Value: math.Abs(a.Value)}
-	}
-	return fraction(Abs(a.Num), a.Den)
-}
+func AbsReal(a fact.Real) fact.Real { return fraction(Abs(a.Num), a.Den) }
 
 // selectReal is Select for reals.
 func selectReal(cond sym.Expr, a, b fact.Real) fact.Real {
@@ -124,9 +117,6 @@ func SubReals(a, b fact.Real) fact.Real { return AddReals(a, NegReal(b)) }
 
 // MulReals is a * b.
 func MulReals(a, b fact.Real) fact.Real {
-	if constants(a, b) {
-		return fact.Real{Value: a.Value * b.Value}
-	}
 	if a.Den == 0 {
 		a, b = b, a
 	}
@@ -144,9 +134,6 @@ func MulReals(a, b fact.Real) fact.Real {
 
 // DivReals is a / b.
 func DivReals(a, b fact.Real) fact.Real {
-	if constants(a, b) {
-		return fact.Real{Value: a.Value / b.Value}
-	}
 	p, q := ratio(a)
 	r, s := ratio(b)
 	if divisor, ok := r.Const(); ok && divisor != 0 {
@@ -171,7 +158,7 @@ func PowReals(a, b fact.Real) fact.Real {
 	case b.Value == 1:
 		return a
 	case b.Value == 2:
-		return MulReals(a, a)
+		return Product().OnReals(a, a)
 	case a.Den == 0 && b.Value == 0.5 && a.Value > 0:
 		if root := math.Sqrt(a.Value); root == math.Trunc(root) && root < maxDenominator && root*root == a.Value {
 			return fact.Real{Value: root}
@@ -180,55 +167,29 @@ func PowReals(a, b fact.Real) fact.Real {
 	return unknownReal()
 }
 
-// OnReal makes a function of numbers into one of reals, which is unknown for symbolic ones.
-func OnReal(op func(float64) float64) func(fact.Real) fact.Real {
-	return func(a fact.Real) fact.Real {
-		if a.Den != 0 {
-			return unknownReal()
-		}
-		return fact.Real{Value: op(a.Value)}
-	}
+// Rounding returns the operator that rounds a real to a whole one. The division rounds the same way.
+func Rounding(f element.Func, divide func(a, b sym.Expr) sym.Expr) Unary {
+	return Unary{Func: f, Real: func(a fact.Real) fact.Real { return fraction(divide(a.Num, sym.Int(a.Den)), 1) }}
 }
 
-// Rounding returns the function that rounds a real to a whole one. The division rounds the same way.
-func Rounding(round func(float64) float64, divide func(a, b sym.Expr) sym.Expr) func(fact.Real) fact.Real {
-	return func(a fact.Real) fact.Real {
-		if a.Den == 0 {
-			return fact.Real{Value: round(a.Value)}
-		}
-		return fraction(divide(a.Num, sym.Int(a.Den)), 1)
-	}
-}
-
-// extremum returns the operator that takes the lesser or the greater operand, given as two functions.
-func extremum(ofInts func(a, b sym.Expr) sym.Expr, ofFloats func(a, b float64) float64) Binary {
-	return Binary{Int: ofInts, Real: func(a, b fact.Real) fact.Real {
-		if math.IsNaN(a.Value) || math.IsNaN(b.Value) {
-			return unknownReal() // kernels differ on whether it spreads
-		}
-		if constants(a, b) {
-			return fact.Real{Value: ofFloats(a.Value, b.Value)}
-		}
+// extremum returns the operator that takes the lesser or the greater operand.
+func extremum(f element.Func, ofInts func(a, b sym.Expr) sym.Expr) Binary {
+	return Binary{Func: f, Int: ofInts, Real: func(a, b fact.Real) fact.Real {
 		p, q := ratio(a)
 		r, s := ratio(b)
 		return fraction(ofInts(p.MulInt(s), r.MulInt(q)), q*s)
 	}}
 }
 
-// Comparison returns the operator that compares its operands, given as two functions.
-func Comparison(ofInts func(a, b sym.Expr) sym.Expr, ofFloats func(a, b float64) bool) Binary {
-	return Binary{Int: ofInts, Test: func(a, b fact.Real) sym.Expr {
-		switch {
-		case constants(a, b) && ofFloats(a.Value, b.Value):
-			return sym.Int(1)
-		case constants(a, b):
-			return sym.Int(0)
-		case !exact(a) && !exact(b):
-			return sym.Unknown()
+// Comparison returns the operator that compares its operands.
+func Comparison(f element.Func, ofInts func(a, b sym.Expr) sym.Expr) Binary {
+	return Binary{Func: f, Int: ofInts, Real: func(a, b fact.Real) fact.Real {
+		if !exact(a) && !exact(b) {
+			return unknownReal()
 		}
 		p, q := ratio(a)
 		r, s := ratio(b)
-		return ofInts(p.MulInt(s), r.MulInt(q))
+		return fraction(ofInts(p.MulInt(s), r.MulInt(q)), 1)
 	}}
 }
 
@@ -241,8 +202,8 @@ func Steps(start, limit, delta fact.Real) sym.Expr {
 	if !exact(start) || !exact(limit) {
 		return sym.Unknown()
 	}
-	steps := DivReals(SubReals(limit, start), delta)
-	return sym.Max(Truncate(Rounding(math.Ceil, sym.Expr.CeilDiv)(steps)), sym.Int(0))
+	steps := Binary{Func: element.Div, Real: DivReals}.OnReals(Sum().OnReals(limit, NegReal(start)), delta)
+	return sym.Max(Truncate(Rounding(element.Ceil, sym.Expr.CeilDiv).OnReal(steps)), sym.Int(0))
 }
 
 // Scaled is the dim that Resize makes of d: their product in float32, truncated.

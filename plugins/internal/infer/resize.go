@@ -37,8 +37,9 @@ func Upsample(n *shape.Node) {
 		scales = n.In(1).Fact().Reals
 	}
 	dims := n.In(0).Dims()
-	Scale(n, dims, AxesOrAll(n, nil, len(dims)), scales)
-	n.Out(0).Set(dims...)
+	axes := AxesOrAll(n, nil, len(dims))
+	Scale(n, dims, axes, scales)
+	n.Out(0).Set(dims...).SetValue(func() *shape.Value { return fold.Resize(n, dims, axes, scales) })
 }
 
 // GridSample is the rule of the operator that samples an input [N,C,...] at a grid [N,...,rank].

@@ -1,6 +1,8 @@
 package weights
 
 import (
+	"cmp"
+	"errors"
 	"slices"
 	"sync"
 	"unsafe"
@@ -8,6 +10,7 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/element"
 )
 
 // The operations in this file take tensors whose types have a codec.
@@ -18,9 +21,11 @@ func elements[E any](data []byte) []E {
 	return unsafe.Slice((*E)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/int(unsafe.Sizeof(e)))
 }
 
-// elementwise returns the tensor of a type and dims that kernel computes from operands broadcast to those dims.
-// The kernel gets matching runs of elements. dst may be the same memory as the first operand's run.
-func elementwise(typ dtype.Type, dims []int64, kernel func(dst []byte, runs [][]byte), operands ...*Tensor) *Tensor {
+// A kernel gets matching runs of elements. dst may be the same memory as the first operand's run.
+type kernel func(dst []byte, runs [][]byte) error
+
+// elementwise returns the tensor of a type and dims that a kernel computes from operands broadcast to those dims.
+func elementwise(typ dtype.Type, dims []int64, kernel kernel, operands ...*Tensor) *Tensor {
 	operands = slices.Clone(operands)
 	for i, o := range operands {
 		operands[i] = o.Broadcast(dims)
@@ -38,127 +43,124 @@ func elementwise(typ dtype.Type, dims []int64, kernel func(dst []byte, runs [][]
 				return err
 			}
 		}
-		kernel(dst, runs)
-		return nil
+		return kernel(dst, runs)
 	})
 }
 
-// Cast converts the elements as ONNX's Cast does, for types of 16 bits or more, 8-bit integers and Bool.
-func (t *Tensor) Cast(to dtype.Type) *Tensor {
-	if to == t.typ {
-		return t
-	}
-	return elementwise(to, t.dims, func(dst []byte, runs [][]byte) { convert(dst, runs[0], to, t.typ) }, t)
-}
+// ErrUndefined is the error of reading an element that its function has no value for.
+var ErrUndefined = errors.New("an element of a constant is undefined")
 
-func convert(dst, src []byte, to, from dtype.Type) {
+// Map returns the tensor of a type and dims whose elements are f of the operands' elements, which are broadcast to dims.
+// If any operand holds floats, f works in double precision and its result is rounded once. Integers wrap around.
+func Map(f element.Func, typ dtype.Type, dims []int64, operands ...*Tensor) *Tensor {
+	from := operands[0].typ
+	kernel := fastKernel(f, typ, from, operands[len(operands)-1].typ)
 	switch {
-	case from == dtype.Float32 && to == dtype.Float16:
-		each(dst, src, float16.Fromfloat32)
-	case from == dtype.Float16 && to == dtype.Float32:
-		each(dst, src, float16.Float16.Float32)
-	case from == dtype.BFloat16 && to == dtype.Float32:
-		each(dst, src, func(bits uint16) uint32 { return uint32(bits) << 16 })
-	case from.IsFloat() || from == dtype.Uint64 && to.IsFloat():
-		for i, out := 0, dst[:0]; len(out) < len(dst); i++ {
-			out = to.AppendFloat(out, from.Float(src, i))
-		}
+	case kernel != nil:
+	case from == dtype.Uint64 && f == element.Same && typ.IsFloat(), slices.ContainsFunc(operands, func(o *Tensor) bool { return o.typ.IsFloat() }):
+		kernel = mapKernel(f.Floats(typ), operands, dtype.Type.Float, typ.AppendFloat)
 	default:
-		for i, out := 0, dst[:0]; len(out) < len(dst); i++ {
-			out = to.AppendInt(out, from.Int(src, i))
+		kernel = mapKernel(f.Ints(from), operands, dtype.Type.Int, typ.AppendInt)
+	}
+	return elementwise(typ, dims, kernel, operands...)
+}
+
+// fastKernel returns a kernel that runs at the speed of memory for what is done to most weights, and otherwise nil.
+func fastKernel(f element.Func, to, first, last dtype.Type) kernel {
+	switch {
+	case f == element.Same && first == dtype.Float32 && to == dtype.Float16:
+		return each(float16.Fromfloat32)
+	case f == element.Same && first == dtype.Float16 && to == dtype.Float32:
+		return each(float16.Float16.Float32)
+	case f == element.Same && first == dtype.BFloat16 && to == dtype.Float32:
+		return each(func(bits uint16) uint32 { return uint32(bits) << 16 })
+	case f == element.Mul && first == dtype.Float32 && last == first && to == first:
+		return multiply
+	}
+	return nil
+}
+
+func each[From, To any](f func(From) To) kernel {
+	return func(dst []byte, runs [][]byte) error {
+		out := elements[To](dst)
+		for i, v := range elements[From](runs[0]) {
+			out[i] = f(v)
 		}
+		return nil
 	}
 }
 
-func each[From, To any](dst, src []byte, f func(From) To) {
-	out := elements[To](dst)
-	for i, v := range elements[From](src) {
-		out[i] = f(v)
+func multiply(dst []byte, runs [][]byte) error {
+	out := elements[float32](dst)
+	a, b := elements[float32](runs[0])[:len(out)], elements[float32](runs[1])[:len(out)]
+	for i := range out {
+		out[i] = a[i] * b[i]
 	}
+	return nil
 }
 
-// MapFloats returns the tensor of a type and dims whose elements are f of the operands' elements,
-// which are broadcast to dims. f works in double precision, and its result is rounded once.
-func MapFloats(typ dtype.Type, dims []int64, f func(x []float64) float64, operands ...*Tensor) *Tensor {
-	return mapElements(typ, dims, f, operands, dtype.Type.Float, typ.AppendFloat)
-}
-
-// MapInts is MapFloats for integers and Bool. The result wraps around.
-func MapInts(typ dtype.Type, dims []int64, f func(x []int64) int64, operands ...*Tensor) *Tensor {
-	return mapElements(typ, dims, f, operands, dtype.Type.Int, typ.AppendInt)
-}
-
-func mapElements[N any](typ dtype.Type, dims []int64, f func([]N) N, operands []*Tensor,
-	get func(dtype.Type, []byte, int) N, put func([]byte, N) []byte,
-) *Tensor {
-	return elementwise(typ, dims, func(dst []byte, runs [][]byte) {
+func mapKernel[N any](f func([]N) (N, bool), operands []*Tensor, get func(dtype.Type, []byte, int) N, put func([]byte, N) []byte) kernel {
+	return func(dst []byte, runs [][]byte) error {
 		x := make([]N, len(runs))
 		for i, out := 0, dst[:0]; len(out) < len(dst); i++ {
 			for k, run := range runs {
 				x[k] = get(operands[k].typ, run, i)
 			}
-			out = put(out, f(x))
+			v, defined := f(x)
+			if !defined {
+				return ErrUndefined
+			}
+			out = put(out, v)
 		}
-	}, operands...)
-}
-
-// Scale returns t times factors, which are floating-point numbers that broadcast to t's dims.
-// It is MapFloats of a product, at the speed of memory for the usual type.
-func (t *Tensor) Scale(factors *Tensor) *Tensor {
-	if t.typ != dtype.Float32 || factors.typ != dtype.Float32 {
-		return MapFloats(t.typ, t.dims, func(x []float64) float64 { return x[0] * x[1] }, t, factors)
+		return nil
 	}
-	return elementwise(t.typ, t.dims, func(dst []byte, runs [][]byte) {
-		out := elements[float32](dst)
-		a, b := elements[float32](runs[0])[:len(out)], elements[float32](runs[1])[:len(out)]
-		for i := range out {
-			out[i] = a[i] * b[i]
-		}
-	}, t, factors)
 }
 
-// Reduction describes a sum or an extreme, in double precision.
-type Reduction struct {
-	Start float64
-	Step  func(total, x float64) float64
-	// Finish may be nil. count is the number of elements that went into the total.
-	Finish func(total float64, count int64) float64
-}
-
-// Reduce reduces the axes where dims, which has t's rank, is 1. The result is kept once it is computed.
-func (t *Tensor) Reduce(dims []int64, how Reduction) *Tensor {
+// Reduce combines the elements by f, as Map does, along the axes where dims is 1. dims has t's rank, and t is not empty.
+// The result is kept once it is computed.
+func (t *Tensor) Reduce(f element.Func, typ dtype.Type, dims []int64) *Tensor {
 	var mutex sync.Mutex
 	var result []byte
-	return compute(t.typ, dims, []*Tensor{t}, func(r *reader, dst []byte, offset int64) (err error) {
+	return compute(typ, dims, []*Tensor{t}, func(r *reader, dst []byte, offset int64) (err error) {
 		mutex.Lock()
 		defer mutex.Unlock()
-		if result == nil {
-			if result, err = r.reduce(t, dims, how); err != nil {
-				return err
-			}
+		switch {
+		case result != nil:
+		case t.typ.IsFloat():
+			result, err = reduce(r, t, dims, f.Floats(typ), t.typ.Float, typ.AppendFloat)
+		default:
+			result, err = reduce(r, t, dims, f.Ints(t.typ), t.typ.Int, typ.AppendInt)
 		}
-		copy(dst, result[offset:])
-		return nil
+		if err == nil {
+			copy(dst, result[offset:])
+		}
+		return err
 	})
 }
 
-func (r *reader) reduce(t *Tensor, dims []int64, how Reduction) ([]byte, error) {
-	totals := slices.Repeat([]float64{how.Start}, int(product(dims)))
+func reduce[N any](r *reader, t *Tensor, dims []int64, f func([]N) (N, bool), get func([]byte, int) N, put func([]byte, N) []byte) (result []byte, err error) {
+	totals := make([]N, 0, product(dims))
 	steps := over(nil, t.typ, dims, 0).Broadcast(t.dims).strides
-	index, target := make([]int64, len(dims)), int64(0)
+	index, target, pair := make([]int64, len(dims)), int64(0), make([]N, 2)
 	size, chunk := t.Size(), t.chunkSize()
 	block := r.borrow(min(size, chunk))
 	defer r.release(block)
 	for offset := int64(0); offset < size; offset += chunk {
 		run := block[:min(chunk, size-offset)]
-		if err := r.cancelled(); err != nil {
-			return nil, err
-		}
-		if err := r.read(t, run, offset); err != nil {
+		if err := cmp.Or(r.cancelled(), r.read(t, run, offset)); err != nil {
 			return nil, err
 		}
 		for i := range len(run) / int(t.width()) {
-			totals[target] = how.Step(totals[target], t.typ.Float(run, i))
+			defined := true
+			if pair[1] = get(run, i); target == int64(len(totals)) { // the totals get their first elements in order
+				totals = append(totals, pair[1])
+			} else {
+				pair[0] = totals[target]
+				totals[target], defined = f(pair)
+			}
+			if !defined {
+				return nil, ErrUndefined
+			}
 			for a := len(index) - 1; a >= 0; a-- {
 				target += steps[a]
 				if index[a]++; index[a] < t.dims[a] {
@@ -168,12 +170,8 @@ func (r *reader) reduce(t *Tensor, dims []int64, how Reduction) ([]byte, error) 
 			}
 		}
 	}
-	var result []byte
 	for _, total := range totals {
-		if how.Finish != nil {
-			total = how.Finish(total, t.Count()/int64(len(totals)))
-		}
-		result = t.typ.AppendFloat(result, total)
+		result = put(result, total)
 	}
 	return result, nil
 }

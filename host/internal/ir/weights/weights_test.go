@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -16,6 +15,7 @@ import (
 	"time"
 
 	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/element"
 	"github.com/opdock/opdock/sdk/onnx"
 )
 
@@ -98,7 +98,7 @@ func randomStep(random *rand.Rand, lazy *Tensor, d dense) (*Tensor, dense) {
 		}
 		return lazy.Gather(axis, indices), build(dims, func(i []int64) int64 { return d.at(i, axis, indices[i[axis]]) })
 	case 4:
-		sum := MapInts(lazy.Type(), dims, func(x []int64) int64 { return x[0] - 2*x[1] }, lazy, lazy.Slice(axis, 0, 1, 1))
+		sum := Map(element.Sub, lazy.Type(), dims, Map(element.Sub, lazy.Type(), dims, lazy, lazy.Slice(axis, 0, 1, 1)), lazy.Slice(axis, 0, 1, 1))
 		return sum, build(dims, func(i []int64) int64 { return d.at(i, -1, 0) - 2*d.at(i, axis, 0) })
 	}
 	var perm []int64
@@ -162,21 +162,26 @@ func TestLargeTranspositions(t *testing.T) {
 
 func TestArithmetic(t *testing.T) {
 	x := FromFloats(dtype.Float32, []int64{2, 2}, []float64{3, 4, -5, 12})
-	norm := Reduction{
-		Step:   func(total, x float64) float64 { return total + x*x },
-		Finish: func(total float64, _ int64) float64 { return math.Sqrt(total) },
+	cast := func(v float64, types ...dtype.Type) *Tensor {
+		t := FromFloats(dtype.Float32, nil, []float64{v})
+		for _, to := range types {
+			t = Map(element.Same, to, nil, t)
+		}
+		return t
 	}
-	sum := Reduction{Step: func(total, x float64) float64 { return total + x }}
+	if _, err := cast(3e9, dtype.Int32).Load(); !errors.Is(err, ErrUndefined) {
+		t.Errorf("a float beyond int32: %v", err)
+	}
 	for name, c := range map[string]struct {
 		got  *Tensor
 		want []float64
 	}{
-		"norm of rows":   {x.Reduce([]int64{2, 1}, norm), []float64{5, 13}},
-		"sum of columns": {x.Reduce([]int64{1, 2}, sum), []float64{-2, 16}},
-		"scaled rows":    {x.Scale(FromFloats(dtype.Float32, []int64{2, 1}, []float64{2, -1})), []float64{6, 8, 5, -12}},
-		"through half":   {FromFloats(dtype.Float32, nil, []float64{2049}).Cast(dtype.Float16).Cast(dtype.Float32), []float64{2048}},
-		"through bf16":   {FromFloats(dtype.Float32, nil, []float64{259}).Cast(dtype.BFloat16).Cast(dtype.Float32), []float64{260}},
-		"truncated":      {FromFloats(dtype.Float32, []int64{2}, []float64{-1.9, 2.9}).Cast(dtype.Int32), []float64{-1, 2}},
+		"least of rows":  {x.Reduce(element.Min, dtype.Float32, []int64{2, 1}), []float64{3, -5}},
+		"sum of columns": {x.Reduce(element.Add, dtype.Float32, []int64{1, 2}), []float64{-2, 16}},
+		"scaled rows":    {Map(element.Mul, dtype.Float32, x.dims, x, FromFloats(dtype.Float32, []int64{2, 1}, []float64{2, -1})), []float64{6, 8, 5, -12}},
+		"through half":   {cast(2049, dtype.Float16, dtype.Float32), []float64{2048}},
+		"through bf16":   {cast(259, dtype.BFloat16, dtype.Float32), []float64{260}},
+		"truncated":      {cast(-1.9, dtype.Int32), []float64{-1}},
 		"stride 0":       {FromFile(inFile(t, []byte{1, 2}), 0, dtype.Uint8, []int64{2, 2}, []int64{1, 0}), []float64{1, 1, 2, 2}},
 	} {
 		f, err := c.got.Fact()
@@ -223,7 +228,7 @@ func TestWriteFails(t *testing.T) {
 }
 
 func TestAPanicInAWriterIsAnError(t *testing.T) {
-	broken := MapFloats(dtype.Float32, []int64{1}, func(x []float64) float64 { return x[7] }, FromFloats(dtype.Float32, []int64{1}, []float64{1}))
+	broken := Map(element.Add, dtype.Float32, []int64{1}, FromFloats(dtype.Float32, []int64{1}, []float64{1}))
 	if err := Write(t.Context(), make(buffer, 4), []Placement{{broken, 0}}); err == nil || !strings.Contains(err.Error(), "internal error") {
 		t.Errorf("got %v", err)
 	}

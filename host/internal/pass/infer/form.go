@@ -68,8 +68,15 @@ func (s scope) newForm(n *graph.Node) (*form, error) {
 	if f.rule == nil {
 		return f, nil
 	}
+	var err error
+	f.encoded, err = proto.Marshal(Form(n, f.rule, s.version(n.Domain)))
+	return f, err
+}
+
+// Form is what a shape rule is told of a node, whose domain has this version.
+func Form(n *graph.Node, rule *registry.Rule, version int) *wire.Form {
 	told := &wire.Form{
-		Rule: f.rule.Index, Opset: int32(s.version(n.Domain)), Inputs: int32(len(n.Inputs)), Outputs: int32(len(n.Outputs)),
+		Rule: rule.Index, Opset: int32(version), Inputs: int32(len(n.Inputs)), Outputs: int32(len(n.Outputs)),
 		Node: &onnx.NodeProto{OpType: &n.Op, Domain: &n.Domain},
 	}
 	for k, out := range n.Outputs {
@@ -83,9 +90,7 @@ func (s scope) newForm(n *graph.Node) (*form, error) {
 	for _, sub := range n.Subgraphs {
 		told.Node.Attribute = append(told.Node.Attribute, &onnx.AttributeProto{Name: &sub.Attr, Type: onnx.AttributeProto_GRAPH.Enum()})
 	}
-	var err error
-	f.encoded, err = proto.Marshal(told)
-	return f, err
+	return told
 }
 
 func (p *pass) encodeAttribute(a *onnx.AttributeProto) []byte {

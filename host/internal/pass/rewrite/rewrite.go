@@ -6,6 +6,7 @@ package rewrite
 
 import (
 	"context"
+	"iter"
 	"slices"
 	"strings"
 
@@ -36,6 +37,9 @@ type Engine struct {
 	Applied map[string]int
 	// Watch, if set, is told of each match that has its answer, and of the reason if it is left as it is.
 	Watch func(rule *registry.Rule, declined string)
+	// Forecast, if set, is shown the nodes of new answers and which of their inputs stand for constants,
+	// so that it can prepare in one batch for folding them.
+	Forecast func(nodes iter.Seq[*graph.Node], constant map[*graph.Value]bool) error
 
 	session  *registry.Session
 	model    *graph.Model
@@ -153,13 +157,24 @@ func (e *Engine) Ask(ctx context.Context) (bool, error) {
 		})
 	}
 	_ = group.Wait() // the failures are kept in order, so that the same one is always reported
+	var built []*graph.Node
+	constant := map[*graph.Value]bool{}
 	for i, err := range failures {
 		if ctx.Err() != nil {
 			return false, ctx.Err()
 		} else if err != nil {
 			return false, open[i].first.blame(err.Error())
 		}
+		if a := open[i]; e.Forecast != nil && a.Declined == "" {
+			built = append(built, a.Nodes...)
+			for k, in := range a.Inputs {
+				constant[in] = a.first.allValues[k].Data != nil
+			}
+		}
 		open[i].first, open[i].question = nil, lowering.Question{}
+	}
+	if len(built) > 0 {
+		return true, e.Forecast(slices.Values(built), constant)
 	}
 	return len(open) > 0, nil
 }

@@ -1,6 +1,7 @@
 package simplify
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/opdock/opdock/host/internal/ir/graph"
@@ -25,8 +26,6 @@ const (
 	// evaluated at once, and a larger one is not folded.
 	maxCost   = 64
 	maxLoaded = 1 << 20
-	// maxFoldedCount keeps the arithmetic on sizes from overflowing.
-	maxFoldedCount = 1 << 40
 )
 
 // constantNotes is what is known of a constant, or of a value that equals one.
@@ -86,22 +85,47 @@ func (p *simplifier) fold(n *graph.Node) (bool, error) {
 	return true, nil
 }
 
+// forecast asks, in one batch, how to compute those of these nodes that will turn out to be constant.
+// It adds their results to the values that are known to be.
+func (p *simplifier) forecast(nodes iter.Seq[*graph.Node], constant map[*graph.Value]bool) error {
+	var computed []*graph.Node
+	for n := range nodes {
+		if slices.ContainsFunc(n.Outputs, lacksElements) {
+			if slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && v.Data == nil && !constant[v] }) {
+				continue
+			}
+			computed = append(computed, n)
+		}
+		for _, v := range n.Outputs {
+			constant[v] = true
+		}
+	}
+	return p.evaluator.Prepare(p.ctx, computed)
+}
+
+// lacksElements is false for a value whose fact gives it in full.
+func lacksElements(v *graph.Value) bool {
+	if v == nil || !v.Fact.Ranked || len(v.Fact.Ints)+len(v.Fact.Reals) == 0 && !slices.ContainsFunc(v.Fact.Dims, isZero) {
+		return true
+	}
+	_, static := sym.Consts(v.Fact.Dims)
+	_, known := v.Fact.Floats()
+	return !static || !known || !v.Fact.Type.Computable()
+}
+
 // fromFacts gives n's results if their facts hold all their elements.
 func (p *simplifier) fromFacts(n *graph.Node) ([]*graph.Value, error) {
+	if slices.ContainsFunc(n.Outputs, lacksElements) {
+		return nil, nil
+	}
 	var results []*weights.Tensor
 	for _, v := range n.Outputs {
-		if v == nil || !v.Fact.Ranked || len(v.Fact.Ints)+len(v.Fact.Reals) == 0 && !slices.ContainsFunc(v.Fact.Dims, isZero) {
-			return nil, nil
-		}
 		f := v.Fact
-		dims, static := sym.Consts(f.Dims)
-		floats, known := f.Floats()
-		switch {
-		case !static || !known || !f.Type.Computable():
-			return nil, nil
-		case f.Type.IsFloat():
+		dims, _ := sym.Consts(f.Dims)
+		if f.Type.IsFloat() {
+			floats, _ := f.Floats()
 			results = append(results, weights.FromFloats(f.Type, dims, floats))
-		default:
+		} else {
 			ints, _ := sym.Consts(f.Ints)
 			results = append(results, weights.FromInts(f.Type, dims, ints))
 		}
@@ -117,12 +141,6 @@ func (p *simplifier) fromConstants(n *graph.Node) ([]*graph.Value, error) {
 	if slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && p.asConstant(v) == nil }) {
 		return nil, nil
 	}
-	size, known := resultSize(n)
-	worth := p.worth(n)
-	grows := size > worth && size > p.allowedGrowth(n)
-	if !known || grows && size > maxLoaded {
-		return nil, nil
-	}
 	constant := *n
 	constant.Inputs = make([]*graph.Value, len(n.Inputs))
 	for i, v := range n.Inputs {
@@ -130,19 +148,30 @@ func (p *simplifier) fromConstants(n *graph.Node) ([]*graph.Value, error) {
 			constant.Inputs[i] = p.asConstant(v)
 		}
 	}
+	// Results are lazy, so finding them costs little, and only they tell a size that depends on the elements.
 	results, err := p.foldAnyway(&constant)
-	if grows {
+	if results == nil || err != nil {
+		return nil, err
+	}
+	var size int64
+	for _, result := range results {
+		size += result.Data.Size()
+	}
+	if worth := p.worth(n); size > worth && size > p.allowedGrowth(n) {
+		if size > maxLoaded {
+			return nil, nil
+		}
 		for i, result := range results {
 			p.notes[n.Outputs[i]] = &constantNotes{unfolded: result, worth: worth / int64(len(results)), heavy: p.notesOn(result).heavy}
 		}
-		return nil, err
+		return nil, nil
 	}
 	for _, v := range n.Inputs {
-		if results != nil && v != nil && v.Data != nil {
+		if v != nil && v.Data != nil {
 			p.notesOn(v).copied += min(size, v.Data.Size())
 		}
 	}
-	return results, err
+	return results, nil
 }
 
 // asConstant returns a constant that equals v, or nil.
@@ -153,21 +182,6 @@ func (p *simplifier) asConstant(v *graph.Value) *graph.Value {
 		return notes.unfolded
 	}
 	return nil
-}
-
-// resultSize returns the bytes of n's results, if they are known and not empty.
-func resultSize(n *graph.Node) (size int64, known bool) {
-	for _, v := range n.Outputs {
-		if v == nil || v.Fact.Kind != fact.KindTensor {
-			return 0, false
-		}
-		count, known := v.Fact.Count()
-		if !known || count == 0 || count > maxFoldedCount {
-			return 0, false
-		}
-		size += count * int64(v.Fact.Type.Bits()) / 8
-	}
-	return size, len(n.Outputs) > 0
 }
 
 // allowedGrowth is the size up to which n's results are folded whatever they are worth.
@@ -216,7 +230,7 @@ func (p *simplifier) foldAnyway(n *graph.Node) ([]*graph.Value, error) {
 		}
 	}
 	results, err := p.fromFacts(n)
-	if _, known := resultSize(n); results == nil && err == nil && known {
+	if results == nil && err == nil {
 		results, err = p.evaluate(n)
 	}
 	p.folded[hash] = append(p.folded[hash], foldedNode{n, results})

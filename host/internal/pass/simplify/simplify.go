@@ -80,7 +80,7 @@ func Run(ctx context.Context, s *registry.Session, m *graph.Model, o Options) (C
 		notes: map[*graph.Value]*constantNotes{}, folded: map[uint64][]foldedNode{},
 	}
 	p.engine = rewrite.New(s, m, p.foldAnyway, o.Strict)
-	p.engine.Watch = o.Watch
+	p.engine.Watch, p.engine.Forecast = o.Watch, p.forecast
 	outputs := slices.Clone(m.Graph.Outputs)
 	for _, step := range []func() error{p.prepare, p.simplifyAndFuse, p.computeSizes} {
 		if err := step(); err != nil {
@@ -125,7 +125,7 @@ func (p *simplifier) prepare() error {
 		count--
 	}
 	p.count(changeDead, count)
-	return nil
+	return p.forecast(g.All(), map[*graph.Value]bool{})
 }
 
 func (p *simplifier) count(change string, times int) {

@@ -125,6 +125,8 @@ func checkReply(questions []*wire.Question, answers []*wire.Answer) error {
 			fits = q.GetAlias() != nil
 		case *wire.Answer_Infer:
 			fits = q.GetInfer() != nil
+		case *wire.Answer_Fold:
+			fits = q.GetFold() != nil && len(answers[i].GetFold().GetRecipes()) == len(q.GetFold().GetNodes())
 		case *wire.Answer_Failure:
 			fits = q.GetInfer() == nil
 		}
