@@ -20,6 +20,9 @@ const (
 	// maxLight is the size of the largest constant that does not count as a weight. It admits biases, norms and tables.
 	// A weight stays as narrow as its author stored it, and is not repeated.
 	maxLight = 64 << 10
+	// maxCompared is the size up to which a file's constants are compared by their elements, wherever those lie.
+	// The reader loads as much, so a second conversion would find them equal.
+	maxCompared = 4 << 10
 	// maxCopies is how many times over a weight may be folded into others.
 	maxCopies = 4
 	// maxCost bounds the work per element of a lazy constant. Past it, one of up to maxLoaded bytes is
@@ -62,6 +65,11 @@ func (p *simplifier) intern(v *graph.Value) *graph.Value {
 		return v
 	}
 	key := v.Data.Key()
+	if p.FromFile && v.Data.Size() <= maxCompared {
+		if loaded, err := v.Data.Load(); err == nil { // the writer reports an error
+			key = loaded.Key()
+		}
+	}
 	first := p.constants[key]
 	if first == nil {
 		p.constants[key], p.notes[v].interned = v, true
