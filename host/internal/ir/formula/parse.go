@@ -10,10 +10,12 @@ import (
 // maxTokens bounds one expression. docs/export.md states it.
 const maxTokens = 1 << 16
 
-// Names says what the names in an expression stand for. Either function may be nil.
+// Names says what the names in an expression stand for. Any of the functions may be nil.
 type Names struct {
 	// Symbol gives the symbol of a name in a size.
 	Symbol func(name string) sym.Expr
+	// Bare gives the value of a name that stands alone, as in a guard that an export has printed.
+	Bare func(name string) sym.Expr
 	// Path gives what a name followed by keys and attributes means, as in L['x'].size()[1]. It may return nil.
 	Path func(path []string) *Formula
 }
@@ -189,6 +191,9 @@ func (p *parser) path(name string) *Formula {
 
 func (p *parser) call(name string) *Formula {
 	if !p.accept("(") {
+		if p.Bare != nil {
+			return Int(p.Bare(name))
+		}
 		return Text(name)
 	}
 	if name == "Symbol" || name == "Float" {

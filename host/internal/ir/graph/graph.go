@@ -26,6 +26,9 @@ const (
 	InlineOp  = "Inline"
 )
 
+// GuardsKey is the entry of a model's metadata that lists the unproven guards of an exported program, a line each.
+const GuardsKey = "opdock.guards"
+
 // Model is a graph with the operator sets that it uses.
 type Model struct {
 	Graph *Graph

@@ -45,7 +45,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		return nil, err
 	}
 	defer file.Close()
-	out, err := publish.Begin(publish.Target{Path: o.Output, Source: file, HasData: o.ExternalData || file.HasExternalData()})
+	out, err := publish.Begin(publish.Target{Path: o.Output, Source: file, InPlace: true, HasData: o.ExternalData || file.HasExternalData()})
 	if err != nil {
 		return nil, err
 	}
@@ -60,6 +60,10 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		return nil, diag.Errorf("cannot convert from opset %d to opset %d", own, o.Opset).
 			Detailf("convert keeps the file's opset").Tryf("leave the opset out, or export the PyTorch program at the one you need")
 	}
+	if err := checkGuards(m, o.Dims); err != nil {
+		return nil, err
+	}
+	distrustCheckedAxes(m, o.Dims)
 
 	progress.Start(ctx, "simplifying", 0)
 	changes, report, err := Simplify(ctx, s, m, model.Body, o.Dims)

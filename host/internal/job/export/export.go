@@ -21,9 +21,6 @@ import (
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 )
 
-// guardsKey is the entry of a model's metadata that lists the program's unproven guards, a line each.
-const guardsKey = "opdock.guards"
-
 // Run exports one program. Options.Opset must be set.
 func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err := o.Validate(); err != nil {
@@ -84,7 +81,7 @@ func Lower(ctx context.Context, s *registry.Session, p *program.Program, o lower
 		guards = append(guards, condition.String())
 	}
 	if len(guards) > 0 {
-		m.Metadata = map[string]string{guardsKey: strings.Join(guards, "\n")}
+		m.Metadata = map[string]string{graph.GuardsKey: strings.Join(guards, "\n")}
 	}
 	progress.Start(ctx, "simplifying", 0)
 	if _, err := simplify.Run(ctx, s, m, simplify.Options{Strict: o.Strict}); err != nil {
