@@ -38,7 +38,7 @@ class OpdockError(RuntimeError):
 
 
 class VerificationError(OpdockError):
-    """The model was written, and ONNX Runtime's results are not PyTorch's.
+    """The model was written, and ONNX Runtime's results are not those of PyTorch, or of the original file.
 
     The attributes describe the first node of the program that diverges. They are None if none was found.
     """

@@ -2,17 +2,15 @@
 
 import torch
 
-# As fractions of a tensor's largest magnitude. Other types must be equal.
-_TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-4, torch.float16: 2e-2, torch.bfloat16: 1e-1}
+from opdock._runtime import allowed_error
 
 
 def allowed(want: torch.Tensor, tolerance: float | None = None) -> float:
     """Returns how far an element may be from a tensor's."""
     if not want.is_floating_point():
         return 0
-    # Results that should be zero have the rounding errors of their terms.
     largest = float(want.double().nan_to_num(0, 0, 0).abs().max()) if want.numel() else 0
-    return max(largest, 1e-2) * (_TOLERANCES.get(want.dtype, 0) if tolerance is None else tolerance)
+    return allowed_error(str(want.dtype).removeprefix("torch."), largest, tolerance)
 
 
 def difference(got: torch.Tensor, want: torch.Tensor, limit: float) -> str | None:

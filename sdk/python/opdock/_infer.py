@@ -74,7 +74,9 @@ def _write_without_weights(model: onnx.ModelProto, path: Path) -> dict[int, onnx
     """
     import onnx
 
-    outline = onnx.ModelProto(**_fields(model, but={"graph"}), graph=_fields(model.graph, but={"node", "initializer"}))
+    outline = onnx.ModelProto(
+        **fields_of(model, but={"graph"}), graph=fields_of(model.graph, but={"node", "initializer"})
+    )
     add_node, add_tensor = outline.graph.node.add, outline.graph.initializer.add
     for node in model.graph.node:
         add_node().CopyFrom(node)  # A constructor, or extend, would encode and decode each.
@@ -90,5 +92,6 @@ def _write_without_weights(model: onnx.ModelProto, path: Path) -> dict[int, onnx
     return left_out
 
 
-def _fields(message: Any, but: set[str]) -> Any:
+def fields_of(message: Any, but: set[str]) -> Any:
+    """Returns the fields of a message that are set, as keywords for its constructor."""
     return {field.name: value for field, value in message.ListFields() if field.name not in but}

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from opdock._capture import Captured, Graph
-from opdock._diagnostics import Diagnostic, OpdockError, VerificationError
+from opdock._diagnostics import Diagnostic, VerificationError
 from opdock._difference import allowed, difference
 from opdock._example import Example
 from opdock._formula import Formula, dims_of
+from opdock._runtime import open_session
 from opdock._state import Snapshot
 from opdock._survey import FrozenError, outcome, outside_guards
 
@@ -54,7 +55,7 @@ def check(
     `probe` exports it with every result as an output.
     """
     graph = captured.graph
-    session, probe = functools.cache(_session), functools.cache(probe)
+    session, probe = functools.cache(open_session), functools.cache(probe)
 
     def compare(each: Example, wanted: list[Any]) -> None:
         summary = f"{reply['output']} does not give PyTorch's results"
@@ -196,20 +197,6 @@ def _eager(example: Example) -> list[Any]:
     versions = [tensor._version for tensor in example.tensors]
     results = example.call()
     return results + [x for x, version in zip(example.tensors, versions, strict=True) if x._version != version]
-
-
-def _session(path: str) -> Any:
-    try:
-        import onnxruntime
-    except ImportError:
-        raise OpdockError(Diagnostic("verify=True needs ONNX Runtime", fix="pip install onnxruntime")) from None
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 4
-    try:
-        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    except Exception as error:  # ONNX Runtime's errors share no narrower base.
-        raise VerificationError(Diagnostic(f"ONNX Runtime cannot run {path}", str(error).splitlines())) from None
 
 
 def _run(session: Any, tensors: list[torch.Tensor], summary: str) -> dict[str, torch.Tensor]:
