@@ -1,4 +1,4 @@
-"""Runs the benchmarks and prints their tables: `python -m bench [PART ...] [--models NAME,...] [--record]`."""
+"""Runs the benchmarks and prints their tables: `python -m bench [PART ...] [OPTION ...]`."""
 
 import argparse
 import json
@@ -10,19 +10,21 @@ from pathlib import Path
 
 from bench import report
 from bench.timing import Figures
-from oracle.models.catalog import DEEP, GROUPS, NAMED
+from oracle.models.catalog import DEEP, GROUPS, NAMED, PUBLISHED
 
 _ROOT = Path(__file__).resolve().parents[2]
-_PARTS = ("export", "infer", "weights", "scaling")
+_PARTS = ("export", "infer", "convert", "full-size", "weights", "scaling")
 # Architectures that no profile was taken on.
 _UNTUNED = ("regnet_y", "roberta", "bart")
 # More of those, for inference alone: the default exporter takes minutes over them.
 _UNTUNED_DEEP = ("densenet121", *DEEP)
 
 
-def _measure(part: str, chosen: list[str], folder: Path) -> Figures:
+def _measure(part: str, chosen: list[str], jobs: list[str], folder: Path) -> Figures:
     models = [name for given in chosen for name in GROUPS.get(given, [given])]
-    models = models or [*NAMED, *_UNTUNED, *(_UNTUNED_DEEP if part == "infer" else ())]
+    built = [*NAMED, *_UNTUNED, *(_UNTUNED_DEEP if part == "infer" else ())]
+    models = models or (list(PUBLISHED) if part == "full-size" else built)
+    files = [f"{name}-{exporter}" for name in models for exporter in ("traced", "dynamo")]
     # Each part imports its own peers, which takes seconds.
     if part == "export":
         from bench import exporting
@@ -31,40 +33,48 @@ def _measure(part: str, chosen: list[str], folder: Path) -> Figures:
     if part == "infer":
         from bench import inferring
 
-        return inferring.measure([f"{name}-{exporter}" for name in models for exporter in ("traced", "dynamo")], folder)
-    if part == "weights":
+        return inferring.measure(files, folder)
+    if part == "convert":
+        from bench import converting
+
+        return converting.measure(files, folder)
+    if part in ("full-size", "weights"):
         from bench import weights
 
-        return weights.measure(folder)
+        return weights.measure_large(folder) if part == "weights" else weights.measure_published(models, folder)
     from bench import scaling
 
-    return scaling.measure(folder)
+    return scaling.measure(jobs, folder)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)}; all by default")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"of {', '.join(_PARTS)}; all by default, and none with --record"
+    )
     parser.add_argument("--models", type=lambda text: text.split(","), default=[], help="architectures or groups")
-    parser.add_argument("--record", action="store_true", help="rewrite docs/performance.md and its chart")
+    parser.add_argument("--jobs", type=lambda text: text.split(","), default=[], help="the jobs whose scaling is timed")
+    parser.add_argument(
+        "--record", action="store_true", help="rewrite the summary in docs/performance.md, and its chart"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(_PARTS):
         parser.error(f"there is no part {unknown.pop()}")
 
-    # A part or a set of models that is not run keeps its last figures.
+    # What is not run keeps its last figures, so a long part can be run a few models at a time.
     saved = _ROOT / "build" / "bench.json"
     results: dict[str, Figures] = json.loads(saved.read_text()) if saved.exists() else {}
-    for part in arguments.parts or _PARTS:
+    for part in arguments.parts or (() if arguments.record else _PARTS):
         # Each part has a new process. In one that has exported models, onnx's inference takes half as long again.
         with (
             tempfile.TemporaryDirectory(dir=saved.parent) as folder,
             ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process,
         ):
-            measured = process.submit(_measure, part, arguments.models, Path(folder)).result()
-        sets = set(map(report.set_of, measured))
-        results[part] = {n: row for n, row in results.get(part, {}).items() if report.set_of(n) not in sets} | measured
+            measured = process.submit(_measure, part, arguments.models, arguments.jobs, Path(folder)).result()
+        results[part] = results.get(part, {}) | measured
         saved.write_text(json.dumps(results))
-    tables = report.markdown(results)
-    print(tables)
+    tables = report.summary(results)
+    print(report.rows(results), tables, sep="\n")
     if arguments.record:
         page = _ROOT / "docs" / "performance.md"
         between = r"(?s)(?<=<!-- figures -->\n).*(?=<!-- /figures -->)"

@@ -2,13 +2,18 @@
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from bench.timing import Figures
 from oracle.models.catalog import PRETRAINED, PUBLISHED
 
 _SYMBOLIC = ("onnxruntime", "onnx-shape-inference")
+_SIMPLIFIERS = ("onnxsim", "onnxslim")
+# The targets for time beside a copy of the files, for memory on the 5 GB models, and for ten times the nodes.
+_BESIDE_COPY, _MOST_MEMORY, _GROWTH = 1.3, 300e6, 12
+# From so many nodes on, inference is to be as fast as onnx's.
+_MANY_NODES = 2000
 # The sets of models that are averaged apart, with their colours in the chart.
 _BUILT, _PUBLISHED = "Built", "Published"
 _COLOURS = {_BUILT: "#2a7ab0", _PUBLISHED: "#c2410c"}
@@ -36,7 +41,7 @@ def comparisons(results: dict[str, Figures]) -> list[Comparison]:
     """Lists the comparisons that the results allow."""
     captured, live, older = "`torch.onnx.export`, captured", "`torch.onnx.export`, live", "the older exporter"
     rows = [
-        ("Export, daemon", captured, 50, "export", "daemon", ("default",)),
+        ("Export, daemon", captured, 100, "export", "daemon", ("default",)),
         ("Export, command", captured, 20, "export", "command", ("default",)),
         ("Export, daemon", older, 5, "export", "daemon", ("older",)),
         ("Export, Python, live", live, 1, "export", "python", ("default live",)),
@@ -44,9 +49,22 @@ def comparisons(results: dict[str, Figures]) -> list[Comparison]:
         ("Infer, daemon", "the faster symbolic tool", 10, "infer", "daemon", _SYMBOLIC),
         ("Infer, Python by daemon", "the faster symbolic tool", None, "infer", "python", _SYMBOLIC),
         ("Infer, command", "the faster symbolic tool", None, "infer", "command", _SYMBOLIC),
-        ("Infer, daemon", "onnx's C++ `infer_shapes`", 1, "infer", "daemon", ("onnx",)),
+        ("Infer, daemon", "onnx's C++ `infer_shapes`", None, "infer", "daemon", ("onnx",)),
         ("Infer, daemon", "the same, with its output synced", None, "infer", "daemon", ("onnx, synced",)),
+        (
+            f"Infer, daemon, from {_MANY_NODES:,} nodes",
+            "onnx's C++ `infer_shapes`",
+            1,
+            "many nodes",
+            "daemon",
+            ("onnx",),
+        ),
+        ("Convert, daemon", "onnxsim", 3, "convert", "daemon", ("onnxsim",)),
+        ("Convert, daemon", "onnxslim", 20, "convert", "daemon", ("onnxslim",)),
+        ("Convert, command", "the faster of the two", None, "convert", "command", _SIMPLIFIERS),
     ]
+    many = {name: row for name, row in results.get("infer", {}).items() if row["nodes"] >= _MANY_NODES}
+    results = results | {"many nodes": many}
     found = [
         Comparison(work, beside, target, _ratios(results.get(job, {}), *of)) for work, beside, target, job, *of in rows
     ]
@@ -58,73 +76,90 @@ def _ratios(figures: Figures, ours: str, peers: tuple[str, ...]) -> dict[str, fl
     return {name: theirs / figures[name][ours] for name, theirs in best.items() if theirs}
 
 
-def markdown(results: dict[str, Figures]) -> str:
-    """Returns a table for each part of the results."""
+def summary(results: dict[str, Figures]) -> str:
+    """Returns the tables that docs/performance.md keeps."""
     parts = []
     for models in _COLOURS:
-        if summary := [_summary(c, c.of(models)) for c in comparisons(results) if c.of(models)]:
+        if lines := [_summary(c, models) for c in comparisons(results) if c.of(models)]:
             parts += [
                 f"### {models} models",
-                _table(["Work", "Beside", "Models", "Faster by", "Worst", "Target"], summary),
+                _table(["Work", "Beside", "Models", "Faster by", "Worst", "Target"], lines),
             ]
-    if figures := results.get("export"):
-        nodes = _ratios(figures, "nodes", ("default nodes",))
-        most, mean = min(nodes, key=nodes.__getitem__), statistics.geometric_mean(nodes.values())
-        parts += [
-            "### Export, in milliseconds",
-            _times_table(
-                figures, ["daemon", "command", "python", "default", "default live", "older", "nodes", "default nodes"]
-            ),
-            f"opdock writes {1 / mean:.2f} times as many nodes as the default exporter (geometric mean), "
-            f"and at most {1 / nodes[most]:.2f} times ({most}).",
-        ]
-    if figures := results.get("infer"):
-        columns = ["nodes", "daemon", "python", "command", *_SYMBOLIC, "onnx", "onnx, synced"]
-        parts += ["### Infer, in milliseconds", _times_table(figures, columns)]
-    if figures := results.get("weights"):
-        rows = [
-            [
-                name,
-                f"{r['bytes'] / 1e9:.1f} GB",
-                f"{r['command']:.1f} s",
-                f"{r['cp']:.1f} s",
-                _times(r["command"] / r["cp"]),
-                _megabytes(r["memory"]),
-            ]
-            for name, r in figures.items()
-        ]
-        parts += ["### Weights", _table(["Model", "Size", "Export", "`cp` and `sync`", "Ratio", "Memory"], rows)]
-    if figures := results.get("scaling"):
-        rows = [
-            [name, f"{r['small']:.2f} s", f"{r['large']:.2f} s", _times(r["large"] / r["small"])]
-            + [
-                _megabytes(r["small memory"]),
-                _megabytes(r["large memory"]),
-                _times(r["large memory"] / r["small memory"]),
-            ]
-            for name, r in figures.items()
-        ]
-        parts += [
-            "### Growth",
-            _table(["Chain", "10,000 nodes", "100,000", "Growth", "Memory", "At 100,000", "Growth"], rows),
-        ]
+    for title, header, lines in (
+        ("Nodes", ["Work", "Beside", "Models", "Our nodes over theirs", "Worst", "Target"], _node_counts(results)),
+        ("Weights", ["Work", "Models", "Time over `cp` and `sync`", "Worst", "Target", "Memory"], _weights(results)),
+        ("Growth", ["Job", "100,000 nodes take", "Time grows", "Memory", "Memory grows", "Target"], _growth(results)),
+    ):
+        if lines := list(lines):
+            parts += [f"### {title}", _table(header, lines)]
     return "\n\n".join(parts) + "\n"
 
 
-def _summary(c: Comparison, ratios: dict[str, float]) -> list:
+def _node_counts(results: dict[str, Figures]) -> Iterator[list]:
+    better = "the better of onnxsim and onnxslim"
+    for work, beside, target, job, ours, peers in (
+        ("Export", "`torch.onnx.export`", None, "export", "nodes", ("default",)),
+        ("Convert", better, 1, "convert", "nodes", _SIMPLIFIERS),
+        ("Convert with `--dim`", better, 1, "convert", "fixed nodes", _SIMPLIFIERS),
+    ):
+        if ratios := _ratios(results.get(job, {}), ours, tuple(f"{peer} {ours}" for peer in peers)):
+            yield [work, beside, *_at_most({name: 1 / ratio for name, ratio in ratios.items()}, target)]
+
+
+def _weights(results: dict[str, Figures]) -> Iterator[list]:
+    for part, models in (("full-size", "published models"), ("weights", "5 GB")):
+        for job in ("export", "convert"):
+            if found := {n.split(",")[0]: row for n, row in results.get(part, {}).items() if n.endswith(f", {job}")}:
+                ratios = {name: row["daemon"] / row["cp"] for name, row in found.items()}
+                memory = max(row["memory"] for row in found.values())
+                missed = ", missed" * (part == "weights" and memory > _MOST_MEMORY)
+                yield [f"{job.title()}, {models}", *_at_most(ratios, _BESIDE_COPY), _megabytes(memory) + missed]
+
+
+def _growth(results: dict[str, Figures]) -> Iterator[list]:
+    """Gives each job the worst of its chains, column by column."""
+    for job in ("export", "infer", "convert"):
+        if chains := [row for name, row in results.get("scaling", {}).items() if name.startswith(job)]:
+            time, memory = (max(r[f"large{of}"] / r[f"small{of}"] for r in chains) for of in ("", " memory"))
+            slowest, largest = (max(r[figure] for r in chains) for figure in ("large", "large memory"))
+            target = _target(_GROWTH, max(time, memory) > _GROWTH)
+            yield [job.title(), f"{slowest:.1f} s", _times(time), _megabytes(largest), _times(memory), target]
+
+
+def _at_most(ratios: dict[str, float], target: float | None) -> list:
+    worst, mean = max(ratios, key=ratios.__getitem__), statistics.geometric_mean(ratios.values())
+    return [len(ratios), f"**{mean:.2f}x**", f"{ratios[worst]:.2f}x ({worst})", _target(target, mean > (target or 0))]
+
+
+def _target(target: float | None, missed: bool) -> str:
+    return f"{target:g}x{', missed' * missed}" if target else ""
+
+
+def rows(results: dict[str, Figures]) -> str:
+    """Returns every figure, in a table for each part."""
+    parts = []
+    for part, figures in results.items():
+        columns = list(dict.fromkeys(column for row in figures.values() for column in row))
+        lines = ([name, *(_cell(row, column) for column in columns)] for name, row in figures.items())
+        parts += [f"### {part}, with times in milliseconds", _table(["Model", *columns], lines)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _cell(row: dict[str, float], column: str) -> str:
+    if column not in row:
+        return "fails"
+    if column.endswith(("memory", "bytes")):
+        return _megabytes(row[column])
+    value = row[column] if column.endswith("nodes") else 1000 * row[column]
+    return f"{value:,.0f}" if value >= 10 else f"{value:.1f}"
+
+
+def _summary(c: Comparison, models: str) -> list:
+    # The disk sets the time in which a published model is written, so its target is in the table of weights.
+    ratios, target = c.of(models), c.target if models == _BUILT or c.work.startswith("Infer") else None
     worst, mean = min(ratios, key=ratios.__getitem__), statistics.geometric_mean(ratios.values())
-    target = f"{c.target:g}x{', missed' if mean < c.target else ''}" if c.target else ""
-    return [c.work, c.beside, len(ratios), f"**{_times(mean)}**", f"{_times(ratios[worst])} ({worst})", target]
-
-
-def _times_table(figures: Figures, columns: list[str]) -> str:
-    def cell(row: dict[str, float], column: str) -> str:
-        if column not in row:
-            return "fails"
-        value = row[column] if column.endswith("nodes") else 1000 * row[column]
-        return f"{value:,.0f}" if value >= 10 else f"{value:.1f}"
-
-    return _table(["Model", *columns], ([name, *(cell(row, c) for c in columns)] for name, row in figures.items()))
+    figures = [len(ratios), f"**{_times(mean)}**", f"{_times(ratios[worst])} ({worst})"]
+    return [c.work, c.beside, *figures, _target(target, mean < (target or 0))]
 
 
 def _table(header: list[str], rows: Iterable[list]) -> str:

@@ -6,8 +6,9 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from bench.timing import RUNS, Figures, peak_memory, request, seconds
 from oracle.daemon import Daemon
@@ -16,18 +17,20 @@ from oracle.daemon import Daemon
 _CHAINS = {
     "export": {"repeated": ("relu", "tanh"), "no repeats": ("relu", "cat"), "alternating": ("flip", "cat")},
     "infer": {"repeated": ("Relu", "Tanh"), "no repeats": ("Relu", "Concat"), "alternating": ("Round", "Concat")},
+    "convert": {"repeated": ("Relu", "Tanh"), "no repeats": ("Relu", "Concat"), "rewritten": None},
 }
 
 
-def measure(folder: Path) -> Figures:
-    """Times both jobs on each kind of chain."""
+def measure(jobs: list[str], folder: Path) -> Figures:
+    """Times each of the jobs, or all, on each kind of chain."""
     figures: Figures = {}
     output = folder / "chain.out.onnx"
-    for job, chains in _CHAINS.items():
-        for kind, operators in chains.items():
+    for job in jobs or _CHAINS:
+        for kind, operators in _CHAINS[job].items():
             row = figures[f"{job}, {kind}"] = {}
             for size, count in (("small", 10_000), ("large", 100_000)):
-                source = (_program if job == "export" else _model)(operators, count, folder)
+                make = _program if job == "export" else _model
+                source = make(operators, count, folder) if operators else _blocks(count, folder)
                 with Daemon() as daemon:
                     # Both sizes get as many runs, since the first ones pay for growing a new daemon's heap.
                     row[size] = seconds(functools.partial(request, daemon, job, source, output), least_runs=RUNS)
@@ -42,9 +45,36 @@ def _model(operators: tuple[str, str], count: int, folder: Path) -> Path:
         joins = operators[i % 2] == "Concat"
         inputs, attributes = ([f"v{i}", "v0"], {"axis": 1}) if joins else ([f"v{i}"], {})
         nodes.append(helper.make_node(operators[i % 2], inputs, [f"v{i + 1}"], **attributes))
-    first = helper.make_tensor_value_info("v0", onnx.TensorProto.FLOAT, ["batch", 1])
-    last = helper.make_tensor_value_info(f"v{count}", onnx.TensorProto.FLOAT, None)
-    graph = helper.make_graph(nodes, "chain", [first], [last])
+    return _save(nodes, ["batch", 1], [], folder)
+
+
+def _blocks(count: int, folder: Path) -> Path:
+    """Writes blocks of ten nodes, each with weights of its own, that rewrite rules turn into a Conv and a Tanh."""
+    rng, nodes = np.random.default_rng(0), []
+    weights = [numpy_helper.from_array(np.int64([0, 0, 1, 0, 0, 1]), "pads")]
+    for i in range(count // 10):
+        for name, dims in (("w", (2, 2, 3)), ("n", (2,))):
+            weights.append(numpy_helper.from_array(rng.random(dims, np.float32), f"{name}{i}"))
+        steps = [
+            ("Pad", ["pads"], {}),
+            ("Conv", [f"w{i}"], {}),
+            ("BatchNormalization", [f"n{i}"] * 4, {}),
+            *[("Transpose", [], {"perm": [0, 2, 1]})] * 2,
+            ("Cast", [], {"to": onnx.TensorProto.FLOAT}),
+            ("Tanh", [], {}),
+            ("Identity", [], {}),
+            ("Reshape", [f"shape{i}"], {}),
+        ]
+        nodes.append(helper.make_node("Shape", [f"v{9 * i}"], [f"shape{i}"]))
+        for at, (op, rest, attributes) in enumerate(steps, 9 * i):
+            nodes.append(helper.make_node(op, [f"v{at}", *rest], [f"v{at + 1}"], **attributes))
+    return _save(nodes, ["batch", 2, 8], weights, folder)
+
+
+def _save(nodes: list[onnx.NodeProto], dims: list[int | str], weights: list[onnx.TensorProto], folder: Path) -> Path:
+    first = helper.make_tensor_value_info("v0", onnx.TensorProto.FLOAT, dims)
+    last = helper.make_tensor_value_info(nodes[-1].output[0], onnx.TensorProto.FLOAT, None)
+    graph = helper.make_graph(nodes, "chain", [first], [last], weights)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), folder / "chain.onnx")
     return folder / "chain.onnx"
 

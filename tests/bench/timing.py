@@ -23,11 +23,11 @@ RUNS, _BUDGET = 7, 0.7
 _TURNS = 5
 
 
-def seconds(work: Callable[[], object], least_runs: int = 1) -> float:
+def seconds(work: Callable[[], object], least_runs: int = 1, most_runs: int = RUNS) -> float:
     """Returns the median wall time of `work`, which is run only `least_runs` times if it is slow."""
     times: list[float] = []
     gc.collect()
-    while len(times) < least_runs or (len(times) < RUNS and sum(times) < _BUDGET):
+    while len(times) < least_runs or (len(times) < most_runs and sum(times) < _BUDGET):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
@@ -40,7 +40,7 @@ def in_turns(works: dict[str, Callable[[], object]]) -> dict[str, float]:
     return {name: statistics.median(turn[name] for turn in turns) for name in works}
 
 
-def time_peer(figures: dict[str, float], name: str, work: Callable[[], object]) -> None:
+def time_peer(figures: dict[str, float], name: str, work: Callable[[], object], most_runs: int = RUNS) -> None:
     """Adds the time of another tool, kept quiet, unless it fails."""
     logging.disable(logging.CRITICAL)
     quiet = io.StringIO()
@@ -50,7 +50,7 @@ def time_peer(figures: dict[str, float], name: str, work: Callable[[], object]) 
         contextlib.redirect_stderr(quiet),
         contextlib.suppress(Exception),
     ):
-        figures[name] = seconds(work)
+        figures[name] = seconds(work, most_runs=most_runs)
 
 
 def command(*arguments: object) -> None:
@@ -66,7 +66,7 @@ def peak_memory(*arguments: object) -> float:
     return 1024 * float(subprocess.run(line, check=True, capture_output=True).stdout.split()[-1])
 
 
-def request(daemon: Daemon, job: str, source: Path, output: Path) -> None:
+def request(daemon: Daemon, job: str, source: Path, output: Path, **options: object) -> None:
     """Has the daemon run a job, which must succeed."""
-    if error := daemon.post(job, source, output):
+    if error := daemon.post(job, source, output, **options):
         raise RuntimeError(error)

@@ -1,9 +1,10 @@
-"""ONNX's own node tests, cached with the outputs' types stripped and small inputs made constant."""
+"""ONNX's own node tests, cached in the forms that the tests of infer and of convert need."""
 
 import copy
 import json
+import pickle
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,10 @@ SMALL = 16
 
 
 def node_cases() -> Path:
-    """Returns a folder with each case as NAME.onnx, and what their outputs really are in expected.json."""
+    """Returns a folder with each case as NAME.onnx, and what their outputs really are in expected.json.
+
+    The outputs' types are stripped, and small inputs are made constant.
+    """
     folder = cache_root() / f"onnx-nodes-{onnx.__version__}"
     fill(folder, _write)
     return folder
@@ -30,6 +34,32 @@ def constant_cases() -> Path:
     folder = cache_root() / f"onnx-constant-nodes-{onnx.__version__}"
     fill(folder, _write_constant)
     return folder
+
+
+def runnable_cases(every: int) -> Iterator[tuple[str, onnx.ModelProto, list[bytes]]]:
+    """Yields one case in `every`, unchanged, with its name and its encoded inputs."""
+    folder = cache_root() / f"onnx-node-inputs-{onnx.__version__}"
+    fill(folder, _write_with_inputs)
+    for name, model, inputs in pickle.loads((folder / "cases").read_bytes())[::every]:
+        yield name, onnx.load_from_string(model), inputs
+
+
+def _encode(value: Any, declared: onnx.TypeProto) -> bytes:
+    if declared.HasField("sequence_type"):
+        value = onnx.numpy_helper.from_list(value)
+    elif declared.HasField("optional_type"):
+        value = onnx.numpy_helper.from_optional(value)
+    elif not isinstance(value, onnx.TensorProto):
+        value = onnx.numpy_helper.from_array(np.asarray(value))
+    return value.SerializeToString()
+
+
+def _write_with_inputs(folder: Path) -> None:
+    cases = []
+    for case in sorted(_all_cases(), key=lambda case: case.name):
+        pairs = zip(case.data_sets[0][0], case.model.graph.input, strict=True)
+        cases.append((case.name, case.model.SerializeToString(), [_encode(x, value.type) for x, value in pairs]))
+    (folder / "cases").write_bytes(pickle.dumps(cases))
 
 
 def _describe(value: Any, declared: onnx.TypeProto) -> dict[str, list[Any]]:
@@ -58,12 +88,15 @@ def _freeze_inputs(graph: onnx.GraphProto, values: Sequence[Any], largest: float
             graph.input.remove(declared)
 
 
-def _standard_cases() -> list[Any]:
+def _all_cases() -> list[Any]:
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()
-    return [case for case in cases if all(entry.domain in ("", "ai.onnx") for entry in case.model.opset_import)]
+        return collect_testcases()
+
+
+def _standard_cases() -> list[Any]:
+    return [case for case in _all_cases() if all(entry.domain in ("", "ai.onnx") for entry in case.model.opset_import)]
 
 
 def _write_constant(folder: Path) -> None:

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -66,6 +67,16 @@ class Session:
         except Exception as error:
             raise WouldNotRun(f"running on {[list(array.shape) for array in arrays]}: {error}") from None
         return [_from_ort(value) if value.has_value() and value.is_tensor() else None for value in values]
+
+    def run_nested(self, inputs: Sequence[Any]) -> list[Any]:
+        """Takes and returns sequences as lists, maps as dicts and absent optionals as None, beside tensors."""
+        ports = [*self._session.get_inputs(), *self._session.get_outputs()]
+        if all(port.type.startswith("tensor(") and port.type != "tensor(string)" for port in ports):
+            return self.run_all(inputs)
+        try:
+            return self._session.run(None, dict(zip(self.input_names, inputs, strict=True)))
+        except Exception as error:
+            raise WouldNotRun(f"running: {error}") from None
 
 
 def _to_ort(array: np.ndarray) -> ort.OrtValue:
