@@ -252,3 +252,28 @@ def test_what_is_undefined_random_or_quantized_stays(fold, count):
         ("DequantizeLinear", [ints.astype(np.int8), np.float32(2)], {}),
     ]:
         assert fold(op, *inputs, **attributes, run=False) is False, op
+
+
+@pytest.mark.parametrize(("discarded", "folds"), [(0, True), (1, False)])
+def test_an_undefined_element_may_be_discarded(daemon, saved, tmp_path, discarded, folds):
+    source = saved(f"""g () => (int64[5,8] y) {{
+        zero = Constant<value_float=0.0>()
+        one = Constant<value_float=1.0>()
+        count = Constant<value_float=40.0>()
+        discarded = Constant<value_float={discarded}.0>()
+        dims = Constant<value_ints=[8,5]>()
+        x = Range(zero, count, one)
+        log = Log(x)
+        whole = Cast<to=7>(log)
+        twice = Add(whole, whole)
+        other = Cast<to=7>(x)
+        isDiscarded = Equal(x, discarded)
+        cond = Reshape(isDiscarded, dims)
+        a = Reshape(other, dims)
+        b = Reshape(twice, dims)
+        chosen = Where(cond, a, b)
+        y = Transpose(chosen)
+    }}""")
+    assert daemon.post("convert", source, tmp_path / "out.onnx") == ""
+    assert (folded_outputs(onnx.load(tmp_path / "out.onnx").graph)[0] is not None) == folds
+    assert np.array_equal(Session(tmp_path / "out.onnx").run([])[0], Session(source).run([])[0])

@@ -17,7 +17,8 @@ const (
 	Same Func = "same"
 	// Number is Same, but undefined for NaN.
 	Number Func = "number"
-	// Given is its first operand, and undefined where the second is false.
+	// Given is its first operand, and undefined where the second is false. Unlike other undefined results, these may be
+	// computed with, and a node still folds if Select or a kernel that moves elements discards them all.
 	Given Func = "given"
 	Neg   Func = "neg"
 	Abs   Func = "abs"

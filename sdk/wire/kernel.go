@@ -24,11 +24,6 @@ func (k *Kernel) Count() int64 {
 	return count
 }
 
-// OnFloats reports whether a function of these operands works on floats, as it does if any of them holds floats.
-func OnFloats(operands []*Kernel) bool {
-	return slices.ContainsFunc(operands, func(o *Kernel) bool { return o.ElementType().IsFloat() })
-}
-
 // Fits reports whether the kernel can be run on these operands, which fit their own, and then has its type and dims.
 func (k *Kernel) Fits(operands []*Kernel) bool {
 	t := k.ElementType()
@@ -55,7 +50,7 @@ func (k *Kernel) computes(operands []*Kernel) bool {
 		slices.ContainsFunc(operands, func(o *Kernel) bool { return !o.ElementType().Computable() }) {
 		return false
 	}
-	if OnFloats(operands) {
+	if slices.ContainsFunc(operands, func(o *Kernel) bool { return o.ElementType().IsFloat() }) {
 		return f.Floats(t) != nil
 	}
 	return f.Ints(t) != nil

@@ -22,6 +22,9 @@ func Cast(n *shape.Node, to dtype.Type) {
 		if to != in.Type && to.IsFloat() && to.Bits() < 32 { // kernels reach the 16-bit types through float32
 			x = x.Cast(dtype.Float32)
 		}
+		if in.Type.IsFloat() && to.IsInt() {
+			return truncated(x, to)
+		}
 		return x.Cast(to)
 	})
 	switch {
@@ -40,6 +43,13 @@ func Cast(n *shape.Node, to dtype.Type) {
 	default:
 		out.SetInts(in.Ints...)
 	}
+}
+
+// truncated casts floats to integers. Those out of range are undefined, since the result depends on the processor.
+func truncated(x *shape.Value, to dtype.Type) *shape.Value {
+	lo, hi := to.Limits()
+	fits := Test(element.GreaterEq, x.Map(element.Ceil), Number(lo)).Map(element.Min, Test(element.Less, x, Number(hi+1)))
+	return shape.Map(element.Select, to, fits, x, Number(0)).Map(element.Given, fits)
 }
 
 // Truncate rounds a real toward zero. The result is unknown if it is no int64.

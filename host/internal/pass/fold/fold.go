@@ -29,6 +29,8 @@ type Evaluator struct {
 	session *registry.Session
 	opsets  map[string]int
 	recipes map[question]*wire.Recipe
+	// masks marks the undefined elements of the tensors that have any.
+	masks map[*weights.Tensor]*weights.Tensor
 }
 
 // A question is an encoded wire.FoldNode for a rule.
@@ -39,7 +41,7 @@ type question struct {
 
 // New returns an evaluator for nodes of these versions.
 func New(s *registry.Session, opsets map[string]int) *Evaluator {
-	return &Evaluator{session: s, opsets: opsets, recipes: map[question]*wire.Recipe{}}
+	return &Evaluator{session: s, opsets: opsets, recipes: map[question]*wire.Recipe{}, masks: map[*weights.Tensor]*weights.Tensor{}}
 }
 
 // Prepare gets the recipes for nodes whose inputs may become constant, in one call to each plugin.
@@ -82,7 +84,7 @@ func (e *Evaluator) Evaluate(ctx context.Context, n *graph.Node) ([]*weights.Ten
 		if recipe.GetAsks() {
 			continue
 		}
-		results, bug, err := apply(recipe, n)
+		results, bug, err := e.apply(recipe, n)
 		if bug != "" {
 			return nil, diag.Errorf("the shape rule for %s of plugin %s is at fault", n.QualifiedOp(), q.rule.Plugin).
 				Detailf("when folding %s", n).Detailf("%s", bug).Tryf("report this to the author of plugin %s, or disable the plugin", q.rule.Plugin)
@@ -106,7 +108,7 @@ func (e *Evaluator) question(n *graph.Node, withData bool) (q question, err erro
 		if v != nil {
 			told = &fact.Fact{Kind: v.Fact.Kind, Type: v.Fact.Type, Ranked: v.Fact.Ranked, Dims: v.Fact.Dims, Ints: v.Fact.Ints}
 		}
-		if v != nil && withData && v.Data.Size() <= maxSent {
+		if v != nil && withData && v.Data.Size() <= maxSent && !e.HasUndefined(v.Data) {
 			if node.Data[int32(i)], err = v.Data.Bytes(); err != nil {
 				return q, err
 			}

@@ -16,7 +16,7 @@ import (
 const maxHeld = 1 << 20
 
 // apply returns the results of a recipe for n, or none, or else what is wrong with the recipe.
-func apply(recipe *wire.Recipe, n *graph.Node) (results []*weights.Tensor, bug string, err error) {
+func (e *Evaluator) apply(recipe *wire.Recipe, n *graph.Node) (results []*weights.Tensor, bug string, err error) {
 	kernels := recipe.GetKernels()
 	tensors := make([]*weights.Tensor, len(kernels))
 	for i, k := range kernels {
@@ -25,10 +25,10 @@ func apply(recipe *wire.Recipe, n *graph.Node) (results []*weights.Tensor, bug s
 			return nil, fmt.Sprintf("kernel %d of its recipe does not fit its operands", i), nil
 		}
 		x, _ := pick(tensors, k.GetOperands())
-		switch tensors[i], err = run(k, x, wire.OnFloats(operands), n); {
+		switch tensors[i], err = run(k, x, n); {
 		case errors.Is(err, weights.ErrUndefined):
 			return nil, "", nil
-		case tensors[i] == nil || err != nil:
+		case tensors[i] == nil || err != nil || !e.track(tensors[i], k, x):
 			return nil, "", err
 		case tensors[i].Type() != k.ElementType() || !slices.Equal(tensors[i].Dims(), k.GetDims()):
 			return nil, fmt.Sprintf("kernel %d of its recipe misstates its type or dims", i), nil
@@ -60,7 +60,7 @@ func pick[T any](all []T, indices []int32) (picked []T, ok bool) {
 }
 
 // run returns the result of a kernel that fits its operands x, or nil.
-func run(k *wire.Kernel, x []*weights.Tensor, floats bool, n *graph.Node) (*weights.Tensor, error) {
+func run(k *wire.Kernel, x []*weights.Tensor, n *graph.Node) (*weights.Tensor, error) {
 	typ, dims, ints, f := k.ElementType(), k.GetDims(), k.GetInts(), element.Func(k.GetName())
 	if len(x) > 0 && k.Count() == 0 {
 		return weights.FromBytes(typ, dims, nil), nil
@@ -90,9 +90,9 @@ func run(k *wire.Kernel, x []*weights.Tensor, floats bool, n *graph.Node) (*weig
 	case wire.KernelKind_KERNEL_KIND_GATHER:
 		return gather(x[0], int(ints[0]), x[1], dims)
 	case wire.KernelKind_KERNEL_KIND_MAP:
-		return mapped(f, k, x, f.Partial(floats, typ))
+		return mapped(f, k, x)
 	case wire.KernelKind_KERNEL_KIND_REDUCE:
-		if k.Count() <= maxHeld && !f.Partial(floats, typ) {
+		if k.Count() <= maxHeld && !f.Partial(x[0].Type().IsFloat(), typ) {
 			t = x[0].Reduce(f, typ, dims)
 		}
 	}
@@ -100,14 +100,19 @@ func run(k *wire.Kernel, x []*weights.Tensor, floats bool, n *graph.Node) (*weig
 }
 
 // mapped computes a partial function at once, since it is too late to keep the node when the result is written.
-func mapped(f element.Func, k *wire.Kernel, x []*weights.Tensor, partial bool) (_ *weights.Tensor, err error) {
+func mapped(f element.Func, k *wire.Kernel, x []*weights.Tensor) (*weights.Tensor, error) {
+	if f == element.Given { // track notes where it is undefined
+		f, x = element.Same, x[:1]
+	}
 	if f == element.Mul && x[1].Cost() > 1 && x[1].Count() < k.Count() && x[1].Size() <= maxSent {
-		if x[1], err = x[1].Load(); err != nil { // otherwise each writer of the weight computes its factors
+		factors, err := x[1].Load() // otherwise each writer of the weight computes them
+		if err != nil {
 			return nil, err
 		}
+		x = []*weights.Tensor{x[0], factors}
 	}
 	switch t := weights.Map(f, k.ElementType(), k.GetDims(), x...); {
-	case !partial:
+	case !f.Partial(slices.ContainsFunc(x, func(o *weights.Tensor) bool { return o.Type().IsFloat() }), t.Type()):
 		return t, nil
 	case t.Count() <= maxHeld:
 		return t.Load()

@@ -145,6 +145,7 @@ func isZero(d sym.Expr) bool { return d.Is(0) }
 
 // fromConstants gives the results of a node whose inputs are all constant, unless they would be too large.
 // A node that grows stays, but its result is noted, since a later one may shrink it again.
+// So does one with undefined elements, which a later one may discard.
 func (p *simplifier) fromConstants(n *graph.Node) ([]*graph.Value, error) {
 	if slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && p.asConstant(v) == nil }) {
 		return nil, nil
@@ -165,7 +166,7 @@ func (p *simplifier) fromConstants(n *graph.Node) ([]*graph.Value, error) {
 	for _, result := range results {
 		size += result.Data.Size()
 	}
-	if worth := p.worth(n); size > worth && size > p.allowedGrowth(n) {
+	if worth := p.worth(n); size > worth && size > p.allowedGrowth(n) || slices.ContainsFunc(results, p.hasUndefined) {
 		if size > maxLoaded {
 			return nil, nil
 		}
@@ -180,6 +181,17 @@ func (p *simplifier) fromConstants(n *graph.Node) ([]*graph.Value, error) {
 		}
 	}
 	return results, nil
+}
+
+func (p *simplifier) hasUndefined(v *graph.Value) bool { return p.evaluator.HasUndefined(v.Data) }
+
+// foldDefined is foldAnyway for results that must be fit to store.
+func (p *simplifier) foldDefined(n *graph.Node) ([]*graph.Value, error) {
+	results, err := p.foldAnyway(n)
+	if slices.ContainsFunc(results, p.hasUndefined) {
+		return nil, err
+	}
+	return results, err
 }
 
 // asConstant returns a constant that equals v, or nil.
@@ -250,7 +262,7 @@ func (p *simplifier) evaluate(n *graph.Node) ([]*graph.Value, error) {
 	for i, t := range results {
 		switch {
 		case t.Cost() <= maxCost+4*len(n.Inputs) || n.Input(0) != nil && t.Cost() == n.Inputs[0].Data.Cost():
-		case t.Size() > maxLoaded:
+		case t.Size() > maxLoaded || p.evaluator.HasUndefined(t):
 			return nil, nil
 		default:
 			if results[i], err = t.Load(); err != nil {
@@ -267,6 +279,11 @@ func (p *simplifier) evaluate(n *graph.Node) ([]*graph.Value, error) {
 // derive returns the constants for the results of n.
 func (p *simplifier) derive(n *graph.Node, results []*weights.Tensor) (values []*graph.Value, err error) {
 	for i, t := range results {
+		if p.evaluator.HasUndefined(t) { // it equals no other constant, and its fact has no elements
+			values = append(values, &graph.Value{Data: t, Fact: fact.Tensor(t.Type(), sym.Ints(t.Dims()...)...)})
+			p.notesOn(values[i]).interned = true
+			continue
+		}
 		if fact.Holds(t.Type(), t.Count()) {
 			if t, err = t.Load(); err != nil {
 				return nil, err

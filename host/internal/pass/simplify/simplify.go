@@ -79,7 +79,7 @@ func Run(ctx context.Context, s *registry.Session, m *graph.Model, o Options) (C
 		traits: map[operator]registry.Traits{}, constants: map[weights.Key]*graph.Value{},
 		notes: map[*graph.Value]*constantNotes{}, folded: map[uint64][]foldedNode{},
 	}
-	p.engine = rewrite.New(s, m, p.foldAnyway, o.Strict)
+	p.engine = rewrite.New(s, m, p.foldDefined, o.Strict)
 	p.engine.Watch, p.engine.Forecast = o.Watch, p.forecast
 	outputs := slices.Clone(m.Graph.Outputs)
 	for _, step := range []func() error{p.prepare, p.simplifyAndFuse, p.computeSizes} {
