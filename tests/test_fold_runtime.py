@@ -49,16 +49,13 @@ def fold(daemon, tmp_path):
     return check
 
 
-def plain(kind, *dims, seed=0, low=1):
+def plain(kind, *dims, low=1):
     """Small numbers, for which nearly every operator is defined."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
     if kind == "bool":
         return random.random(dims) < 0.5
-    return (
-        (random.random(dims) * (6 - low) + low).astype(kind)
-        if kind in FLOATS or low >= 0 or kind[0] != "u"
-        else plain(kind, *dims)
-    )
+    low = 1 if kind.startswith("u") else low
+    return (random.random(dims) * (6 - low) + low).astype(kind)
 
 
 def edges(kind):
@@ -76,9 +73,11 @@ def all_fold(verdicts):
     return verdicts and all(verdicts)
 
 
-UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Clip Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish
-IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Tan
-Tanh ThresholdedRelu"""
+UNARY = """
+Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Clip Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish
+IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt
+Tan Tanh ThresholdedRelu
+"""
 
 
 @pytest.mark.parametrize("op", UNARY.split())
@@ -89,8 +88,10 @@ def test_unary(fold, op):
         fold(op, np.tile(edges(kind), 70))
 
 
-BINARY = """Add And BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or
-Pow PRelu Sub Sum Xor"""
+BINARY = """
+Add And BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow
+PRelu Sub Sum Xor
+"""
 
 
 @pytest.mark.parametrize(
@@ -99,13 +100,8 @@ Pow PRelu Sub Sum Xor"""
     + [("Mod", {"fmod": 1}), ("BitShift", {"direction": "LEFT"}), ("BitShift", {"direction": "RIGHT"})],
 )
 def test_binary(fold, op, attributes):
-    assert all_fold(
-        [
-            fold(op, plain(k, 9, 20, low=-4), plain(k, 20) // 3 + 1 if k != "bool" else plain(k, 20), **attributes)
-            for k in TYPES
-            if (op, k[-1]) != ("Pow", "8")
-        ]
-    )
+    seconds = {kind: plain(kind, 20) if kind == "bool" else plain(kind, 20) // 3 + 1 for kind in TYPES}
+    assert all_fold([fold(op, plain(kind, 9, 20, low=-4), b, **attributes) for kind, b in seconds.items()])
     for kind in TYPES:
         for b in edges(kind):
             if op in ("Div", "Mod") and kind in INTS and b in (0, -1):

@@ -32,3 +32,18 @@ func ExampleNode_Fresh() {
 	// rule com.acme::KeepRows of plugin demo, at opset 18
 	// output: f32[?,4]
 }
+
+// A value lets the host fold the node when its inputs are constant. One that only moves elements also carries
+// those of small tensors, which may be symbolic.
+func ExampleOutput_SetMoved() {
+	reverse := func(n *shape.Node) {
+		n.Out(0).Like(n.In(0)).SetMoved(func() *shape.Value {
+			x := n.In(0).Value()
+			return x.Reshape(x.Count()).Slice(0, x.Count()-1, x.Count(), -1)
+		})
+	}
+	demo.Try([]sdk.Rule{sdk.Shape("com.acme::Reverse", reverse).Pure()}, "com.acme::Reverse(i64[3]=[B,S,4])")
+	// Output:
+	// rule com.acme::Reverse of plugin demo, at opset 18
+	// output: i64[3]=[4,S,B]
+}

@@ -2,12 +2,15 @@ package main
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/element"
 	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/pattern"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
@@ -15,7 +18,7 @@ import (
 
 // samples are the rules that a script can ask for by name.
 func samples() []sdk.Rule {
-	return append(rewriteSamples(), loweringSamples()...)
+	return slices.Concat(rewriteSamples(), loweringSamples(), valueSamples())
 }
 
 func rewriteSamples() []sdk.Rule {
@@ -124,5 +127,24 @@ func loweringSamples() []sdk.Rule {
 		unary("test::invalid", func(b *lower.Builder, x lower.Value) lower.Value { b.Fail("it is upside down"); return x }),
 		unary("test::panicking", func(*lower.Builder, lower.Value) lower.Value { panic("told to panic") }),
 		sdk.Lower("aten::relu", func(b *lower.Builder, c lower.Call) lower.Value { return b.Neg(b.Call("aten::relu", c.Tensor("self"))) }),
+	}
+}
+
+func valueSamples() []sdk.Rule {
+	valued := func(op string, value func(n *shape.Node, x *shape.Value) *shape.Value) sdk.Rule {
+		return sdk.Shape(op, func(n *shape.Node) {
+			n.Out(0).Like(n.In(0)).SetValue(func() *shape.Value { return value(n, n.In(0).Value()) })
+		}).Pure()
+	}
+	return []sdk.Rule{
+		valued("com.acme::Square", func(_ *shape.Node, x *shape.Value) *shape.Value { return x.Map(element.Mul, x) }),
+		valued("com.acme::Reverse", func(n *shape.Node, _ *shape.Value) *shape.Value {
+			t := n.In(0).Data()
+			floats, _ := t.Floats()
+			slices.Reverse(floats)
+			return shape.Literal(onnx.FloatTensor(t.Type(), t.GetDims(), floats))
+		}),
+		valued("com.acme::Misfit", func(_ *shape.Node, x *shape.Value) *shape.Value { return x.Slice(0, 1, x.Count(), 1) }),
+		valued("com.acme::Panicking", func(*shape.Node, *shape.Value) *shape.Value { panic("told to panic") }),
 	}
 }
