@@ -1,0 +1,38 @@
+"""`opdock convert` on whole models that other tools wrote, against runs of the originals."""
+
+import pytest
+
+from oracle.compare import Tolerance
+from oracle.conversion import convert, nodes_of, sizes_of
+from oracle.foreign import NAMES, feeds_of, foreign_model
+from oracle.models.catalog import FURTHER
+from oracle.published import IN_PACKAGES, ON_THE_HUB, published_model
+
+# That of whole models, as in the export tests.
+TOLERANCE = Tolerance(1e-3, 2e-4)
+SMALL = ("vit", "bert", "gpt2", "t5", "whisper", "wav2vec2", "mobilenet_v3_small")
+QUICK = {name for name in NAMES if name.split("-")[0] in SMALL} | set(IN_PACKAGES)
+
+
+def marked(names):
+    return [pytest.param(name, marks=() if name in QUICK else pytest.mark.conformance) for name in names]
+
+
+def check(source, feeds, folder):
+    converted = convert(source, folder / "open.onnx")
+    converted.assert_same(feeds, TOLERANCE)
+    assert len(converted.ops()) <= len(list(nodes_of(converted.original.graph)))
+    fixed = convert(source, folder / "fixed.onnx", sizes_of(source, feeds[0]))
+    fixed.assert_same(feeds[:1], TOLERANCE)
+    return fixed
+
+
+@pytest.mark.parametrize("name", marked([*NAMES, *(f"{m}-{e}" for m in FURTHER for e in ("traced", "dynamo"))]))
+def test_the_catalog(name, tmp_path):
+    source = foreign_model(name)
+    assert "Shape" not in check(source, feeds_of(source), tmp_path).ops()
+
+
+@pytest.mark.parametrize("name", marked([*IN_PACKAGES, *ON_THE_HUB]))
+def test_published_files(name, tmp_path):
+    check(*published_model(name), tmp_path)

@@ -1,0 +1,67 @@
+"""`opdock convert` on ONNX's own node tests: as they are, and with every input made a constant."""
+
+import onnx
+import pytest
+
+from oracle.conversion import compare_nested, convert
+from oracle.daemon import Daemon
+from oracle.node_cases import runnable_cases
+from oracle.runtime import Session, WouldNotRun
+
+RANDOM = ("bernoulli", "training_dropout")
+
+
+def values_of(sample, declared):
+    """Reads the inputs that a case's sample holds."""
+    readers = {"tensor_type": onnx.numpy_helper.to_array, "sequence_type": onnx.numpy_helper.to_list}
+    kinds = {"tensor_type": onnx.TensorProto, "sequence_type": onnx.SequenceProto, "optional_type": onnx.OptionalProto}
+    for data, value in zip(sample, declared, strict=True):
+        kind = value.type.WhichOneof("value")
+        yield readers.get(kind, onnx.numpy_helper.to_optional)(kinds[kind].FromString(data))
+
+
+def frozen(model, sample):
+    """Makes constants of a model's tensor inputs, and returns the sample of the others."""
+    rest = []
+    for data, value in zip(sample, list(model.graph.input), strict=True):
+        if not value.type.HasField("tensor_type"):
+            rest.append(data)
+            continue
+        model.graph.initializer.add().ParseFromString(data)
+        model.graph.initializer[-1].name = value.name
+        model.graph.input.remove(value)
+    model.ir_version = max(model.ir_version, 4)
+    return rest
+
+
+def check(every, folder):
+    """Fails if a case is refused or changes, and returns how many were compared in ONNX Runtime."""
+    source, compared, wrong = folder / "in.onnx", 0, []
+    with Daemon() as daemon:
+        for name, model, sample in runnable_cases(every):
+            for constant in (False, True):
+                sample = frozen(model, sample) if constant else sample
+                onnx.save(model, source)
+                try:
+                    converted = convert(source, folder / "out.onnx", daemon=daemon)
+                    inputs = list(values_of(sample, model.graph.input))
+                    try:
+                        want = Session(source).run_nested(inputs)
+                    except WouldNotRun:
+                        continue
+                    if not any(word in name for word in RANDOM):
+                        compare_nested(Session(converted.path).run_nested(inputs), want)
+                        compared += 1
+                except AssertionError as error:
+                    wrong.append(f"{name}{', constant' * constant}: {type(error).__name__}: {error}")
+    assert not wrong, "\n".join(wrong)
+    return compared
+
+
+def test_a_share_of_them(tmp_path):
+    assert check(11, tmp_path) == 336
+
+
+@pytest.mark.conformance
+def test_all_of_them(tmp_path):
+    assert check(1, tmp_path) == 3633
