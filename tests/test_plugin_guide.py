@@ -17,7 +17,7 @@ from oracle.inference import dims_in
 
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # The daemon takes a moment to start and to reload, which a reader's typing gives it.
-THROUGH_DAEMON = re.compile(r"opdock (export|infer|ops|status)\b")
+THROUGH_DAEMON = re.compile(r"opdock (export|convert|infer|ops|status)\b")
 PATIENCE = 60
 
 
@@ -90,6 +90,13 @@ def test_guide(terminal, prefix):
     attributes = {entry.name: onnx.helper.get_attribute_value(entry) for entry in nodes["RmsGate"].attribute}
     assert attributes == {"epsilon": pytest.approx(0.01), "tile": 32}
     assert dims_in(graph, nodes["RmsGate"].output[0]) == ["x_0", 8]
+
+    for name in ("fused.onnx", "converted.onnx"):
+        model = onnx.load(terminal.folder / name)
+        onnx.checker.check_model(model)
+        norm, relu = model.graph.node
+        assert (norm.domain, norm.op_type, norm.input, relu.op_type) == ("com.acme", "RmsNorm", ["x"], "Relu")
+        assert onnx.helper.get_node_attr_value(norm, "epsilon") == pytest.approx(1e-6)
 
 
 def test_an_install_exports_and_infers_by_itself(terminal):
