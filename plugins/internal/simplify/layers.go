@@ -162,8 +162,8 @@ func foldShift(b *lower.Builder, m lower.Match) lower.Value {
 // foldPad adds zeros around the spatial axes to the padding of the layer that reads them.
 func foldPad(b *lower.Builder, m lower.Match) lower.Value {
 	pad, n, rank := m.Node(padded), m.Root(), m.Value(operand).Rank()
-	if rank < 3 {
-		b.Fail("%s needs a spatial axis", n.Op())
+	if dilations := n.Ints("dilations"); rank < 3 || dilations != nil && len(dilations) != rank-2 || n.Op() == "AveragePool" && len(n.Ints("kernel_shape")) != rank-2 {
+		b.Fail("the window of %s does not fit rank %d", n.Op(), rank)
 	}
 	fill := pad.Input(2)
 	if pad.String("mode") != "constant" || pad.Float("value") != 0 || !fill.IsNone() && !fill.Is(0) {
@@ -192,11 +192,30 @@ func foldPad(b *lower.Builder, m lower.Match) lower.Value {
 			b.Decline("a pool's padding must be smaller than its window")
 		}
 	}
+	if n.Op() == "AveragePool" {
+		needInputInWindow(b, n, m.Value(operand), pads)
+	}
 	delete(layer.Attrs, "auto_pad")
 	if layer.Inputs[0], layer.Attrs["pads"] = m.Value(operand), pads; n.Op() == "AveragePool" {
 		layer.Attrs["count_include_pad"] = true
 	}
 	return b.Emit(layer)[0]
+}
+
+// needInputInWindow declines where a pool with these pads would not treat x as it does the padded tensor. ONNX Runtime
+// refuses to pool an empty axis, and divides differently where the window is larger than the padded axis.
+func needInputInWindow(b *lower.Builder, pool *lower.MatchedNode, x lower.Value, pads []int) {
+	kernel, dilations := pool.Ints("kernel_shape"), pool.Ints("dilations")
+	for axis, size := range x.Dims()[2:] {
+		window := kernel[axis]
+		if dilations != nil {
+			window = (window-1)*dilations[axis] + 1
+		}
+		needed := int64(window - pads[axis] - pads[axis+len(kernel)])
+		if least, most := size.Bounds(); most < needed || least <= 0 && needed <= 0 {
+			b.Decline("a window may hold only padding, or does not fit")
+		}
+	}
 }
 
 func matMulAsGemm(b *lower.Builder, m lower.Match) lower.Value {

@@ -82,6 +82,9 @@ func (c *checker) checkExample(ctx context.Context, r *registry.Rule, text strin
 	}
 	for opset := max(int(r.GetSince()), first); opset <= onnx.LatestOpset; opset++ {
 		reproduce := fmt.Sprintf("opdock plugin try --opset %d with the example, and --plugin-dir", opset)
+		if r.IsRewrite() {
+			reproduce += ", with and without --rule " + r.GetOp()
+		}
 		result, err := c.try(ctx, c.first, r, text, opset)
 		if err == nil && r.IsRewrite() {
 			err = c.checkRewritten(ctx, r, text, result)
