@@ -47,7 +47,7 @@ func Computed() *Pattern { return Any().with(func(p *wire.Pattern) { p.Computed 
 
 type rest struct{}
 
-// Rest, as the last operand of Op, lets the node have further inputs. The rule gets them from lower.MatchedNode.
+// Rest lets the node have further inputs, if it is the last operand of Op. The rule gets them from lower.MatchedNode.
 var Rest = rest{}
 
 // Op matches the first output of a node. op is an operator ("Add", "com.microsoft::Gelu"), or several with "|" between

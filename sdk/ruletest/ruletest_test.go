@@ -25,6 +25,12 @@ func TestEachExpectationCanFail(t *testing.T) {
 		{Case{Call: relu, Plugin: "halve", Settings: map[string]any{"max": true}}, "<nil>"},
 		{Case{Call: shape, Want: "i64[2]"}, "<nil>"},
 		{Case{Call: shape, Want: "i64[2]=[B,4]"}, `got "i64[2]=[B,3]"`},
+		{Case{Call: "Sum(x: f32[3])", Rule: "single_operand"}, "<nil>"},
+		{Case{Call: "Sum(x: f32[3])", Rule: "single_operand", Declined: "no"}, "the rule applies"},
+		{Case{Call: "Sum(x: f32[3], x)", Rule: "single_operand"}, "the rule declines: its pattern does not match"},
+		{Case{Call: "Sum(x: f32[3], x)", Rule: "single_operand", Declined: "too wide"}, `want the reason "too wide"`},
+		{Case{Call: "Sum(x: f32[3])", Rule: "absent"}, "no rewrite rule named absent"},
+		{Case{Call: "Sum(x: f32[3]);", Ops: "Sum", Declined: "no"}, "must name its Rule"},
 	}
 	var cases []Case
 	for _, row := range rows {

@@ -104,6 +104,9 @@ func FuzzPatterns(f *testing.F) {
 	for edits := range uint64(8) {
 		f.Add(edits)
 	}
+	// A fuzzing run may take ten seconds, which is too little to build the plugins in.
+	plugintest.Builtins(f)
+	plugintest.Program(f, script.Script{})
 	replies := seeds(f, answersType(f), "rewrites")
 	f.Fuzz(func(t *testing.T, edits uint64) {
 		rule := replayedPattern()

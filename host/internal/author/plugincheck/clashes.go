@@ -54,11 +54,12 @@ func (c *checker) checkClashes(with *config.Config) {
 				below[other.Plugin] = true
 			}
 		}
-		if r.IsRewrite() {
+		switch {
+		case r.IsRewrite():
 			c.reportNamesakes(r, above, below)
-		} else if len(above) > 0 {
+		case len(above) > 0:
 			c.report(diag.Warningf("%s is overridden by %s", title(r), names(above)).Tryf("a higher priority under [plugins.%s]", c.name))
-		} else if len(below) > 0 {
+		case len(below) > 0:
 			c.report(diag.Notef("%s overrides %s", title(r), names(below)))
 		}
 	}

@@ -99,14 +99,15 @@ func editAtRandom(random *rand.Rand, main *Graph) {
 	}
 	with := earlier[random.IntN(len(earlier))]
 	added := &Node{Inputs: []*Value{with, nil, with}, Outputs: []*Value{{}}}
-	if len(n.Subgraphs) > 0 && !n.Pinned && len(n.Outputs) < 3 {
+	switch {
+	case len(n.Subgraphs) > 0 && !n.Pinned && len(n.Outputs) < 3:
 		sub := n.Subgraphs[0].Graph
 		sub.Inputs[0].ReplaceWith(with)
 		g.Nodes = slices.Insert(g.Nodes, at, g.Absorb(sub)...)
 		n.Outputs[0].ReplaceWith(sub.Outputs[0])
-	} else if random.IntN(2) == 0 {
+	case random.IntN(2) == 0:
 		n.Outputs[0].ReplaceWith(with)
-	} else {
+	default:
 		g.Attach(added)
 		g.Nodes = slices.Insert(g.Nodes, at, added)
 		n.Outputs[0].ReplaceWith(added.Outputs[0])
