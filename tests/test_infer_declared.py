@@ -100,6 +100,22 @@ def test_a_declared_number_on_a_dim_that_depends_on_data_is_dropped(k, node, giv
     assert ": 0 of" in result.stdout
 
 
+@pytest.mark.parametrize("x", ["x", "c"])
+@pytest.mark.parametrize(
+    "node", ["t, i = TopK({}, k)", "t = Expand({}, k)", "t = Slice({}, k, k)", "t = Unique <axis=0> ({})"]
+)
+def test_a_missing_rank_does_not_hide_that_a_dim_depends_on_data(x, node, inferred):
+    nodes = f"c = x.Custom(x)  {node.format(x)}  r = Relu(t)  y = Size(r)"
+    result = inferred(f"g (float[] x, int64[1] k) => (int64 y) <float[2,5] t, float[2,5] r> {{ {nodes} }}")
+    assert (result.dims("t"), result.dims("r")) == (None, None)
+
+
+def test_a_declared_shape_follows_a_missing_rank_and_a_constant(inferred):
+    result = inferred("""g (float[] x) => (float[] y) <float[2,5] t, int64[1] k = {5}> {
+        t, i = TopK(x, k)  y = Relu(t) }""")
+    assert result.dims("y") == [2, 5]
+
+
 def test_a_declared_rank_that_depends_on_a_size_is_dropped(inferred):
     result = inferred("g (float[B,4] x) => (int64 y) <float[4] t> { t = Squeeze(x)  r = Relu(t)  y = Size(r) }")
     assert (result.dims("t"), result.dims("r")) == (None, None)

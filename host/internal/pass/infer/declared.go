@@ -1,6 +1,9 @@
 package infer
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/sym"
@@ -29,6 +32,35 @@ func (p *pass) doubtOf(values []*graph.Value) doubt {
 		}
 	}
 	return most
+}
+
+// sizingInputs lists the inputs whose elements set the dims of a standard operator's results. Where another input has
+// no rank, a rule's answer has no dims that could show this.
+var sizingInputs = map[string][]int{
+	"AffineGrid": {1}, "CenterCropPad": {1}, "Col2Im": {1, 2}, "Compress": {1}, "ConstantOfShape": {0}, "DFT": {1, 2},
+	"Expand": {1}, "If": {0}, "Loop": {0, 1}, "MaxUnpool": {2}, "OneHot": {1}, "Pad": {1, 3}, "Reshape": {1},
+	"Resize": {1, 2, 3}, "STFT": {1, 3}, "SequenceAt": {1}, "Slice": {1, 2, 3, 4}, "Split": {1}, "SplitToSequence": {1},
+	"Squeeze": {1}, "StringNormalizer": {0}, "StringSplit": {0}, "Tile": {1}, "TopK": {1}, "Unique": {0},
+	"Unsqueeze": {1}, "Upsample": {1},
+}
+
+// sizedByData reports whether the dims of a node's results depend on elements that are not known.
+func sizedByData(n *graph.Node) bool {
+	positions := sizingInputs[n.QualifiedOp()]
+	if strings.HasPrefix(n.QualifiedOp(), "Reduce") {
+		positions = []int{1}
+	}
+	return slices.ContainsFunc(positions, func(k int) bool {
+		if k >= len(n.Inputs) || n.Inputs[k] == nil || n.Inputs[k].Data != nil {
+			return false
+		}
+		f := factOf(n.Inputs[k])
+		if slices.ContainsFunc(f.Dims, func(d sym.Expr) bool { return d.Is(0) }) {
+			return false
+		}
+		return len(f.Ints)+len(f.Reals) == 0 || slices.ContainsFunc(f.Ints, sym.Expr.HasFresh) ||
+			slices.ContainsFunc(f.Reals, func(r fact.Real) bool { return r.Den > 0 && (r.Num.IsUnknown() || r.Num.HasFresh()) })
+	})
 }
 
 // complete adds to f what can be used of the declaration of v. Inherited is the doubt about what v is computed from.

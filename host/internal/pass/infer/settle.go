@@ -24,6 +24,8 @@ func (w *walker) settle(i int, a answer) (changed bool) {
 	}
 	if len(a.unruled) > 0 {
 		inherited = rankMissing
+	} else if inherited == rankMissing && sizedByData(s.Node) {
+		inherited = mayBeDeclared
 	}
 	var names namer
 	for k, out := range s.Outputs {
