@@ -94,3 +94,13 @@ def test_only_abandoned_folders_are_removed(client, tmp_path):
     with workspace(tmp_path / "other.onnx") as in_use:
         client.export(MODEL, ARGS, tmp_path / "m.onnx")
         assert {path.name for path in tmp_path.iterdir()} == {".opdock-notes", in_use.name, "m.onnx"}
+
+
+@pytest.mark.parametrize("owner", ["trace", "export"])
+def test_the_data_file_of_another_model_is_not_replaced(client, tmp_path, owner):
+    getattr(client, owner)(MODEL, ARGS, tmp_path / "m.onnx", **{"external_data": True} if owner == "export" else {})
+    (data,), before = tmp_path.glob("*.data"), contents(tmp_path)
+    for write in (lambda: client.export(DEMO, f=data), lambda: client.trace(MODEL, ARGS, data)):
+        with pytest.raises(client.OpdockError, match="it holds the weights of m.onnx"):
+            write()
+    assert contents(tmp_path) == before

@@ -97,6 +97,14 @@ def test_a_link_into_another_folder_takes_no_external_data(programs, tmp_path):
     assert list(contents(tmp_path / "versions")) == ["v1.onnx"]
 
 
+def test_a_link_into_another_folder_does_not_share_the_inputs_data(programs, tmp_path):
+    (tmp_path / "versions").mkdir()
+    (tmp_path / "latest.onnx").symlink_to("versions/v1.onnx")
+    export(programs[0][0], tmp_path / "m.onnx", 18, EXTERNAL)
+    refusal = run("infer", tmp_path / "m.onnx", "-o", tmp_path / "latest.onnx", status=1).stderr
+    assert "a link into another folder" in refusal and not contents(tmp_path / "versions")
+
+
 def test_exporting_and_inferring_in_turns_leaves_no_unused_data(programs, tmp_path):
     for program, matrix in programs * 2:
         export(program, tmp_path / "m.onnx", 18, EXTERNAL)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import mmap
 import os
 import shutil
 import stat
@@ -63,6 +64,8 @@ def check_traced_output(path: Path) -> None:
             pickle = head[:1] == b"\x80" and b"\x02" <= head[1:2] <= b"\x05"
             if head.startswith(b"PK\x03\x04") or (file == path and (pickle or head[4:9] == b"\0\0\0\0{")):
                 raise _kept(file, "it is a PyTorch program, a checkpoint or another archive")
+        if path.exists() and path.suffix != ".onnx" and (user := _user_of(path) or _user_of(path.resolve())):
+            raise _kept(path, f"it holds the weights of {user.name}")
         if data.exists() and data.stat().st_size:
             traced = path.exists() and _head(path)[2:17] == b"\x12\x0dopdock.traced"
             if not traced or os.fsencode(data.name) not in path.read_bytes():
@@ -84,6 +87,20 @@ def write_traced(path: Path, save: Callable[[Path], object]) -> None:
         target.unlink(missing_ok=True)  # So that no crash leaves the old graph with the new weights.
         data.replace(_data_of(path))
         graph.replace(target)
+
+
+def _user_of(data: Path) -> Path | None:
+    """Returns a model or a traced graph beside a file that has its weights there."""
+    import onnx
+
+    entry = onnx.StringStringEntryProto(key="location", value=data.name).SerializeToString()
+    for path in filter(Path.is_file, data.parent.iterdir()):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            if file.read(1) == b"\x08":  # The tag of the IR version.
+                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                    if content.find(entry) >= 0:
+                        return path
+    return None
 
 
 def _data_of(path: Path) -> Path:

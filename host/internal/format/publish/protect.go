@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"path/filepath"
@@ -91,8 +92,19 @@ func (o *Output) protection(path string) string {
 	case filekind.Checkpoint, filekind.Safetensors:
 		return "it is a checkpoint"
 	default:
+		return cmp.Or(holdsWeights(path), holdsWeights(o.path))
+	}
+}
+
+// holdsWeights names the model beside a file that uses it as data, as a reason to keep the file.
+func holdsWeights(path string) string {
+	if filepath.Ext(path) == ".onnx" { // so that replacing a model does not read every other one
 		return ""
 	}
+	if user, _ := (&Output{path: path}).userOf(filepath.Base(path)); user != "" {
+		return "it holds the weights of " + user
+	}
+	return ""
 }
 
 // checkDataFolder refuses a data file for an output that is a link into another folder. Some readers look for

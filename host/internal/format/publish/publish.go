@@ -61,7 +61,9 @@ func Begin(target Target) (*Output, error) {
 	if o.path, err = resolve(target.Path); err == nil {
 		err = o.checkModel()
 	}
-	if err == nil && target.HasData {
+	// A model that stands in for its input keeps the input's data files, if it gets no new one.
+	keepsData := target.InPlace && !o.inPlace && len(o.reads) > 1
+	if err == nil && (target.HasData || keepsData) {
 		err = o.checkDataFolder()
 	}
 	if err == nil && target.DataName != "" {
