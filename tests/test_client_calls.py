@@ -137,6 +137,23 @@ def test_unchecked_leaves_out_the_checks(client, tmp_path):
     assert export(unchecked=True) == 1 < export()
 
 
+@pytest.mark.filterwarnings("error::opdock.OpdockWarning")
+def test_an_unread_input_is_suspect_only_without_example_inputs(client, tmp_path):
+    class Second(nn.Module):
+        def forward(self, a, b, other):
+            return b * 2
+
+    args = randn(3), randn(3), randn(4)
+    program = torch.export.export(Second(), args)
+    client.export(Second(), args, tmp_path / "m.onnx")
+    client.export(program, f=tmp_path / "m.onnx")
+    program.example_inputs = None
+    torch.export.save(program, tmp_path / "m.pt2")
+    with pytest.warns(client.OpdockWarning, match="(?s)never reads its input a.*both a and b") as found:
+        client.export(tmp_path / "m.pt2", f=tmp_path / "m.onnx")
+    assert sum(warning.category is client.OpdockWarning for warning in found) == 1
+
+
 def test_one_tensor_for_two_inputs(client, tmp_path):
     class Difference(nn.Module):
         def forward(self, a, b):

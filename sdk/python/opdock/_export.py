@@ -91,9 +91,16 @@ def export(
 
         example = Example(model, args, kwargs, input_names, dynamic_shapes, dynamic_axes, by_signature=dynamo is False)
         reply = _export_live(host, request, example, dynamo, verify, tolerance)
+    # The host warns where it has no example inputs to check. A capture of ours and a checked program need none.
+    if isinstance(model, str | os.PathLike) or getattr(model, "example_inputs", ()) is None:
+        for diagnostic in reply.get("diagnostics", ()):
+            warn(Diagnostic.from_json(diagnostic), 1)
     guards = reply.get("guards", [])
     if guards:
-        warn(Diagnostic("the model holds only where the program's guards do", guards, severity="note"), 1)
+        summary = "the model holds only where the program's guards do, and does not check them"
+        if reply.get("checked"):
+            summary = "the model checks the program's guards, and a run outside them fails"
+        warn(Diagnostic(summary, guards, severity="note"), 1)
     inputs, outputs = ({port["name"]: port["type"] for port in reply[side]} for side in ("inputs", "outputs"))
     data_files = [Path(name) for name in reply.get("data_files", ())]
     return ExportResult(Path(f), data_files, reply["opset"], reply["nodes"], inputs, outputs, guards)

@@ -31,6 +31,24 @@ type example struct {
 	sizes, strides []int64
 }
 
+// suspectTwins warns of each input that is not read and has the type and dims of one that is. Without example inputs,
+// that is all that shows of one tensor given for both, and it looks the same as an input that the model ignores.
+func (r *reader) suspectTwins(inputs []*program.Value) {
+	read, twins := namesRead(r.doc.graph), map[string]*program.Value{}
+	for _, in := range inputs {
+		if read[in.Name] {
+			twins[in.Recorded.String()] = in
+		}
+	}
+	for _, in := range inputs {
+		if twin := twins[in.Recorded.String()]; twin != nil && !read[in.Name] {
+			r.warnings = append(r.warnings, diag.Warningf("the program never reads its input %s", in.Name).
+				Detailf("if one tensor was given for both %s and %s at capture, the model is wrong: it reads %s for both", in.Name, twin.Name, twin.Name).
+				Tryf("capture it with a separate tensor for each input, and save it with its example inputs"))
+		}
+	}
+}
+
 // checkExamples refuses a program in which PyTorch has mixed up two inputs that were given one tensor.
 // It also lets each input find those that it overlaps, which matters if the program writes to it.
 func (r *reader) checkExamples(arguments []*program.Value) error {
@@ -42,6 +60,7 @@ func (r *reader) checkExamples(arguments []*program.Value) error {
 	if !slices.EqualFunc(inputs, examples, func(v *program.Value, e example) bool {
 		return slices.Equal(v.Layout().GetSizes(), e.sizes)
 	}) {
+		r.suspectTwins(inputs)
 		return nil
 	}
 	sharing := map[string][]int{}

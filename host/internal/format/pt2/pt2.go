@@ -36,6 +36,7 @@ type reader struct {
 	weights  map[payload]*program.Value
 	examples map[string]int64 // of PyTorch's symbols
 	dims     *program.Dims    // nil until the inputs are read
+	warnings diag.List
 
 	// By their text in the file.
 	operators map[string]string
@@ -114,7 +115,7 @@ func (r *reader) program(names program.Naming) (*program.Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.dims, s.graph = dims, p.Graph
+	r.dims, s.graph, p.Warnings = dims, p.Graph, r.warnings
 	p.Graph.Nodes = make([]*program.Node, 0, len(s.raw.nodes))
 	if err := s.nodes(); err != nil {
 		return nil, err

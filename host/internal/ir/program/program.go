@@ -21,6 +21,8 @@ type Program struct {
 	// with the recorded ones at these sizes. It is nil when recorded dims cannot be relied on.
 	Examples map[string]int64
 	Guards   Guards
+	// Warnings are about the file that the program was read from.
+	Warnings diag.List
 
 	wanted []string     // the user's names for the outputs
 	taken  unique.Names // by inputs and outputs

@@ -67,7 +67,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	return &Result{
 		Output: o.Output, DataFiles: written.DataFiles, Bytes: written.Bytes, Opset: o.Opset, Nodes: written.Nodes,
 		Inputs: describe(m.Graph.Inputs), Outputs: describe(m.Graph.Outputs), Probes: probes,
-		Guards: guards, Checked: len(guards) > 0 && !o.Unchecked,
+		Guards: guards, Checked: len(guards) > 0 && !o.Unchecked, Diagnostics: p.Warnings,
 	}, nil
 }
 

@@ -61,6 +61,8 @@ type Result struct {
 	Guards []string `json:"guards,omitempty"`
 	// Checked is set if the model checks them, so that a run outside them fails.
 	Checked bool `json:"checked,omitempty"`
+	// Diagnostics are warnings about the input.
+	Diagnostics diag.List `json:"diagnostics,omitempty"`
 }
 
 // Port is an input or an output of the model.
