@@ -1,5 +1,6 @@
 """The client compares a capture with the module at other sizes. A difference becomes a guard or a refusal."""
 
+import functools
 import itertools
 import random
 
@@ -251,7 +252,7 @@ def test_an_output_may_keep_an_axis_that_pytorch_squeezes(client, tmp_path):
 
 
 @pytest.mark.parametrize("example", [(2, 1, 2), (1, 1, 0)])
-def test_a_decoder_with_a_cache(client, tmp_path, example):
+def test_a_decoder_with_a_cache(client, tmp_path, monkeypatch, example):
     import transformers
 
     from oracle.models.builders import _CachedDecoder, _mask, _tokens
@@ -263,6 +264,8 @@ def test_a_decoder_with_a_cache(client, tmp_path, example):
         return _tokens(batch, length), _mask(batch, past + length), [randn(batch, 2, past, 8) for _ in range(2)]
 
     shapes = ({0: "batch", 1: "new"}, {0: "batch", 1: "total"}, [{0: "batch", 2: "past"}] * 2)
+    # Its shortcuts test nothing more, so they must not cost a second capture.
+    monkeypatch.setattr("opdock._program.Program.space_at", lambda *_: pytest.fail("captured again"))
     client.export(model.eval(), inputs(*example), tmp_path / "m.onnx", dynamic_shapes=shapes, verify=True)
     sizes = [(1, 1, 0), (1, 1, 6), (1, 5, 0), (3, 1, 1), (2, 4, 7)]
     assert right_at(tmp_path / "m.onnx", model, inputs, sizes) == sizes
@@ -335,3 +338,120 @@ def test_a_tensor_kept_between_calls_is_refused(client, tmp_path, dynamo):
 def test_a_random_python_number_is_refused(client, tmp_path, dynamo):
     with pytest.raises(client.OpdockError, match="not what the model does on the example"):
         client.export(lambda x: x * random.random(), (randn(3),), tmp_path / "m.onnx", dynamo=dynamo)
+
+
+def long_and_single(x):
+    return x * 2 if x.shape[0] == 1 and x.shape[1] > 16 else x + 1
+
+
+def long_decided_first(x):
+    batch, length = x.shape
+    long = length > 16
+    return x * 2 if batch == 1 and long else x + 1
+
+
+def long_once_computed(x):
+    return x * 2 if x.shape[0] == 1 and x.repeat(1, 2).size(1) > 32 else x + 1
+
+
+def limit_by_batch(x):
+    return x * 2 if x.size(1) > (16 if x.size(0) == 1 else 1000) else x + 1
+
+
+@BOTH
+@pytest.mark.parametrize("function", [long_and_single, long_decided_first, long_once_computed, limit_by_batch])
+def test_a_test_behind_a_size_of_1_becomes_a_guard(client, tmp_path, function, dynamo):
+    client.export(function, (randn(2, 8),), tmp_path / "m.onnx", dynamic_axes={"x": [0, 1]}, dynamo=dynamo, verify=True)
+    runs = [(1, 1), (1, 16), (2, 1), (2, 17)]
+    assert right_at(tmp_path / "m.onnx", function, randn, [*runs, (1, 17), (1, 500)]) == runs
+
+
+@BOTH
+def test_a_test_behind_several_sizes_of_1(client, tmp_path, dynamo):
+    def function(x):
+        a, b, c, d = x.shape
+        return x * 2 if a == 1 and b == 1 and c == 1 and d > 16 else x + 1
+
+    client.export(function, (randn(2, 3, 4, 5),), tmp_path / "m.onnx", dynamic_axes={"x": [0, 1, 2, 3]}, dynamo=dynamo)
+    runs = [(1, 1, 1, 16), (1, 1, 2, 17), (2, 1, 1, 17)]
+    assert right_at(tmp_path / "m.onnx", function, randn, [*runs, (1, 1, 1, 17)]) == runs
+
+
+@BOTH
+def test_a_branch_on_data_behind_a_size_of_1(client, tmp_path, dynamo):
+    def function(x):
+        return x * 2 if x.shape[0] == 1 and x.sum() > 100 else x + 1
+
+    client.export(function, (randn(3),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=dynamo)
+    assert right_at(tmp_path / "m.onnx", function, lambda n: randn(n) + 200, [1, 2]) == [2]
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x * (2 if x.size(0) in {20, 40} else 1), lambda x: x * {20: 2}.get(x.size(0), 1)]
+)
+def test_a_trace_that_looked_up_a_size_is_refused(client, tmp_path, function):
+    with pytest.raises(client.OpdockError, match=r"(?s)asked to be dynamic.*== 3.*test_client_sizes"):
+        client.export(function, (randn(3),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=False)
+
+
+def test_a_trace_may_pass_a_size_to_a_cached_function(client, tmp_path):
+    half = functools.cache(lambda n: n // 2)
+
+    def function(x):
+        return x[: half(x.size(0))]
+
+    client.export(function, (randn(6),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=False)
+    assert right_at(tmp_path / "m.onnx", function, randn, [4, 20]) == [4, 20]
+
+
+def returns_before_it_raises(x):
+    if x.abs().max() > 100:
+        if x.dim() == 1:
+            return x / 100
+        raise ValueError
+    return x * 1
+
+
+def check_range(x):
+    assert x.abs().max() < 100
+
+
+def catches_its_check(x):
+    try:
+        check_range(x)
+    except AssertionError:
+        return x / 100
+    return x * 1
+
+
+@pytest.mark.parametrize("function", [returns_before_it_raises, catches_its_check])
+def test_a_check_that_may_go_on_is_a_branch(client, tmp_path, function):
+    with pytest.raises(client.OpdockError, match="cannot trace Python code that reads the data"):
+        client.export(function, (randn(4),), tmp_path / "m.onnx", dynamo=False)
+
+
+@BOTH
+def test_a_reshape_that_copies_unless_the_sizes_agree(client, tmp_path, dynamo):
+    def function(x):
+        y = x + 0
+        y.t().reshape_as(x).add_(1)
+        return y
+
+    client.export(function, (randn(3, 12),), tmp_path / "m.onnx", dynamic_axes={"x": [0, 1]}, dynamo=dynamo)
+    assert (3, 12) in right_at(tmp_path / "m.onnx", function, randn, [(2, 2), (7, 7), (1, 4), (2, 5), (4, 2), (3, 12)])
+
+
+@BOTH
+@pytest.mark.filterwarnings("ignore:Using torch.cross")
+def test_cross_takes_the_first_axis_of_3(client, tmp_path, dynamo):
+    def function(x):
+        return torch.cross(x, x.cumsum(1))
+
+    client.export(function, (randn(8, 3),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=dynamo)
+    assert right_at(tmp_path / "m.onnx", function, lambda n: randn(n, 3), [2, 3, 4]) == [2, 4]
+
+
+@pytest.mark.parametrize(("unchecked", "note"), [(False, "a run outside them fails"), (True, "does not check them")])
+def test_the_note_says_whether_guards_are_checked(client, tmp_path, unchecked, note):
+    with pytest.warns(client.OpdockWarning, match=note):
+        client.export(unless_single, (randn(2, 3),), tmp_path / "m.onnx", dynamic_axes={"x": [1]}, unchecked=unchecked)

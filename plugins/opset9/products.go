@@ -111,6 +111,10 @@ func crossProduct(b *lower.Builder, c lower.Call) lower.Value {
 		axis = c.Axis("dim", x.Rank())
 	} else if axis < 0 {
 		b.Decline("no axis is known to have 3 elements")
+	} else {
+		for _, d := range x.Dims()[:axis] { // PyTorch takes the first axis that has 3
+			b.Guard(lower.Equal(d, sym.Int(3)).Not())
+		}
 	}
 	next, previous := []int{1, 2, 0}, []int{2, 0, 1}
 	return b.Sub(b.Mul(b.Gather(x, axis, next), b.Gather(y, axis, previous)), b.Mul(b.Gather(x, axis, previous), b.Gather(y, axis, next)))

@@ -4,19 +4,20 @@ The tracer follows tensors, and sizes as tensors. Once Python takes a number fro
 trace holds only where that number stays the same. For a size that is a guard, and for data a refusal.
 """
 
-import ast
-import functools
-import linecache
+import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils import _pytree as pytree
 
+from opdock._callers import calls_a_cache, validates
 from opdock._copies import Choice, choices
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._formula import Formula
+from opdock._state import patched
 from opdock._traced_file import Place, TracedFile, Value
 
 _TO_PYTHON = {"__bool__", "__int__", "__index__", "__float__", "__complex__", "item", "tolist", "numpy", "__array__"}
@@ -47,8 +48,8 @@ class Reading(NamedTuple):
     tensor: torch.Tensor
     # Whether it only asked if the number is zero.
     truth: bool
-    # Whether the other answer would have raised an error.
-    validates: bool
+    # Whether the results are the same for all data, as when the other answer would have raised an error.
+    harmless: bool
     place: Place
 
 
@@ -58,6 +59,18 @@ class Readings(torch.overrides.TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.found: list[Reading] = []
+
+    @contextlib.contextmanager
+    def noting(self) -> Iterator[None]:
+        """Notes readings for a while. A set or a dict finds a size by its value, but a tensor by its identity."""
+
+        def hashed(tensor: torch.Tensor) -> int:
+            if tensor.dtype == torch.int64 and tensor.dim() == 0 and not calls_a_cache(frame := _caller()):
+                self.found.append(Reading(tensor.clone(), False, True, _place(frame)))
+            return id(tensor)
+
+        with self, patched(torch.Tensor, "__hash__", hashed):
+            yield
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
@@ -72,7 +85,8 @@ class Readings(torch.overrides.TorchFunctionMode):
             read = [x for items in args if isinstance(items, list | tuple) for x in pytree.tree_leaves(list(items))]
         for tensor in read:
             if isinstance(tensor, torch.Tensor):
-                self.found.append(Reading(tensor.clone(), name == "__bool__", *_caller()))
+                frame = _caller()
+                self.found.append(Reading(tensor.clone(), name == "__bool__", validates(frame), _place(frame)))
         if getattr(func, "__module__", "") == "torch._ops.quantized" and _is_in_place(func, args, kwargs):
             # No schema shows this write, so the tracer would drop it if the result is not used.
             written = args[0].view_as(args[0])
@@ -89,28 +103,15 @@ def _is_in_place(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
     return bool(args and (dict(zip(names, args, strict=False)) | kwargs).get("inplace"))
 
 
-def _caller() -> tuple[bool, Place]:
+def _caller() -> FrameType:
     frame = sys._getframe(2)
     while frame.f_back and frame.f_globals.get("__name__") in ("torch", "torch._tensor", "torch.overrides"):
         frame = frame.f_back
-    file, line = frame.f_code.co_filename, frame.f_lineno
-    checks = frame.f_back is not None and line in _validating_lines("".join(linecache.getlines(file)))
-    return checks, Place(stack=f'File "{file}", line {line}')
+    return frame
 
 
-@functools.lru_cache(maxsize=16)
-def _validating_lines(source: str) -> set[int]:
-    """Returns the lines of the conditions of `assert` and of `if ...: raise`."""
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except SyntaxError:
-        return set()
-    tests = [
-        node.test
-        for node in nodes
-        if isinstance(node, ast.Assert) or (isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise))
-    ]
-    return {line for test in tests for line in range(test.lineno, (test.end_lineno or 0) + 1)}
+def _place(frame: FrameType) -> Place:
+    return Place(stack=f'File "{frame.f_code.co_filename}", line {frame.f_lineno}')
 
 
 class _Term(NamedTuple):
@@ -148,7 +149,7 @@ class Conditions:
             self._keep(choice)
         for reading, value in zip(readings, outputs[len(outputs) - len(readings) :], strict=True):
             term = self._term(value)
-            if not (term.data and reading.validates):
+            if not (term.data and reading.harmless):
                 self._require(term, reading.tensor, reading.truth, reading.place)
 
     def over_dims(self, resolve: Callable[[list[tuple[Value, int]]], list[str | None]]) -> list[Condition]:
@@ -219,6 +220,9 @@ class Conditions:
             for axis, size in enumerate(source.example.shape)
             if (size == 1) == choice.view
         ]
+        for seam, places in choice.seams:
+            before = self._product(source, range(seam)).text
+            texts += [f"{before} {sign} {self._product(choice.result, range(place)).text}" for place in places]
         for base, view, axis in choice.cuts:
             tensors = base, view
             axes = [range(x.example.dim()) if axis is None else [axis] for x in tensors]

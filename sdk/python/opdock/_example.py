@@ -154,6 +154,16 @@ class Example:
             if not any(tensor.is_floating_point() for tensor in self.tensors):
                 return
 
+    def with_small_axes_fixed(self) -> Self:
+        """Returns the example with its numbers and its axes of size 0 or 1 fixed. PyTorch may fix the other axes."""
+        other = self._with(self.flat())
+        other.dynamic = {slot: Dim.AUTO for slot in self.dynamic if self.size(slot) > 1}
+        other.axes = [
+            {axis: Dim.AUTO for at, axis in other.dynamic if at == p and axis is not None} for p in self.positions
+        ]
+        other._dynamic_shapes = None
+        return other
+
     def size(self, slot: Slot) -> int:
         """Returns the size of an axis, or a number."""
         position, axis = slot
@@ -196,7 +206,7 @@ class Example:
             return pytree.tree_map_only(str, lambda _: Dim.DYNAMIC, self._dynamic_shapes)
         shapes = torch.export.ShapesCollection()
         for tensor, axes in zip(self.tensors, self.axes, strict=True):
-            shapes[tensor] = dict.fromkeys(axes, Dim.DYNAMIC)
+            shapes[tensor] = {axis: Dim.AUTO if dim is Dim.AUTO else Dim.DYNAMIC for axis, dim in axes.items()}
         return shapes
 
     def _by_parameter(self) -> dict[str, Any]:

@@ -116,6 +116,10 @@ class Program:
         with _compiling_state_context(), torch.enable_grad():
             return example.call()
 
+    def space_at(self, example: Example) -> Space:
+        """Captures the model again, and returns the dims and the conditions of that program."""
+        return self.of(example.with_small_axes_fixed(), Snapshot(example.model)).space
+
     def feeds(self, example: Example) -> list[torch.Tensor]:
         """Returns an example as the exported model's inputs."""
         given = example.flat()

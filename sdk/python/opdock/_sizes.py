@@ -3,6 +3,7 @@
 import collections
 import itertools
 import random
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Self
 
@@ -29,6 +30,7 @@ class Space:
         self.conditions: list[Formula] = []
         self.assumptions: list[Formula] = []
         self.sizes: list[Formula] = []
+        self._shortcuts: list[Point] = []
         # For each dim, an axis of size factor * dim + offset.
         self._sources: dict[str, tuple[Slot, int, int]] = {}
         for slot, size in sorted(self.axes.items(), key=lambda item: not item[1].text.isidentifier()):
@@ -88,6 +90,37 @@ class Space:
         below = ({**dict.fromkeys(self.captured, 2), dim: size} for size in range(2, least))
         follows = all(any(relation.fails(point) for relation in relations) for point in below)
         (self.assumptions if follows else self.conditions).append(Formula(f"{dim} >= {least}"))
+
+    def add_shortcut(self, point: Point, other: "Space") -> list[Formula]:
+        """Adds the conditions of a capture that was made at a point, for wherever the same sizes are 0 or 1.
+
+        Returns those that must become guards. The probes go on from the point, as it may test for 0 and 1 again.
+        """
+        elsewhere, sizes = self.elsewhere(point), self.sizes_at(point)
+
+        def own(formula: Formula) -> Formula:
+            return Formula(other.spelled(formula, lambda slot: f"({self.axes[slot].text})"))
+
+        # An axis that the other capture has fixed, or tied to another, is a condition too.
+        ties = [
+            Formula(f"{size.text} == {own(other.axes[slot]).text if slot in other.axes else sizes[slot]}")
+            for slot, size in self.axes.items()
+        ]
+        near = [{**point, dim: size + 1} for dim, size in point.items() if dim not in self.small(point)]
+        found = [tie for tie in ties if any(map(tie.fails, near))] + list(map(own, other.conditions))
+        known = {_bare(condition) for condition in self.conditions}
+        texts = [c.text for c in found if c.names - self.small(point).keys() and _bare(c) not in known and c.at(point)]
+        guards = [Formula(f"{elsewhere} or ({text})") for text in dict.fromkeys(texts)]
+        self.conditions += guards
+        self.assumptions += [Formula(f"{elsewhere} or ({own(a).text})") for a in other.assumptions]
+        known = set(map(_bare, self.sizes))
+        self.sizes += [size for size in map(own, other.sizes) if _bare(size) not in known]
+        self._shortcuts.append(point)
+        return guards
+
+    def elsewhere(self, point: Point) -> str:
+        """Returns the condition that excludes every point with the same sizes of 0 or 1."""
+        return " or ".join(f"{size} != {value}" for size, value in self.small(point).items())
 
     def admits(self, point: Point) -> bool:
         """Reports whether the model's guards hold."""
@@ -191,6 +224,10 @@ class Space:
         for dims, size in steps:
             ones = next(filter(self.admits, self._moves(ones, dims, 1)), ones) if size else ones
         yield from first([ones])
+        for start in self._shortcuts:  # The list grows meanwhile.
+            further = [(dims, size) for size in (1, 0) for dims in groups if start[dims[0]] > 1]
+            for dims, size in [*further, *self._where_computed_sizes_are_small(start, groups)]:
+                yield from moved(start, dims, [size])
 
     def _both(self, start: Point, dims: list[str], size: int, others: list[str], other_size: int) -> Point | None:
         for halfway in filter(self.admits, self._moves(start, dims, size)):
@@ -235,6 +272,10 @@ class Space:
             yield point | {other: start[other] + size - was for other in others}
             if was and all(start[other] % was == 0 for other in others):
                 yield point | {other: start[other] // was * size for other in others}
+
+
+def _bare(formula: Formula) -> str:
+    return re.sub(r"\((\w+)\)", r"\1", formula.text)
 
 
 def _key(point: Point) -> tuple[tuple[str, int], ...]:

@@ -1,7 +1,8 @@
 """Compares a capture with the model, on the example and at other sizes. A difference becomes a guard or a refusal."""
 
+import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
 import torch
@@ -12,8 +13,11 @@ from opdock._example import Example
 from opdock._formula import Formula, Point
 from opdock._sizes import Space
 from opdock._state import Snapshot, seeded
+from opdock._steps import Recorder
 
 Call = Callable[[Example], list[Any]]
+
+_MOST_SHORTCUTS = 12
 
 
 class Capture(Protocol):
@@ -31,6 +35,9 @@ class Capture(Protocol):
 
     def run_model(self, example: Example) -> list[Any]:
         """Returns the model's results, while it is told what it was told during the capture."""
+
+    def space_at(self, example: Example) -> Space:
+        """Captures the model again, and returns the dims and the conditions of that capture."""
 
     def frozen(self, example: Example) -> list[Diagnostic]:
         """Describes the axes that were asked to be dynamic and are not."""
@@ -67,6 +74,8 @@ class Survey:
         self._probe = example
         self._wanted: list[Any] = []
         self._got: list[Any] | Exception = []
+        # The steps whose conditions are known, each after the sizes of 0 or 1 for which they are.
+        self._known: list[tuple[dict[str, int], set[Hashable]]] = []
 
         if frozen := capture.frozen(example):
             raise FrozenError(*frozen)
@@ -120,16 +129,61 @@ class Survey:
         for point in space.probes(runs, zeros):
             if problem := self._problem():
                 self._exclude(point, home, problem)
-            else:
+            elif not space.small(point) or self._follow_shortcut(point, home):
                 self.points.append(point)
+        self.points = [point for point in self.points if not any(guard.fails(point) for guard in self.guards)]
         for dim, refusal in failures.items():
             if all(point[dim] < 2 or point[dim] == space.captured[dim] for point in self.points):
                 raise refusal
 
+    def _follow_shortcut(self, point: Point, home: Point) -> bool:
+        """Guards code that runs only where some sizes are 0 or 1. Returns False if those sizes had to be excluded.
+
+        Equal results at a point say nothing of the other side of a test in such code, as in `if b == 1 and t > 16`.
+        Only another capture has those conditions. That is slow, so it is made only if the model takes new steps.
+        """
+        space = self._capture.space
+        if not self._known:
+            captured = next(self._example.variants(space.sizes_at(space.captured), varied=False))
+            self._known.append(({}, self._steps(captured)))
+        small, steps = space.small(point), self._steps(self._probe)
+        if not steps.difference(*(known for sizes, known in self._known if sizes.items() <= small.items())):
+            return True
+        other = self._space_at_probe() if len(self._known) <= _MOST_SHORTCUTS else None
+        if other is None:
+            self._exclude(point, home, f"the code that runs where {self._probe.describe()} cannot be captured")
+            return False
+        self._known.append((small, steps))
+        guards = space.add_shortcut(point, other)
+        if broken := [space.spelled(guard, self._example.axis_text) for guard in guards if guard.fails(home)]:
+            raise outside_guards(broken)
+        self.guards += guards
+        return True
+
+    def _space_at_probe(self) -> Space | None:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return self._capture.space_at(self._probe)
+        except Exception:  # A capture may fail in any way, as on a branch that depends on data.
+            return None
+
+    def _steps(self, example: Example) -> set[Hashable]:
+        def record(model: Call, example: Example) -> list[Any]:
+            recorder = Recorder()
+            slots = [slot for slot in self._capture.space.axes if slot[1] is None]
+            numbers = {slot: recorder.size(example.size(slot), slot) for slot in slots}
+            watched = next(example.variants(numbers, varied=False)) if numbers else example
+            return [recorder.record(lambda: model(watched))]
+
+        for model in dict.fromkeys((self._capture.run_model, self._model)):
+            if isinstance(found := outcome(functools.partial(record, model), example, self._state), list):
+                return set(found[0])
+        return {object()}  # What cannot be watched counts as new.
+
     def _exclude(self, point: Point, home: Point, problem: str) -> None:
         """Adds a guard against every point that has the same sizes of 0 or 1. Nothing else is known to cause it."""
         space = self._capture.space
-        guard = Formula(" or ".join(f"{size} != {value}" for size, value in space.small(point).items()))
+        guard = Formula(space.elsewhere(point))
         if not guard.text:
             raise self._refusal(f"where {self._probe.describe()}", problem)
         # If the same sizes were right where some dims were equal, the difference comes of parting those.

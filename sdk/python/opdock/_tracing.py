@@ -37,7 +37,7 @@ class _FlatCall(torch.nn.Module):
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         args, kwargs = self.arguments(tensors)
-        with self.readings:
+        with self.readings.noting():
             results = self.model(*args, **kwargs)
         outputs = []
         for path, leaf in leaves(results):
@@ -66,7 +66,7 @@ class Trace:
     knows_assumptions = True
 
     def __init__(self, example: Example, state: Snapshot, rehearse: Rehearse) -> None:
-        self._example, self._state = example, state
+        self._example, self._state, self._rehearse = example, state, rehearse
         self.space, self.fed = Space.asked(example), example.positions
         with state:
             self._module, results, readings = _trace(example.copy())
@@ -127,6 +127,10 @@ class Trace:
             example.tensors[:] = other.tensors
             return results
         return [tensor for _, tensor in _trace(example)[1]]
+
+    def space_at(self, example: Example) -> Space:
+        """Traces the model again, and returns the dims and the conditions of that trace."""
+        return Trace(example, self._state, self._rehearse).space
 
     def feeds(self, example: Example) -> list[torch.Tensor]:
         """Returns an example as the exported model's inputs."""
