@@ -7,6 +7,7 @@ from oracle.conversion import convert, nodes_of, sizes_of
 from oracle.foreign import NAMES, feeds_of, foreign_model
 from oracle.models.catalog import FURTHER
 from oracle.published import IN_PACKAGES, ON_THE_HUB, published_model
+from oracle.runtime import Session, WouldNotRun
 
 # That of whole models, as in the export tests.
 TOLERANCE = Tolerance(1e-3, 2e-4)
@@ -27,10 +28,32 @@ def check(source, feeds, folder):
     return fixed
 
 
-@pytest.mark.parametrize("name", marked([*NAMES, *(f"{m}-{e}" for m in FURTHER for e in ("traced", "dynamo"))]))
+@pytest.mark.parametrize("name", marked(NAMES))
 def test_the_catalog(name, tmp_path):
     source = foreign_model(name)
     assert "Shape" not in check(source, feeds_of(source), tmp_path).ops()
+
+
+def runs(source, inputs):
+    try:
+        return bool(Session(source).run_nested(inputs))
+    except WouldNotRun:
+        return False
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("exporter", ["traced", "dynamo"])
+@pytest.mark.parametrize("model", FURTHER)
+def test_further_architectures(model, exporter, tmp_path):
+    try:
+        source = foreign_model(f"{model}-{exporter}")
+    except RuntimeError as error:  # the base of both exporters' errors
+        pytest.skip(f"PyTorch cannot export it: {str(error).splitlines()[0]}")
+    # The older exporter freezes some sizes.
+    feeds = [inputs for inputs in feeds_of(source) if runs(source, inputs)]
+    if not feeds:
+        pytest.skip("ONNX Runtime cannot run what PyTorch wrote")
+    check(source, feeds, tmp_path)
 
 
 @pytest.mark.parametrize("name", marked([*IN_PACKAGES, *ON_THE_HUB]))

@@ -242,8 +242,8 @@ class RandomLayers:
         if not dims:
             return None
         axis, step = self.axis(len(dims)), self.rng.choice([1, 1, 1, 2, -1]) if self.opset >= 10 else 1
-        if step < 0 and not dims[axis] and any("Conv" in n.op_type or "Pool" in n.op_type for n in self.g.nodes):
-            step = 1  # a window that does not fit leaves a negative dim, and ONNX Runtime aborts on reversing that
+        if not dims[axis] and any(word in n.op_type for n in self.g.nodes for word in ("Conv", "Pool", "Pad")):
+            return None  # these may leave a negative dim, and ONNX Runtime aborts as it loads a Slice of that
         start, end = self.rng.choice([0, 0, 1, -1, -3]), self.rng.choice([*ENDS[:1] * 3, -1, 2, 4, 100])
         start, end = (self.rng.choice([-1, ENDS[0], 2]), self.rng.choice([ENDS[2], 0])) if step < 0 else (start, end)
         sliced = list(dims)
