@@ -68,14 +68,15 @@ def test_every_interface_writes_the_same_bytes(client, tmp_path):
 
 
 def test_external_data_through_conversions_in_place(client, tmp_path):
-    (model, weight), path = weighted(), tmp_path / "é 1.onnx"
+    # A weight this large is written in other pieces when it is transposed than when it is copied.
+    (model, weight), path = weighted(1024), tmp_path / "é 1.onnx"
     onnx.save(model, path, save_as_external_data=True, location="weights.bin")
     with pytest.raises(client.OpdockError, match="is not loaded"):
         client.convert(model, tmp_path / "out.onnx")
     (data,) = client.convert(path, path, verify=True).data_files
     assert client.convert(path, path).data_files == [data]
     assert {file.name for file in tmp_path.iterdir()} == {path.name, data.name, "weights.bin"}
-    x = np.ones((2, 64), np.float32)
+    x = np.ones((2, 1024), np.float32)
     assert np.array_equal(Session(path).run([x])[0], x @ weight.T)
 
 

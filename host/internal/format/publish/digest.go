@@ -2,40 +2,66 @@ package publish
 
 import (
 	"crypto/sha256"
-	"encoding/binary"
 	"encoding/hex"
+	"fmt"
+	"hash/crc32"
 	"io"
-	"slices"
 	"sync"
-
-	"github.com/cespare/xxhash/v2"
 )
 
 // digestSize is the number of bytes of the digest that go in a data file's name.
 const digestSize = 8
 
-// digester passes writes on and digests them. The writing goroutine hashes each write with a fast hash,
-// while its bytes are still in the cache. The digest is a hash of those hashes in the order of their offsets.
+// Processors compute both of these checksums fast, and together they have 64 bits.
+var polynomials = [...]uint32{crc32.IEEE, crc32.Castagnoli}
+
+// digester passes writes on and digests them, while their bytes are still in the cache. A CRC is linear, so that of the
+// file is the sum of those of its parts. The digest thus depends on the content, and not on how it was cut into writes.
 type digester struct {
-	w      io.WriterAt
-	mutex  sync.Mutex
-	writes [][2]uint64 // offset and hash
+	w     io.WriterAt
+	mutex sync.Mutex
+	// sums are those of the file up to end, with zeros where nothing is written yet.
+	sums [len(polynomials)]uint32
+	end  int64
 }
 
 func (d *digester) WriteAt(p []byte, offset int64) (int, error) {
-	hash := xxhash.Sum64(p)
+	var sums [len(polynomials)]uint32
+	for i, polynomial := range polynomials {
+		sums[i] = ^crc32.Update(^uint32(0), crc32.MakeTable(polynomial), p) // without the inversions, which are not linear
+	}
+	own := offset + int64(len(p))
 	d.mutex.Lock()
-	d.writes = append(d.writes, [2]uint64{uint64(offset), hash})
+	end := max(d.end, own)
+	for i, polynomial := range polynomials {
+		d.sums[i] = appendZeros(d.sums[i], end-d.end, polynomial) ^ appendZeros(sums[i], end-own, polynomial)
+	}
+	d.end = end
 	d.mutex.Unlock()
 	return d.w.WriteAt(p, offset)
 }
 
 func (d *digester) digest() string {
-	slices.SortFunc(d.writes, func(a, b [2]uint64) int { return slices.Compare(a[:], b[:]) })
-	var all []byte
-	for _, w := range d.writes {
-		all = binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(all, w[0]), w[1])
-	}
-	sum := sha256.Sum256(all)
+	sum := sha256.Sum256(fmt.Append(nil, d.sums, d.end))
 	return hex.EncodeToString(sum[:digestSize])
+}
+
+// appendZeros returns the CRC after count more zero bytes, each of which multiplies it by x^8.
+func appendZeros(sum uint32, count int64, polynomial uint32) uint32 {
+	for power := uint32(1 << (31 - 8)); count > 0; count >>= 1 {
+		if count&1 != 0 {
+			sum = multiply(sum, power, polynomial)
+		}
+		power = multiply(power, power, polynomial)
+	}
+	return sum
+}
+
+// multiply takes the product of two polynomials over GF(2), modulo a third. The highest bit is the constant term.
+func multiply(a, b, modulus uint32) (product uint32) {
+	for ; a != 0; a <<= 1 {
+		product ^= b & -(a >> 31)
+		b = b>>1 ^ modulus&-(b&1)
+	}
+	return product
 }
