@@ -130,6 +130,19 @@ GRAPHS = {
             y = SequenceAt(pieces, last) n = SequenceLength(more) empty = SequenceEmpty() }""",
         None,
     ),
+    "equal sequences are outputs before Identity takes them": (
+        """g (float[N] x, bool c) => (seq(float[?]) s, seq(float[?]) y, seq(float[?]) z) {
+            s = SequenceConstruct(x) y = SequenceConstruct(x)
+            z = If(c) <then_branch = t () => (seq(float[?]) a) { a = SequenceConstruct(x) },
+                       else_branch = e () => (seq(float[?]) a) { a = SequenceErase(s) }> }""",
+        None,
+        {"opset": 13},
+    ),
+    "equal optionals are outputs before Identity takes them": (
+        "g (float[N] x) => (optional(float[?]) y, optional(float[?]) z) { y = Optional(x) z = Optional(x) }",
+        "Optional Optional",
+        {"opset": 15},
+    ),
     "optionals": (
         """g (float[N] x) => (bool has, float[N] y) {
             o = Optional(x) p = Identity(o) has = OptionalHasElement(p) y = OptionalGetElement(p) }""",

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/sdk/fact"
 )
 
 // ONNX wants each output of a graph to be a distinct result of one of the graph's own nodes.
@@ -18,6 +19,22 @@ func definesOutput(n *graph.Node) bool {
 	}
 	g, from := n.Graph(), n.Inputs[0].Producer()
 	return n.Outputs[0].IsOutputOf(g) && (from == nil || from.Graph() != g || n.Inputs[0].IsOutputOf(g))
+}
+
+// The first opsets in which Identity takes a sequence and an optional. It never takes a map.
+const sequenceIdentityOpset, optionalIdentityOpset = 14, 16
+
+// outputNeedsItsNode reports whether n gives an output of its graph that an Identity could not pass on.
+func (p *simplifier) outputNeedsItsNode(n *graph.Node) bool {
+	opset := p.model.Opsets[""]
+	return n.Op != identity && slices.ContainsFunc(n.Outputs, func(v *graph.Value) bool {
+		if v == nil || v.Fact.Kind == fact.KindTensor || !v.IsOutputOf(n.Graph()) {
+			return false
+		}
+		f := v.Fact
+		return f.Kind == fact.KindMap || f.Elem != nil && f.Elem.Kind == fact.KindMap ||
+			f.Kind == fact.KindSequence && opset < sequenceIdentityOpset || f.Kind == fact.KindOptional && opset < optionalIdentityOpset
+	})
 }
 
 // connectOutputs gives the outputs of the main graph the names of those that it had, and adds the Identity nodes

@@ -239,7 +239,7 @@ func (p *simplifier) improve(n *graph.Node) (successors []*graph.Node, replaced 
 		p.intern(v)
 	}
 	traits, err := p.traitsOf(n)
-	if err != nil || n.Opaque() || n.Pinned || definesOutput(n) {
+	if err != nil || n.Opaque() || n.Pinned || definesOutput(n) || p.outputNeedsItsNode(n) {
 		return nil, false, err
 	}
 	if traits.OptionalOutputs {
