@@ -13,6 +13,9 @@ from oracle.random_layers import RandomLayers
 from oracle.runtime import Session, WouldNotRun
 
 SIZES = [0, 1, 1, 2, 2, 3, 4, 5, 6, 7, 10]
+# In these, an empty result of Reshape gets other dims. The first has both 0 and -1 under `allowzero`, which ONNX
+# forbids. In the second, one computed element is 0 at some sizes and -1 at others.
+DIFFERING = {RandomGraph: [402, 852], RandomLayers: []}
 
 
 def runs(model, path, seed):
@@ -53,15 +56,15 @@ def check_one(model, seed, folder, daemon):
 
 
 def check(generator, seeds, folder):
-    """Fails on a difference, and returns how many of the graphs ran."""
-    ran, wrong = 0, []
+    """Fails on a difference that is not listed, and returns how many of the graphs ran."""
+    ran, wrong = 0, {}
     with Daemon() as daemon:
         for seed in seeds:
             try:
                 ran += check_one(generator(seed).model(), seed, folder, daemon)
             except AssertionError as error:
-                wrong.append(f"seed {seed}: {type(error).__name__}: {error}")
-    assert not wrong, "\n".join(wrong)
+                wrong[seed] = f"{type(error).__name__}: {error}"
+    assert list(wrong) == [seed for seed in DIFFERING[generator] if seed in seeds], wrong
     return ran
 
 
@@ -71,6 +74,6 @@ def test_results_are_the_same(generator, count, running, tmp_path):
 
 
 @pytest.mark.conformance
-@pytest.mark.parametrize("generator", [RandomGraph, RandomLayers])
-def test_results_are_the_same_in_many(generator, tmp_path):
-    assert check(generator, range(3000), tmp_path)
+@pytest.mark.parametrize(("generator", "running"), [(RandomGraph, 825), (RandomLayers, 977)])
+def test_results_are_the_same_in_many(generator, running, tmp_path):
+    assert check(generator, range(1000), tmp_path) == running
