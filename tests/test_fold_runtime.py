@@ -68,6 +68,11 @@ def edges(kind):
     return np.array([v for v in values if info.min <= v <= info.max], kind)
 
 
+def sampled(ops, quick):
+    """Leaves all but a few operators of a family to the conformance run."""
+    return [op if op in quick.split() else pytest.param(op, marks=pytest.mark.conformance) for op in ops]
+
+
 def all_fold(verdicts):
     verdicts = [v for v in verdicts if v is not None]
     return verdicts and all(verdicts)
@@ -80,7 +85,7 @@ Tan Tanh ThresholdedRelu
 """
 
 
-@pytest.mark.parametrize("op", UNARY.split())
+@pytest.mark.parametrize("op", sampled(UNARY.split(), "Abs Clip Gelu IsInf Round Sign"))
 def test_unary(fold, op):
     assert all_fold([fold(op, plain(kind, 150, low=-6)) for kind in (FLOATS if op == "Shrink" else TYPES)])
     for kind in TYPES:
@@ -94,12 +99,12 @@ PRelu Sub Sum Xor
 """
 
 
-@pytest.mark.parametrize(
-    ("op", "attributes"),
-    [(op, {}) for op in BINARY.split()]
-    + [("Mod", {"fmod": 1}), ("BitShift", {"direction": "LEFT"}), ("BitShift", {"direction": "RIGHT"})],
-)
-def test_binary(fold, op, attributes):
+VARIANTS = {"Mod-fmod": {"fmod": 1}, "BitShift-left": {"direction": "LEFT"}, "BitShift-right": {"direction": "RIGHT"}}
+
+
+@pytest.mark.parametrize("name", sampled([*BINARY.split(), *VARIANTS], "Div Less Mod Mod-fmod Pow BitShift-right"))
+def test_binary(fold, name):
+    op, attributes = name.split("-")[0], VARIANTS.get(name, {})
     seconds = {kind: plain(kind, 20) if kind == "bool" else plain(kind, 20) // 3 + 1 for kind in TYPES}
     assert all_fold([fold(op, plain(kind, 9, 20, low=-4), b, **attributes) for kind, b in seconds.items()])
     for kind in TYPES:
@@ -124,10 +129,13 @@ def test_cast(fold, kind):
         fold("Cast", np.tile(edges(kind), 70), to=number)
 
 
-REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
+REDUCTIONS = """
+ArgMax ArgMin CumSum ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+ReduceSumSquare
+"""
 
 
-@pytest.mark.parametrize("op", [f"Reduce{name}" for name in REDUCTIONS.split()] + ["ArgMax", "ArgMin", "CumSum"])
+@pytest.mark.parametrize("op", sampled(REDUCTIONS.split(), "ReduceMax ReduceSum"))
 def test_reduction(fold, op):
     def reduce(x):
         if op.startswith("Arg"):

@@ -35,7 +35,7 @@ func (o Output) SetValue(build func() *Value) {
 // the inputs' facts hold, symbolic ones included. Set the output's type and dims first.
 func (o Output) SetMoved(build func() *Value) {
 	o.SetValue(build)
-	if o.node == nil || o.node.folding != nil {
+	if o.node == nil || o.node.folding != nil || slices.ContainsFunc(o.f.Dims, isSymbolic) {
 		return
 	}
 	if count, ok := o.f.Count(); ok && count > 0 && fact.Holds(o.f.Type, count) {
@@ -43,6 +43,11 @@ func (o Output) SetMoved(build func() *Value) {
 			o.f.Ints, o.f.Reals = v.elements()
 		}
 	}
+}
+
+func isSymbolic(e sym.Expr) bool {
+	_, number := e.Const()
+	return !number
 }
 
 // build returns nil if there is no value. A node that cannot run has none, and inference alone decides whether to say so.

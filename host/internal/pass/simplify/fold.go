@@ -6,6 +6,7 @@ import (
 
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/weights"
+	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -99,7 +100,7 @@ func (p *simplifier) forecast(nodes iter.Seq[*graph.Node], constant map[*graph.V
 	var computed []*graph.Node
 	for n := range nodes {
 		if slices.ContainsFunc(n.Outputs, lacksElements) {
-			if slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && v.Data == nil && !constant[v] }) {
+			if n.IsHost(graph.SizesOp) || slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && v.Data == nil && !constant[v] }) {
 				continue
 			}
 			computed = append(computed, n)
@@ -215,7 +216,10 @@ func (p *simplifier) allowedGrowth(n *graph.Node) int64 {
 	return max(p.MaxGrown, smallSize)
 }
 
-func (p *simplifier) isHeavy(v *graph.Value) bool { return p.notes[v] != nil && p.notes[v].heavy }
+// isHeavy is false for a mask of any size.
+func (p *simplifier) isHeavy(v *graph.Value) bool {
+	return p.notes[v] != nil && p.notes[v].heavy && v.Fact.Type != dtype.Bool
+}
 
 // worth estimates the bytes that the file is spared if n is folded: those of n and of what only n needs.
 func (p *simplifier) worth(n *graph.Node) int64 {
