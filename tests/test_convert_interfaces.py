@@ -11,13 +11,14 @@ import pytest
 
 from bench.timing import peak_memory
 from oracle import binary
-from oracle.conversion import convert
+from oracle.conversion import convert, random_inputs
 from oracle.daemon import Daemon
 from oracle.foreign import foreign_model
 from oracle.inference import parse
 from oracle.large import large_model
 from oracle.published import published_model
 from oracle.runtime import Session
+from test_convert_models import TOLERANCE
 
 SMALL = """g (float[N,4] x) => (float[N,4] y) <float[4] w = {1, 2, 3, 4}> {
     s = Shape(x) r = Reshape(x, s) v = Neg(w) y = Mul(r, v) }"""
@@ -169,7 +170,8 @@ def test_five_gigabytes_in_little_memory(tmp_path):
         assert peak_memory("convert", source, "-o", output) < 300e6
         converted = convert(source, output)
         assert set(converted.ops()) == {"Gemm"}
-        converted.assert_same_at({"batch": 1}, {"batch": 2}, {"batch": 3})
+        # Gemm adds the bias first, so 19 layers of long sums round differently, as in any whole model.
+        converted.assert_same([random_inputs(converted.original, {"batch": n}) for n in (1, 2, 3)], TOLERANCE)
     finally:
         for path in tmp_path.iterdir():
             path.unlink()
