@@ -9,9 +9,10 @@ import pytest
 import torch
 from torch.export import Dim
 
+import opdock
 from oracle.assertions import assert_exports, assert_refused, op_types, save_program
 from oracle.binary import export
-from oracle.capture import to_numpy
+from oracle.capture import Function, to_numpy
 from oracle.compare import compare
 from oracle.runtime import validate
 
@@ -90,6 +91,22 @@ CASES = {
         lambda x, y: x.sum() + y.sum() if x.shape[0] == y.shape[0] else x.sum(),
         *([(3,), (3,)], [(1,), (1,)], [(3,), (4,)], "y.shape[0] == x_0"),
     ),
+    "equal dims that broadcast": (
+        lambda x, y: (x + y).sum(0) / y.shape[0],
+        *([(3,), (3,)], [(1,), (1,)], [(1,), (5,)], "y.shape[0] == x_0"),
+    ),
+    "equal dims that are concatenated": (
+        lambda x, y: torch.cat([x, y]) * (2 if x.shape[0] == y.shape[0] else 1),
+        *([(3,), (3,)], [(1,), (1,)], [(2,), (5,)], "y.shape[0] == x_0"),
+    ),
+    "a computed size is not 1": (
+        lambda x: y * 2 if (y := torch.nn.functional.avg_pool1d(x, 4)).shape[1] != 1 else y,
+        *([(2, 12)], [(1, 8)], [(2, 4)], "x_1 >= 8"),
+    ),
+    "squeeze of an axis that is reduced": (
+        lambda x: x.squeeze(1).sum(-1).softmax(-1),
+        *([(2, 3, 4)], [(1, 2, 1)], [(2, 1, 4)], "x_1 != 1"),
+    ),
     "no element is read": (
         lambda x: torch.arange(x.shape[0] + (x.shape[0] > 5 and 1 or 2)),
         [(7,)],
@@ -163,11 +180,48 @@ def unseen_write(x):
     return y
 
 
-@pytest.mark.parametrize("function", [lambda x: x.squeeze(), lambda x: (x.squeeze(0) * 2).sigmoid(), unseen_write])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.squeeze(),
+        lambda x: (x.squeeze(0) * 2).sigmoid(),
+        lambda x: x.squeeze(0).softmax(-1).argmax(-1),
+        lambda x: torch.nn.functional.linear(x.squeeze(0), x.new_ones(3, x.shape[1])) + torch.arange(3.0),
+        lambda x: torch.nn.functional.layer_norm(torch.stack([x, -x], 2)[..., None].squeeze(), [2]),
+        unseen_write,
+    ],
+)
 def test_what_is_right_at_batch_one_has_no_guard(exported, function):
     path, x = exported(function, tensors([(2, 4)])), torch.randn(1, 4)
     assert not guards(onnx.load(path))
     compare([run(path, [x])[0].squeeze()], [to_numpy(function(x).squeeze())])
+
+
+@pytest.mark.parametrize("dynamo", [None, False])
+@pytest.mark.parametrize("second", ["a", "b"])
+@pytest.mark.usefixtures("")
+def test_equal_axes_are_checked_unless_they_have_one_name(tmp_path, second, dynamo):
+    function = Function(lambda x, y: x @ y.T - (1 if x.shape[0] == y.shape[0] else 0))
+    path, axes = tmp_path / "model.onnx", {"x": {0: "a"}, "y": {0: second}}
+    opdock.export(
+        function, tuple(tensors([(3, 4)] * 2)), path, input_names=["x", "y"], dynamic_axes=axes, dynamo=dynamo
+    )
+    if second == "a":
+        assert not guards(onnx.load(path))
+    else:
+        assert_fails(path, tensors([(2, 4), (5, 4)]), "y.shape[0] == a")
+
+
+def test_axes_with_one_dim_have_no_check():
+    models = assert_exports(lambda x, y: x + y, tensors([(3,), (3,)]), dynamic_shapes=[{0: Dim("a")}] * 2)
+    assert op_types(models[18]) == ["Add"]
+
+
+@pytest.mark.parametrize("rank", [3, 4])
+def test_a_feature_map_may_shrink_to_one(rank):
+    layer = torch.nn.Conv1d(2, 2, 4, 4) if rank == 3 else torch.nn.AvgPool2d(4)
+    example, small = (tensors([(2, 2, *[size] * (rank - 2))]) for size in (12, 4))
+    assert_exports(layer, example, dynamic_shapes=[dict.fromkeys(range(2, rank), Dim.DYNAMIC)], other_inputs=[small])
 
 
 def test_fixed_sizes_at_which_the_program_differs_are_refused():

@@ -86,10 +86,16 @@ func squeezeAxes(b *lower.Builder, c lower.Call) lower.Value {
 	}
 	dropped := squeezedAtCapture(c, x, axes)
 	for _, axis := range axes {
+		fromEnd := axis - x.Rank()
+		for _, gone := range dropped {
+			if gone > axis {
+				fromEnd++
+			}
+		}
 		switch single := lower.Equal(x.Dim(axis), sym.Int(1)); {
 		case slices.Contains(dropped, axis):
 			b.Guard(isSingle(x.Dim(axis))) // Squeeze itself fails on a 0
-		case !c.OnlyReturned(0):
+		case !c.OnlyBatch(0, fromEnd):
 			b.Guard(single.Not())
 		}
 	}

@@ -49,6 +49,13 @@ func (c Call) OnlyReturned(result int) bool {
 	return slices.Contains(c.b.question.GetCall().GetReturned(), int32(result))
 }
 
+// OnlyBatch reports whether the program only returns a result, through operators for which one axis of it is a batch
+// axis. The axis counts from the end, as -1 for the last. The values are then right even if it is 1 and PyTorch's lacks it.
+func (c Call) OnlyBatch(result, axis int) bool {
+	trailing := c.b.question.GetCall().GetTrailing()
+	return c.OnlyReturned(result) || result < len(trailing) && trailing[result] > 0 && axis < -int(trailing[result])
+}
+
 // View returns, in a write-back, the index of the result that was written to.
 func (c Call) View() int { return int(c.b.question.GetView()) }
 

@@ -1689,7 +1689,10 @@ type Call struct {
 	// Indices of results that nothing reads, in ascending order.
 	Unused []int32 `protobuf:"varint,4,rep,packed,name=unused,proto3" json:"unused,omitempty"`
 	// Indices of results that the program only returns, as they are or through pointwise operators, in ascending order.
-	Returned      []int32 `protobuf:"varint,5,rep,packed,name=returned,proto3" json:"returned,omitempty"`
+	Returned []int32 `protobuf:"varint,5,rep,packed,name=returned,proto3" json:"returned,omitempty"`
+	// Empty, or a number for each result. If it is above 0, the program only returns that result, through operators
+	// that act on that many of its last axes and treat the others as a batch.
+	Trailing      []int32 `protobuf:"varint,6,rep,packed,name=trailing,proto3" json:"trailing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1755,6 +1758,13 @@ func (x *Call) GetUnused() []int32 {
 func (x *Call) GetReturned() []int32 {
 	if x != nil {
 		return x.Returned
+	}
+	return nil
+}
+
+func (x *Call) GetTrailing() []int32 {
+	if x != nil {
+		return x.Trailing
 	}
 	return nil
 }
@@ -3490,13 +3500,14 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x04Real\x12\x14\n" +
 	"\x05value\x18\x01 \x01(\x01R\x05value\x12\x1c\n" +
 	"\tnumerator\x18\x02 \x01(\tR\tnumerator\x12 \n" +
-	"\vdenominator\x18\x03 \x01(\x03R\vdenominator\"\x97\x01\n" +
+	"\vdenominator\x18\x03 \x01(\x03R\vdenominator\"\xb3\x01\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02op\x18\x01 \x01(\tR\x02op\x121\n" +
 	"\targuments\x18\x02 \x03(\v2\x13.opdock.v1.ArgumentR\targuments\x12\x18\n" +
 	"\aresults\x18\x03 \x01(\x05R\aresults\x12\x16\n" +
 	"\x06unused\x18\x04 \x03(\x05R\x06unused\x12\x1a\n" +
-	"\breturned\x18\x05 \x03(\x05R\breturned\"\xb2\x01\n" +
+	"\breturned\x18\x05 \x03(\x05R\breturned\x12\x1a\n" +
+	"\btrailing\x18\x06 \x03(\x05R\btrailing\"\xb2\x01\n" +
 	"\bArgument\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x17.opdock.v1.ArgumentKindR\x04kind\x12\x10\n" +

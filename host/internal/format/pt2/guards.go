@@ -75,10 +75,29 @@ func (r *reader) lacksExample(s sym.Symbol) bool {
 	return !ok
 }
 
-// dynamicSizes yields the dynamic sizes of the main graph's tensors.
-func (r *reader) dynamicSizes(yield func(*formula.Formula) bool) {
+// testedSizes yields the dynamic sizes that an operator of the main graph is known to compare with 1: those of tensors
+// that have enough axes to be channels-last, that a convolution reads or gives, or that are the parts of a split.
+func (r *reader) testedSizes(yield func(*formula.Formula) bool) {
+	tested := map[string]bool{}
+	for _, n := range r.doc.graph.nodes {
+		switch _, name, _ := strings.Cut(n.target, ".aten."); {
+		case strings.HasPrefix(name, "conv"):
+			for _, a := range slices.Concat(n.args, n.outputs) {
+				tested[a.GetText()] = true
+			}
+		case strings.HasPrefix(name, "split"), strings.HasPrefix(name, "chunk"):
+			for _, a := range n.outputs {
+				for _, part := range a.GetItems() {
+					tested[part.GetText()] = true
+				}
+			}
+		}
+	}
 	seen := map[string]bool{"": true}
-	for _, m := range r.doc.graph.tensors {
+	for name, m := range r.doc.graph.tensors {
+		if len(m.sizes) < 4 && !tested[name] {
+			continue
+		}
 		for _, s := range m.sizes {
 			if !seen[s.expr] && !yield(r.formula(s)) {
 				return

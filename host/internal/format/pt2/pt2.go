@@ -111,7 +111,7 @@ func (r *reader) program(names program.Naming) (*program.Program, error) {
 	}
 	guards := r.guards(arguments)
 	inputs := slices.DeleteFunc(arguments, func(v *program.Value) bool { return v == nil })
-	p, dims, err := program.New(program.Signature{Inputs: inputs, Examples: r.examples, Guards: guards, Sizes: r.dynamicSizes}, names)
+	p, dims, err := program.New(program.Signature{Inputs: inputs, Examples: r.examples, Guards: guards, Sizes: r.testedSizes}, names)
 	if err != nil {
 		return nil, err
 	}

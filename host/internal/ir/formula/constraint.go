@@ -107,6 +107,13 @@ func Reduce(conditions []*Formula, assuming func(*Formula) Substitution) []*Form
 	if len(kept) > maxCompared {
 		return kept
 	}
+	for i, f := range kept {
+		kept[i] = f.plain()
+	}
+	for i := range kept {
+		excludeBound(kept, i)
+	}
+	kept = withoutBounded(kept)
 	for i := range kept {
 		joinInequalities(kept, i)
 	}

@@ -15,7 +15,7 @@ import (
 // assumption is what PyTorch took for granted in one capture.
 type assumption struct {
 	*Dims
-	// sizes holds the dynamic sizes of the program's tensors, by their text.
+	// sizes holds the Sizes of the Signature, by their text.
 	sizes func() map[string]*formula.Formula
 	// roomy gives, for each symbol of the Signature, the least value at which none of those sizes is below 2.
 	roomy func() map[string]int64
@@ -109,7 +109,8 @@ func looksLikeBranch(f *formula.Formula) bool {
 	return true
 }
 
-// saysSizeIsNotOne reports whether f is `size != 1` or `size >= 2` for a size of one of the program's tensors.
+// saysSizeIsNotOne reports whether f is `size != 1` or `size >= 2` for one of the Signature's Sizes.
+// A branch on that records the same guard, but keeping it would stop a network short of a 1x1 feature map.
 func (a *assumption) saysSizeIsNotOne(f *formula.Formula) bool {
 	if !f.IsComparison() {
 		return false

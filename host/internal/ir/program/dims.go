@@ -20,7 +20,7 @@ type Signature struct {
 	Examples map[string]int64
 	// Guards are those that PyTorch recorded.
 	Guards []*formula.Formula
-	// Sizes yields the dynamic sizes of all the program's tensors. It may be nil.
+	// Sizes yields the dynamic sizes that PyTorch's own operators compare with 1, as those of feature maps. It may be nil.
 	Sizes iter.Seq[*formula.Formula]
 }
 
@@ -55,6 +55,7 @@ func New(s Signature, naming Naming) (*Program, *Dims, error) {
 	if err := d.simplifyGuards(s); err != nil {
 		return nil, nil, err
 	}
+	equated := d.equated(naming.Axes)
 	if err := d.name(); err != nil {
 		return nil, nil, err
 	}
@@ -67,7 +68,7 @@ func New(s Signature, naming Naming) (*Program, *Dims, error) {
 	if err := d.fix(naming.Fixed); err != nil {
 		return nil, nil, err
 	}
-	p := &Program{Graph: &Graph{Inputs: s.Inputs}, Guards: d.remaining(), Examples: map[string]int64{}}
+	p := &Program{Graph: &Graph{Inputs: s.Inputs}, Guards: d.remaining(), Equated: equated, Examples: map[string]int64{}}
 	for _, symbol := range d.open() {
 		if size, ok := d.examples[symbol.Name]; ok {
 			p.Examples[symbol.Name] = size

@@ -23,6 +23,8 @@ type Program struct {
 	Guards   Guards
 	// Warnings are about the file that the program was read from.
 	Warnings diag.List
+	// Equated marks the axes that have another's dim because of a guard, and not because the user declared so.
+	Equated map[Axis]bool
 
 	wanted []string     // the user's names for the outputs
 	taken  unique.Names // by inputs and outputs

@@ -79,7 +79,7 @@ func Run(ctx context.Context, s *registry.Session, p *program.Program, o Options
 	for _, guard := range top.guards {
 		p.Guards.Add(guard)
 	}
-	equalities, axes := untiedAxes(g)
+	equalities, axes := untiedAxes(g, p.Equated)
 	conditions := append(p.Guards.Conditions(), equalities...)
 	if len(conditions) > 0 && !o.Unchecked {
 		if err := top.checkInputs(ctx, g, conditions, axes); err != nil {

@@ -8,11 +8,13 @@ import (
 
 	"github.com/opdock/opdock/host/internal/ir/formula"
 	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
-// Two axes of the inputs that have one dim must be equal, and no runtime checks that. Where a node takes values that
-// come from both, the node does. Where none does, as when the program only branched on the sizes, it takes a guard.
+// Two axes of the inputs that have one dim must be equal, and no runtime checks that. If a guard made them equal, the
+// model checks it, since operators that broadcast accept unequal sizes. If the user declared them equal, other sizes
+// break the model's interface, and it checks them only where no node takes values that come from both.
 
 // inputAxis is an axis of one of the model's inputs or, if axis is -1, the number that the input is.
 type inputAxis struct {
@@ -35,8 +37,8 @@ func (a inputAxis) size() sym.Expr {
 	return a.input.Fact.Dims[a.axis]
 }
 
-// untiedAxes returns a guard for each axis that repeats a dim and that no node ties to the dim's first axis.
-func untiedAxes(g *graph.Graph) ([]*formula.Formula, map[string]inputAxis) {
+// untiedAxes returns a guard for each axis that repeats a dim, if it is equated or no node ties it to the dim's first axis.
+func untiedAxes(g *graph.Graph, equated map[program.Axis]bool) ([]*formula.Formula, map[string]inputAxis) {
 	bySymbol := map[string][]inputAxis{}
 	for _, in := range g.Inputs {
 		for axis := -len(in.Fact.Ints); axis < len(in.Fact.Dims); axis++ {
@@ -49,7 +51,7 @@ func untiedAxes(g *graph.Graph) ([]*formula.Formula, map[string]inputAxis) {
 	var guards []*formula.Formula
 	axes := map[string]inputAxis{}
 	for _, name := range slices.Sorted(maps.Keys(bySymbol)) {
-		for _, at := range untied(g, name, bySymbol[name]) {
+		for _, at := range untied(g, name, bySymbol[name], equated) {
 			if _, listed := axes[at.String()]; !listed {
 				axes[at.String()] = at
 				guards = append(guards, formula.Apply("==", formula.Int(sym.Var(at.String())), formula.Int(at.size())))
@@ -60,7 +62,7 @@ func untiedAxes(g *graph.Graph) ([]*formula.Formula, map[string]inputAxis) {
 }
 
 // untied returns those of the axes that have a symbol which need a guard.
-func untied(g *graph.Graph, symbol string, axes []inputAxis) []inputAxis {
+func untied(g *graph.Graph, symbol string, axes []inputAxis, equated map[program.Axis]bool) []inputAxis {
 	if len(axes) < 2 {
 		return nil
 	}
@@ -74,7 +76,7 @@ func untied(g *graph.Graph, symbol string, axes []inputAxis) []inputAxis {
 	covered := map[*graph.Value]bool{group[source.input]: true}
 	return slices.DeleteFunc(slices.Clone(axes), func(a inputAxis) bool {
 		root := group[a.input]
-		tied := a == source || covered[root] && members[root] > 1
+		tied := a == source || covered[root] && members[root] > 1 && !equated[program.Axis{Input: a.input.Name, Index: max(a.axis, 0)}]
 		covered[root] = true
 		return tied
 	})

@@ -1,0 +1,116 @@
+package formula
+
+import (
+	"slices"
+
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// This file restates conditions in plainer forms that hold at exactly the same sizes.
+
+// maxModulus bounds the remainders that are tried one by one.
+const maxModulus = 64
+
+// plain returns f as one remainder, or without the alternatives that add nothing, where it can.
+func (f *Formula) plain() *Formula {
+	if f.Op == "or" {
+		return f.withoutNarrowAlternatives()
+	}
+	symbols, found := f.Symbols(), f
+	if len(symbols) != 1 || symbols[0].Min < 0 || f.asCongruence() != nil {
+		return f
+	}
+	f.Any(func(part *Formula) bool {
+		if (part.Op == "%" || part.Op == "//") && len(part.Args) == 2 {
+			if k, ok := part.Args[1].Size(nil).Const(); ok && 2 <= k && k <= maxModulus {
+				found = f.asRemainder(symbols[0], k)
+			}
+		}
+		return found != f
+	})
+	return found
+}
+
+// asRemainder returns s % k == r if f holds for one remainder r and for no other. Otherwise it returns f.
+func (f *Formula) asRemainder(s sym.Symbol, k int64) *Formula {
+	found := f
+	for r := range k {
+		congruence := Apply("==", Apply("%", Int(s.Expr()), Int(sym.Int(k))), Int(sym.Int(r)))
+		switch truth := f.Fold(congruence.asCongruence()).Truth(); {
+		case truth == sym.Maybe, truth == sym.Yes && found != f:
+			return f
+		case truth == sym.Yes:
+			found = congruence
+		}
+	}
+	return found
+}
+
+func (f *Formula) alternatives() []*Formula {
+	if f.Op != "or" {
+		return []*Formula{f}
+	}
+	var parts []*Formula
+	for _, arg := range f.Args {
+		parts = append(parts, arg.alternatives()...)
+	}
+	return parts
+}
+
+// withoutNarrowAlternatives drops each side of an "or" that implies another.
+func (f *Formula) withoutNarrowAlternatives() *Formula {
+	parts := f.alternatives()
+	if len(parts) > maxCompared {
+		return f
+	}
+	var rest *Formula
+	for i, part := range parts {
+		c, compares := part.Constraint()
+		parts[i] = nil
+		if compares && slices.ContainsFunc(parts, func(other *Formula) bool {
+			if other == nil {
+				return false
+			}
+			wider, ok := other.Constraint()
+			return ok && c.Implies(wider)
+		}) {
+			continue
+		}
+		if parts[i] = part; rest != nil {
+			part = Apply("or", rest, part)
+		}
+		rest = part
+	}
+	return rest
+}
+
+// excludeBound makes a >= b+1 of the condition at i, if it is a >= b and another is a != b.
+func excludeBound(conditions []*Formula, i int) {
+	c, ok := conditions[i].Constraint()
+	if ok && c.Op == ">=" && slices.ContainsFunc(conditions, func(other *Formula) bool {
+		if other.Op != "!=" {
+			return false
+		}
+		unequal, ok := other.Constraint()
+		return ok && unequal.Implies(Constraint{c.Expr, "!="})
+	}) {
+		conditions[i] = Constraint{c.Expr.AddInt(-1), ">="}.Formula()
+	}
+}
+
+// withoutBounded drops the conditions on several symbols that follow from the bounds that others put on each.
+func withoutBounded(conditions []*Formula) []*Formula {
+	bySymbol := map[sym.Symbol][]*Formula{}
+	for _, f := range conditions {
+		if symbols := f.Symbols(); len(symbols) == 1 {
+			bySymbol[symbols[0]] = append(bySymbol[symbols[0]], f)
+		}
+	}
+	narrowed := map[sym.Symbol]sym.Expr{}
+	for s, own := range bySymbol {
+		narrowed[s] = Narrow(s, own...).Expr()
+	}
+	return slices.DeleteFunc(conditions, func(f *Formula) bool {
+		return len(f.Symbols()) > 1 && f.Subst(func(s sym.Symbol) (sym.Expr, bool) { e, ok := narrowed[s]; return e, ok }).Decide() == sym.Yes
+	})
+}
