@@ -9,7 +9,6 @@ import pytest
 import torch
 from torch.export import Dim
 
-import opdock
 from oracle.assertions import assert_exports, assert_refused, op_types, save_program
 from oracle.binary import export
 from oracle.capture import Function, to_numpy
@@ -199,11 +198,10 @@ def test_what_is_right_at_batch_one_has_no_guard(exported, function):
 
 @pytest.mark.parametrize("dynamo", [None, False])
 @pytest.mark.parametrize("second", ["a", "b"])
-@pytest.mark.usefixtures("")
-def test_equal_axes_are_checked_unless_they_have_one_name(tmp_path, second, dynamo):
+def test_equal_axes_are_checked_unless_they_have_one_name(client, tmp_path, second, dynamo):
     function = Function(lambda x, y: x @ y.T - (1 if x.shape[0] == y.shape[0] else 0))
     path, axes = tmp_path / "model.onnx", {"x": {0: "a"}, "y": {0: second}}
-    opdock.export(
+    client.export(
         function, tuple(tensors([(3, 4)] * 2)), path, input_names=["x", "y"], dynamic_axes=axes, dynamo=dynamo
     )
     if second == "a":

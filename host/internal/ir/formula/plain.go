@@ -16,19 +16,32 @@ func (f *Formula) plain() *Formula {
 	if f.Op == "or" {
 		return f.withoutNarrowAlternatives()
 	}
-	symbols, found := f.Symbols(), f
-	if len(symbols) != 1 || symbols[0].Min < 0 || f.asCongruence() != nil {
+	symbols := f.Symbols()
+	c, compares := f.Constraint()
+	if !compares || len(symbols) != 1 || symbols[0].Min < 0 || f.asCongruence() != nil {
 		return f
 	}
+	// The normal form spells s % k as s - k*(s//k), so a modulus may be among its coefficients.
+	var moduli []int64
+	_, terms := c.Expr.Terms()
+	for _, t := range terms {
+		moduli = append(moduli, max(t.Coef, -t.Coef))
+	}
 	f.Any(func(part *Formula) bool {
-		if (part.Op == "%" || part.Op == "//") && len(part.Args) == 2 {
-			if k, ok := part.Args[1].Size(nil).Const(); ok && 2 <= k && k <= maxModulus {
-				found = f.asRemainder(symbols[0], k)
+		if part.Op == "%" && len(part.Args) == 2 {
+			k, _ := part.Args[1].Size(nil).Const()
+			moduli = append(moduli, k)
+		}
+		return false
+	})
+	for _, k := range moduli {
+		if 2 <= k && k <= maxModulus {
+			if found := f.asRemainder(symbols[0], k); found != f {
+				return found
 			}
 		}
-		return found != f
-	})
-	return found
+	}
+	return f
 }
 
 // asRemainder returns s % k == r if f holds for one remainder r and for no other. Otherwise it returns f.
