@@ -173,8 +173,9 @@ func (f *Formula) asCongruence() Substitution {
 	return func(x sym.Symbol) (sym.Expr, bool) { return q.MulInt(k).AddInt(r), x.Name == s.Name }
 }
 
-// Shortest returns f as it is, computed or in normal form, whichever is shortest to read.
+// Shortest returns f plain, computed or in normal form, whichever is shortest to read.
 func (f *Formula) Shortest() *Formula {
+	f = f.plain()
 	shortest, limit := f, len(f.String())
 	if f.Any(func(part *Formula) bool { return part.Op == "%" }) {
 		limit /= 2 // the other forms spell a remainder as a difference
