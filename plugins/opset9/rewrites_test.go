@@ -140,7 +140,7 @@ func TestLayerRewrites(t *testing.T) {
 		{Rule: "pad_into_window", Call: "AveragePool(" + pad + ", kernel_shape=[3], pads=[1,0])", Declined: "counts its own padding"},
 		{Rule: "pad_into_window", Call: "AveragePool(" + pad + ", kernel_shape=[3], ceil_mode=1)", Declined: "counts its own padding"},
 		{Rule: "pad_into_window", Call: "AveragePool(" + pad + ", kernel_shape=[1])", Declined: "smaller than its window"},
-		{Rule: "pad_into_window", Call: "AveragePool(Pad(x: f32[B,3,L], pads=[0,0,1,0,0,1]), kernel_shape=[3])", Ops: "AveragePool"},
+		{Rule: "pad_into_window", Call: "AveragePool(Pad(x: f32[B,3,L], pads=[0,0,1,0,0,1]), kernel_shape=[3])", Declined: "does not fit"},
 		{Rule: "pad_into_window", Call: "AveragePool(Pad(x: f32[B,3,L], pads=[0,0,1,0,0,1]), kernel_shape=[2])", Declined: "only padding"},
 		{Rule: "pad_into_window", Call: "AveragePool(Pad(x: f32[B,3,1], pads=[0,0,0,0,0,1]), kernel_shape=[3], strides=[2])", Declined: "does not fit"},
 		{Rule: "pad_into_window", Call: "MaxPool(" + pad + ", kernel_shape=[3])", Declined: noMatch},

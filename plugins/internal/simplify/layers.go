@@ -89,6 +89,8 @@ func (l *weightedLayer) then(before, factor, after lower.Value) lower.Value {
 	if !factor.IsNone() {
 		wide := dtype.Promote(t, dtype.Float32)
 		spread := b.Reshape(b.Cast(l.forEachChannel(factor), wide), l.perChannel...)
+		// An infinite factor would meet each product, and not only their sum.
+		b.Require(b.Less(b.Op("ReduceSum", b.Op("Abs", spread)), math.Inf(1)))
 		scaled := b.Mul(b.Cast(b.Reshape(l.weight, l.grouped...), wide), spread)
 		l.keepRange(scaled, l.perChannel)
 		l.node.Inputs[1] = b.FoldAs(b.Reshape(b.Cast(scaled, t), l.weight.Dims()...), l.weight, "")
@@ -149,8 +151,6 @@ func foldNorm(b *lower.Builder, m lower.Match) []lower.Value {
 func foldScale(b *lower.Builder, m lower.Match) lower.Value {
 	l := readLayer(b, m)
 	factor := l.vector(m.Value(scale), l.weight.Rank(), 1)
-	// An infinite factor would meet each product, and not only their sum.
-	b.Require(b.Less(b.Op("ReduceSum", b.Op("Abs", factor)), math.Inf(1)))
 	return l.then(lower.Value{}, factor, lower.Value{})
 }
 
@@ -212,7 +212,7 @@ func needInputInWindow(b *lower.Builder, pool *lower.MatchedNode, x lower.Value,
 			window = (window-1)*dilations[axis] + 1
 		}
 		needed := int64(window - pads[axis] - pads[axis+len(kernel)])
-		if least, most := size.Bounds(); most < needed || least <= 0 && needed <= 0 {
+		if least, _ := size.Bounds(); least < max(needed, 1) {
 			b.Decline("a window may hold only padding, or does not fit")
 		}
 	}

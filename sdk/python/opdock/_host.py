@@ -1,6 +1,7 @@
 """Sends a job to the daemon, if one is named, or else to the program."""
 
 import json
+import operator
 import os
 import shutil
 import subprocess
@@ -25,7 +26,8 @@ class Host(NamedTuple):
 
     def run(self, job: str, request: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the reply to `POST /v1/<job>`, or raises its diagnostics."""
-        body = json.dumps({key: value for key, value in request.items() if value is not None}).encode()
+        given = {key: value for key, value in request.items() if value is not None}
+        body = json.dumps(given, default=operator.index).encode()  # The default is for NumPy's integers.
         socket = self.socket or os.environ.get("OPDOCK_SOCKET")
         if socket and (self.config or self.plugin_dirs):
             raise ValueError(f"config and plugin_dirs cannot apply: the daemon at {socket} uses its own")

@@ -1,6 +1,8 @@
 package onnxio
 
 import (
+	"slices"
+
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -10,10 +12,14 @@ import (
 
 // constants binds the initializers of a graph.
 func (l *linker) constants(s *Scope) error {
+	trained := l.trained(s)
 	for _, t := range s.Proto.Initializer {
 		v, err := l.constant(s, t.GetName(), t)
 		if err != nil {
 			return err
+		}
+		if trained[v.Name] {
+			v.Data, v.Fact = nil, v.Fact.WithoutElements()
 		}
 		s.names[v.Name], s.Initializers[v] = binding{v, noProducer}, t
 	}
@@ -26,6 +32,20 @@ func (l *linker) constants(s *Scope) error {
 		s.names[v.Name] = binding{v, noProducer}
 	}
 	return nil
+}
+
+// trained returns the names of the initializers to which training gives other elements, if the graph is to be edited.
+func (l *linker) trained(s *Scope) map[string]bool {
+	if !l.editing || s.Proto != l.file.Model.Graph {
+		return nil
+	}
+	names := map[string]bool{}
+	for _, training := range l.file.Model.TrainingInfo {
+		for _, bound := range slices.Concat(training.InitializationBinding, training.UpdateBinding) {
+			names[bound.GetKey()] = true
+		}
+	}
+	return names
 }
 
 func (l *linker) constant(s *Scope, name string, t *onnx.TensorProto) (*graph.Value, error) {

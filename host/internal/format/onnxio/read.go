@@ -31,7 +31,7 @@ func Read(file *File, dim func(text string) sym.Expr) (*Model, error) { return r
 // Edit is Read for a graph that will be changed and given to Write. Initializers and Constant nodes, in any graph
 // or function, become values with Data, and those nodes are gone. Three kinds have no Data:
 //   - An initializer that is also an input, from IR version 4 on, is an input, since a caller may override it.
-//   - An initializer of strings, a sparse one or a malformed one is a value that no node computes.
+//   - An initializer of strings, a sparse one, a malformed one or one that training binds is a value that no node computes.
 //   - A Constant node of those kinds stays a node.
 func Edit(file *File, dim func(text string) sym.Expr) (*Model, error) {
 	m, err := read(file, dim, true)

@@ -21,6 +21,9 @@ const (
 	minExternal = 256
 )
 
+// Producer is the producer's name in a model that was not read from a file.
+const Producer = "opdock"
+
 // Options says how Write writes a model.
 type Options struct {
 	// Source is the file that the model was read from, or nil.
@@ -42,7 +45,7 @@ type Options struct {
 func Write(ctx context.Context, m *graph.Model, out *publish.Output, o Options) (*Written, error) {
 	f := o.Source
 	if f == nil {
-		f = &File{references: newReferences(), Model: &onnx.ModelProto{ProducerName: new("opdock")}}
+		f = &File{references: newReferences(), Model: &onnx.ModelProto{ProducerName: new(Producer)}}
 	}
 	nodes, err := f.replaceGraph(m, o)
 	if err != nil {

@@ -63,11 +63,17 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err := checkGuards(m, o.Dims); err != nil {
 		return nil, err
 	}
+	if o.Dims, err = withDerivedDims(m.Graph, file.Model.GetProducerName(), o.Dims); err != nil {
+		return nil, err
+	}
 	distrustCheckedAxes(m, o.Dims)
 
 	progress.Start(ctx, "simplifying", 0)
 	changes, report, err := Simplify(ctx, s, m, model.Body, o.Dims)
 	if err != nil {
+		return nil, err
+	}
+	if err := checkDefaults(m.Graph, o.Dims); err != nil {
 		return nil, err
 	}
 	declare(m.Graph, report)

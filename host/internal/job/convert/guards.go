@@ -9,6 +9,7 @@ import (
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/formula"
 	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/pass/infer"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
@@ -48,10 +49,6 @@ func distrustCheckedAxes(m *graph.Model, dims map[string]int64) {
 		axis, _, _ := strings.Cut(guard, " == ")
 		checked[axis] = true
 	}
-	isOpen := func(s sym.Symbol) bool {
-		_, fixed := dims[s.Name]
-		return !fixed
-	}
 	for _, in := range m.Graph.Inputs {
 		if in.Declared == nil {
 			continue
@@ -59,7 +56,8 @@ func distrustCheckedAxes(m *graph.Model, dims map[string]int64) {
 		axis := -1
 		in.Declared = in.Declared.Map(func(d sym.Expr) sym.Expr {
 			axis++
-			if checked[in.Name+".shape["+strconv.Itoa(axis)+"]"] && slices.ContainsFunc(sym.Parse(d.String(), nil).Symbols(), isOpen) {
+			_, fixed := dims[d.String()]
+			if checked[in.Name+".shape["+strconv.Itoa(axis)+"]"] && !fixed && infer.IsName(d.String()) {
 				return sym.Unknown()
 			}
 			return d

@@ -20,7 +20,8 @@ type Options struct {
 	// Dims fixes input dims, by name.
 	Dims map[string]int64
 	// Proven is for a caller that changes the model by the facts. None then rests on a shape that the file
-	// declares, apart from the inputs', and they hold for empty tensors too.
+	// declares, apart from the inputs', and they hold for empty tensors too. Each dim name is a symbol of its
+	// own, even one that reads as an expression.
 	Proven bool
 	// Body returns a new copy of the function that a node calls, or nil if it calls none. It may be nil.
 	Body func(*graph.Node) (*graph.Model, error)

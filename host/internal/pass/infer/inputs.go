@@ -1,6 +1,7 @@
 package infer
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -25,36 +26,52 @@ type Inputs struct {
 	// texts lists the dims in those types that are not numbers.
 	texts  []string
 	parsed map[string]sym.Expr
+	// aliases gives, for INPUT_dimAXIS, the name of that axis if it is one that reads as an expression.
+	aliases map[string]string
 }
 
 // nameInputs gives each dim of the inputs a name or a number.
 func nameInputs(inputs []*graph.Value, o Options) (*Inputs, error) {
-	in := &Inputs{symbols: map[string]sym.Expr{}, types: map[*graph.Value]*fact.Fact{}, parsed: map[string]sym.Expr{}}
+	in := &Inputs{
+		symbols: map[string]sym.Expr{}, types: map[*graph.Value]*fact.Fact{}, parsed: map[string]sym.Expr{}, aliases: map[string]string{},
+	}
 	taken := map[string]bool{}
 	for _, v := range inputs {
 		v.Declared.Any(func(d sym.Expr) bool { taken[d.String()] = true; return false })
 	}
 	for _, v := range inputs {
-		in.types[v] = in.name(v, taken)
+		in.types[v] = in.name(v, taken, o.Proven)
 	}
 	largest := int64(sym.PosInf)
 	if o.MaxDim > 0 {
 		largest = o.MaxDim
 	}
 	for _, text := range in.texts {
-		for _, name := range namesIn(text, taken) {
+		// No runtime holds a caller to "past + 1", and models with that name are fed other sizes.
+		names := []string{text}
+		if !o.Proven {
+			names = namesIn(text, taken)
+		}
+		for _, name := range names {
 			in.symbols[name] = sym.VarIn(name, 0, largest)
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(o.Dims)) {
+	for _, given := range slices.Sorted(maps.Keys(o.Dims)) {
+		name, size := given, o.Dims[given]
+		if !in.Has(name) {
+			name = cmp.Or(in.aliases[given], given)
+		}
 		if !in.Has(name) {
 			return nil, diag.Errorf("no input of the model has a dim named %q", name).
 				Detailf("the inputs' dims are named: %s", listed(slices.Sorted(maps.Keys(in.symbols))))
 		}
-		if o.Dims[name] < 0 {
-			return nil, diag.Errorf("the dim %q cannot be %d", name, o.Dims[name])
+		if size < 0 {
+			return nil, diag.Errorf("the dim %q cannot be %d", name, size)
 		}
-		in.symbols[name] = sym.Int(o.Dims[name])
+		if earlier, fixed := in.symbols[name].Const(); fixed && earlier != size {
+			return nil, diag.Errorf("the dim %q cannot be both %d and %d", name, earlier, size)
+		}
+		in.symbols[name] = sym.Int(size)
 	}
 	for _, text := range in.texts {
 		if size, ok := in.Parse(text).Const(); ok && size < 0 {
@@ -65,23 +82,28 @@ func nameInputs(inputs []*graph.Value, o Options) (*Inputs, error) {
 }
 
 // name returns the declared type of an input, with a new name for each dim of a tensor that has neither a name
-// nor a size. The items of a sequence may differ, so their dims get none.
-func (in *Inputs) name(v *graph.Value, taken map[string]bool) *fact.Fact {
+// nor a size. The items of a sequence may differ, so their dims get none, and for proven facts they lose those they have.
+func (in *Inputs) name(v *graph.Value, taken map[string]bool, proven bool) *fact.Fact {
 	if v.Declared == nil {
 		return &fact.Fact{}
 	}
 	axis := -1
 	return v.Declared.Map(func(d sym.Expr) sym.Expr {
 		axis++
-		text := d.String()
+		text, byAxis := d.String(), identifier(v.Name)+"_dim"+strconv.Itoa(axis)
 		switch {
 		case !isSymbolic(d):
 			return d
+		case proven && hasItems(v.Declared):
+			return sym.Unknown()
 		case IsName(text):
+			if proven && IsExpression(text) {
+				in.aliases[byAxis] = text
+			}
 		case v.Declared.Kind != fact.KindTensor:
 			return sym.Unknown()
 		default:
-			if text = identifier(v.Name) + "_dim" + strconv.Itoa(axis); taken[text] {
+			if text = byAxis; taken[text] {
 				text += "_" + strconv.Itoa(len(in.texts))
 			}
 			for taken[text] {
@@ -92,6 +114,11 @@ func (in *Inputs) name(v *graph.Value, taken map[string]bool) *fact.Fact {
 		in.texts = append(in.texts, text)
 		return sym.Var(text)
 	})
+}
+
+// hasItems reports whether a type may hold more than one tensor.
+func hasItems(f *fact.Fact) bool {
+	return f != nil && (f.Kind == fact.KindSequence || f.Kind == fact.KindMap || hasItems(f.Elem))
 }
 
 // Type returns the type to write for an input. Each dim is a number, or a symbol whose name is its text.
@@ -162,6 +189,12 @@ func (in *Inputs) merge(pairs []*wire.MergedDims) (changed bool) {
 func IsName(text string) bool {
 	_, number := sym.Parse(text, nil).Const()
 	return !number && text != "" && text != "None" && text != "*" && !strings.HasPrefix(text, sym.FreshMark)
+}
+
+// IsExpression reports whether a dim's text reads as arithmetic, as "past + 1" and "max-len" do.
+func IsExpression(text string) bool {
+	s, lone := sym.Parse(text, nil).Symbol()
+	return !lone || s.Name != text
 }
 
 func identifier(name string) string {

@@ -12,6 +12,7 @@ import (
 	"github.com/opdock/opdock/host/internal/pass/sizes"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
@@ -271,8 +272,8 @@ func (change *edit) inherit() {
 			old := heirless[at]
 			n.Name, n.Proto, n.Origin, n.Metadata = old.Name, old.Proto, old.Origin, old.Metadata
 			heirless = slices.Delete(heirless, at, at+1)
-		} else if change.root.Name != "" {
-			n.Name = change.root.Name + "/" + n.Op
+		} else {
+			change.describe(n)
 		}
 		for _, v := range n.Outputs {
 			if at := slices.Index(change.results, v); at >= 0 && !n.IsHost(graph.SizesOp) {
@@ -282,6 +283,18 @@ func (change *edit) inherit() {
 				v.Name = first.Name + "/" + n.Op
 			}
 		}
+	}
+}
+
+// describe names a node with a new operator after the root. If it gives a result, it gets the root's notes too.
+func (change *edit) describe(n *graph.Node) {
+	root := change.root
+	if root.Name != "" {
+		n.Name = root.Name + "/" + n.Op
+	}
+	if root.Proto != nil && slices.ContainsFunc(n.Outputs, func(v *graph.Value) bool { return v != nil && slices.Contains(change.results, v) }) {
+		n.Proto, n.Metadata = &onnx.NodeProto{DocString: root.Proto.DocString}, root.Metadata
+		n.Proto.ProtoReflect().SetUnknown(root.Proto.ProtoReflect().GetUnknown()) // where the reader leaves metadata_props
 	}
 }
 
