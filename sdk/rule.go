@@ -19,7 +19,7 @@ import (
 	"github.com/opdock/opdock/sdk/wire"
 )
 
-// Rule is one thing that a plugin knows about one operator. Make it with Lower, Shape, View, Simplify or Fuse.
+// Rule is one thing that a plugin knows about one operator. Make it with Lower, Shape, View, Simplify, Fuse or Expand.
 // Its methods return a changed copy.
 type Rule struct {
 	kind            wire.RuleKind
@@ -71,6 +71,21 @@ func Simplify[R lower.Value | []lower.Value](name string, p *pattern.Pattern, bu
 func Fuse[R lower.Value | []lower.Value](name string, p *pattern.Pattern, build func(*lower.Builder, lower.Match) R) Rule {
 	r := Simplify(name, p, build)
 	r.kind = wire.RuleKind_RULE_KIND_FUSE
+	return r
+}
+
+// Expand makes a rewrite rule that replaces a node of an ONNX operator ("HardSwish", "com.microsoft::Gelu") by others.
+// It is asked only where the target lacks the operator, or where the node is of another opset than the target's and no
+// rule could respell it. So the node may be of any version of its operator. An operator may have several such rules.
+func Expand[R lower.Value | []lower.Value](op string, build func(*lower.Builder, *lower.MatchedNode) R) Rule {
+	r := Simplify(op, pattern.Op(op, pattern.Rest), func(b *lower.Builder, m lower.Match) R { return build(b, m.Root()) })
+	r.kind = wire.RuleKind_RULE_KIND_EXPAND
+	return r
+}
+
+// Named gives an Expand rule a name other than its operator, as one for "Add|Sub" may want.
+func (r Rule) Named(name string) Rule {
+	r.op = name
 	return r
 }
 

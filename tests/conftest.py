@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 from oracle import binary
+from oracle.daemon import Daemon
 from oracle.inference import infer, parse
 
 
@@ -25,6 +26,12 @@ def client(monkeypatch):
     monkeypatch.setenv("OPDOCK_BIN", str(binary.opdock()))
     monkeypatch.delenv("OPDOCK_SOCKET", raising=False)
     return opdock
+
+
+@pytest.fixture(scope="module")
+def daemon():
+    with Daemon() as running:
+        yield running
 
 
 @pytest.fixture

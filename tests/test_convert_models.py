@@ -3,7 +3,7 @@
 import pytest
 
 from oracle.compare import Tolerance
-from oracle.conversion import convert, nodes_of, sizes_of
+from oracle.conversion import convert, fit, nodes_of, sizes_of
 from oracle.foreign import NAMES, feeds_of, foreign_model
 from oracle.models.catalog import FURTHER
 from oracle.published import IN_PACKAGES, ON_THE_HUB, published_model
@@ -59,3 +59,10 @@ def test_further_architectures(model, exporter, tmp_path):
 @pytest.mark.parametrize("name", marked([*IN_PACKAGES, *ON_THE_HUB]))
 def test_published_files(name, tmp_path):
     check(*published_model(name), tmp_path)
+
+
+@pytest.mark.parametrize("name", marked([*NAMES, *IN_PACKAGES, *ON_THE_HUB]))
+def test_other_opsets(name, daemon, tmp_path):
+    source, feeds = (path := foreign_model(name), feeds_of(path)) if name in NAMES else published_model(name)
+    for opset in (11, 13, 21):
+        fit(source, tmp_path / "out.onnx", daemon, opset=opset).assert_same(feeds, TOLERANCE)

@@ -5,46 +5,23 @@ import pytest
 
 from oracle.conversion import compare_nested, convert
 from oracle.daemon import Daemon
-from oracle.node_cases import runnable_cases
+from oracle.node_cases import decode, frozen, runnable_cases
 from oracle.runtime import Session, WouldNotRun
 
 RANDOM = ("bernoulli", "training_dropout")
-
-
-def values_of(sample, declared):
-    """Reads the inputs that a case's sample holds."""
-    readers = {"tensor_type": onnx.numpy_helper.to_array, "sequence_type": onnx.numpy_helper.to_list}
-    kinds = {"tensor_type": onnx.TensorProto, "sequence_type": onnx.SequenceProto, "optional_type": onnx.OptionalProto}
-    for data, value in zip(sample, declared, strict=True):
-        kind = value.type.WhichOneof("value")
-        yield readers.get(kind, onnx.numpy_helper.to_optional)(kinds[kind].FromString(data))
-
-
-def frozen(model, sample):
-    """Makes constants of a model's tensor inputs, and returns the sample of the others."""
-    rest = []
-    for data, value in zip(sample, list(model.graph.input), strict=True):
-        if not value.type.HasField("tensor_type"):
-            rest.append(data)
-            continue
-        model.graph.initializer.add().ParseFromString(data)
-        model.graph.initializer[-1].name = value.name
-        model.graph.input.remove(value)
-    model.ir_version = max(model.ir_version, 4)
-    return rest
 
 
 def check(every, folder):
     """Fails if a case is refused or changes, and returns how many were compared in ONNX Runtime."""
     source, compared, wrong = folder / "in.onnx", 0, []
     with Daemon() as daemon:
-        for name, model, sample in runnable_cases(every):
+        for name, model, sample, _ in runnable_cases(every):
             for constant in (False, True):
-                sample = frozen(model, sample) if constant else sample
+                sample = frozen(model, sample, lambda *_: True) if constant else sample
                 onnx.save(model, source)
                 try:
                     converted = convert(source, folder / "out.onnx", daemon=daemon)
-                    inputs = list(values_of(sample, model.graph.input))
+                    inputs = decode(sample, model.graph.input)
                     try:
                         want = Session(source).run_nested(inputs)
                     except WouldNotRun:

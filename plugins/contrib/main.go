@@ -11,6 +11,7 @@ func main() {
 	sdk.Serve(sdk.Plugin{Name: "contrib", Version: sdk.Version, Rules: slices.Concat(
 		attention,
 		fused,
+		layerExpansions, attentionExpansions,
 		shapeRules,
 	)})
 }

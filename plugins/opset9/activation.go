@@ -131,9 +131,7 @@ func exponentialUnit(b *lower.Builder, x lower.Value, alpha, scale, inputScale f
 	case native:
 		return b.Op("Selu", x, lower.Attrs{"alpha": alpha, "gamma": scale})
 	default:
-		wide := numeric.Widen(b, x)
-		below := b.Mul(numeric.Expm1(b, b.Mul(wide, inputScale)), alpha)
-		return b.Cast(b.Mul(b.Where(b.Greater(wide, 0), wide, below), scale), x.Type())
+		return numeric.ExponentialUnit(b, x, alpha, scale, inputScale)
 	}
 }
 
@@ -227,19 +225,12 @@ func softmaxRule(op string) func(*lower.Builder, lower.Call) lower.Value {
 		if c.Has("half_to_float") && c.Bool("half_to_float") {
 			t = dtype.Float32
 		}
-		axis, last := c.Axis("dim", rank), rank-1
+		axis := c.Axis("dim", rank)
 		x = b.Cast(x, t)
-		switch {
-		case rank == 0:
+		if rank == 0 {
 			return b.Squeeze(b.Op(op, b.Unsqueeze(x, 0), lower.Attrs{"axis": 0}), 0)
-		case b.Opset() >= 13:
-			return b.Op(op, x, lower.Attrs{"axis": axis})
-		default:
-			// Until then the operator takes all the axes from its own on as one.
-			swap := lower.Axes(0, rank)
-			swap[axis], swap[last] = last, axis
-			return b.Transpose(b.Op(op, b.Transpose(x, swap...), lower.Attrs{"axis": last}), swap...)
 		}
+		return numeric.AlongAxis(b, op, x, axis)
 	}
 }
 

@@ -4,6 +4,7 @@ package main
 import (
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/expand"
 	"github.com/opdock/opdock/plugins/internal/simplify"
 	"github.com/opdock/opdock/sdk"
 )
@@ -20,6 +21,6 @@ func main() {
 		embeddings, attention, transformers, recurrent, losses, classLosses,
 		control, symbolicNodes, viewRules, writingRules(),
 		shapeRules,
-		simplify.Rules(),
+		simplify.Rules(), expand.Rules(),
 	)})
 }

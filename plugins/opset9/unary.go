@@ -134,6 +134,9 @@ func signum(b *lower.Builder, x lower.Value) lower.Value {
 	if x.Type() == dtype.Bool {
 		return x
 	}
+	if b.Plain() {
+		return b.Op("Sign", x)
+	}
 	return numeric.ReplaceNaN(b, b.Op("Sign", x), 0)
 }
 

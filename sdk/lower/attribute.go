@@ -3,7 +3,6 @@ package lower
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -46,7 +45,7 @@ func (b *Builder) respell(node *Node, s *schema.Op) {
 			node.Attrs[name] = b.attributeValue(s, attr, value)
 			continue
 		}
-		at := slices.IndexFunc(s.Inputs, func(p schema.Param) bool { return strings.EqualFold(p.Name, name) })
+		at := inputNamed(s, name)
 		if at < 0 {
 			b.checkLaterDefault(s, name, value)
 			continue

@@ -62,6 +62,9 @@ func (b *Builder) Opset() int { return int(b.question.GetOpset()) }
 // Training reports whether the user allows what a module does only in training, such as dropout.
 func (b *Builder) Training() bool { return b.question.GetTraining() }
 
+// Plain reports whether the target does without the nodes that only reproduce PyTorch on NaN, fully masked rows or the last digit.
+func (b *Builder) Plain() bool { return b.question.GetPlain() }
+
 // Decline ends the rule because it does not support this case. The next rule for the operator is asked;
 // if none is left, the user reads the reason.
 func (b *Builder) Decline(format string, args ...any) { outcome.Decline(format, args...) }

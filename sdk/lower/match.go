@@ -2,7 +2,6 @@ package lower
 
 import (
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -65,8 +64,10 @@ func (m Match) Nodes() []*MatchedNode { return m.nodes }
 
 // Wanted reports whether anything outside the match reads an output of the root, or a pattern.Result.
 // The rule may return None in place of one that is not wanted.
-func (m Match) Wanted(v Value) bool {
-	return !v.IsNone() && !slices.Contains(m.b.question.GetMatch().GetUnread(), v.id)
+func (m Match) Wanted(v Value) bool { return m.b.wanted(v) }
+
+func (b *Builder) wanted(v Value) bool {
+	return !v.IsNone() && !slices.Contains(b.question.GetMatch().GetUnread(), v.id)
 }
 
 // IsConstant reports whether a value of the match is a weight or another constant.
@@ -110,6 +111,15 @@ func (n *MatchedNode) Op() string {
 		return node.GetDomain() + "::" + node.GetOpType()
 	}
 	return n.wire.GetNode().GetOpType()
+}
+
+// Version returns the version of the operator's domain that the node is spelled for. In an Expand rule it may
+// differ from Builder.Opset.
+func (n *MatchedNode) Version() int { return int(n.wire.GetVersion()) }
+
+// Wanted reports whether the root has an output i, and something reads it.
+func (n *MatchedNode) Wanted(i int) bool {
+	return i < len(n.wire.GetOutputs()) && n.b.wanted(n.Outputs()[i])
 }
 
 // Inputs returns the inputs, with None for an absent one.
@@ -178,7 +188,7 @@ func (n *MatchedNode) String(name string) string { return string(n.Attr(name).Ge
 func (n *MatchedNode) Ints(name string) []int {
 	list := n.Attr(name).GetInts()
 	if n.schema != nil {
-		at := slices.IndexFunc(n.schema.Inputs, func(p schema.Param) bool { return strings.EqualFold(p.Name, name) })
+		at := inputNamed(n.schema, name)
 		if at >= 0 && !n.Input(at).IsNone() {
 			elements, known := n.Input(at).Fact().Elements()
 			var numbers bool

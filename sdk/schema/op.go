@@ -2,6 +2,7 @@ package schema
 
 import (
 	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
 )
 
@@ -29,6 +30,20 @@ type Param struct {
 
 	Tensors, Sequences dtype.Set // the element types allowed in each
 	Other              bool      // optionals, maps or sparse tensors are allowed
+}
+
+// Takes reports whether the parameter allows a value with that fact, as far as the fact tells.
+func (p *Param) Takes(f *fact.Fact) bool {
+	switch f.Kind {
+	case fact.KindUnknown:
+		return true
+	case fact.KindTensor:
+		return f.Type == dtype.Unknown || p.Tensors.Has(f.Type)
+	case fact.KindSequence:
+		return p.Sequences != 0 && (f.Elem == nil || f.Elem.Type == dtype.Unknown || p.Sequences.Has(f.Elem.Type)) || p.Other && f.Elem != nil && f.Elem.Kind != fact.KindTensor
+	default:
+		return p.Other
+	}
 }
 
 // Attr is a formal attribute.

@@ -42,6 +42,8 @@ const (
 	RuleKind_RULE_KIND_SIMPLIFY RuleKind = 4
 	// Replaces the ONNX nodes that match its pattern by an operator that runs faster, once the model is simplified.
 	RuleKind_RULE_KIND_FUSE RuleKind = 5
+	// Replaces an ONNX node that the target cannot run: one of another opset, or of an operator that it lacks.
+	RuleKind_RULE_KIND_EXPAND RuleKind = 6
 )
 
 // Enum value maps for RuleKind.
@@ -53,6 +55,7 @@ var (
 		3: "RULE_KIND_VIEW",
 		4: "RULE_KIND_SIMPLIFY",
 		5: "RULE_KIND_FUSE",
+		6: "RULE_KIND_EXPAND",
 	}
 	RuleKind_value = map[string]int32{
 		"RULE_KIND_UNSPECIFIED": 0,
@@ -61,6 +64,7 @@ var (
 		"RULE_KIND_VIEW":        3,
 		"RULE_KIND_SIMPLIFY":    4,
 		"RULE_KIND_FUSE":        5,
+		"RULE_KIND_EXPAND":      6,
 	}
 )
 
@@ -1960,7 +1964,9 @@ type LowerQuestion struct {
 	// The user allows what a module does only in training, such as dropout.
 	Training bool `protobuf:"varint,11,opt,name=training,proto3" json:"training,omitempty"`
 	// For a rewrite rule. The inputs are then all the values of the match, and the call has only its number of results.
-	Match         *Match `protobuf:"bytes,12,opt,name=match,proto3" json:"match,omitempty"`
+	Match *Match `protobuf:"bytes,12,opt,name=match,proto3" json:"match,omitempty"`
+	// The target does without the nodes that only reproduce PyTorch on NaN, fully masked rows or the last digit.
+	Plain         bool `protobuf:"varint,13,opt,name=plain,proto3" json:"plain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2077,6 +2083,13 @@ func (x *LowerQuestion) GetMatch() *Match {
 		return x.Match
 	}
 	return nil
+}
+
+func (x *LowerQuestion) GetPlain() bool {
+	if x != nil {
+		return x.Plain
+	}
+	return false
 }
 
 type LowerAnswer struct {
@@ -3521,7 +3534,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\astrides\x18\x03 \x03(\x03R\astrides\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12#\n" +
 	"\rdynamic_sizes\x18\x05 \x03(\tR\fdynamicSizes\x12'\n" +
-	"\x0fdynamic_strides\x18\x06 \x03(\tR\x0edynamicStrides\"\xd5\x02\n" +
+	"\x0fdynamic_strides\x18\x06 \x03(\tR\x0edynamicStrides\"\xeb\x02\n" +
 	"\rLowerQuestion\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\x05R\x04rule\x12\x14\n" +
 	"\x05opset\x18\x02 \x01(\x05R\x05opset\x12#\n" +
@@ -3535,7 +3548,8 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x06strict\x18\n" +
 	" \x01(\bR\x06strict\x12\x1a\n" +
 	"\btraining\x18\v \x01(\bR\btraining\x12&\n" +
-	"\x05match\x18\f \x01(\v2\x10.opdock.v1.MatchR\x05match\"b\n" +
+	"\x05match\x18\f \x01(\v2\x10.opdock.v1.MatchR\x05match\x12\x14\n" +
+	"\x05plain\x18\r \x01(\bR\x05plain\"b\n" +
 	"\vLowerAnswer\x12%\n" +
 	"\x05steps\x18\x01 \x03(\v2\x0f.opdock.v1.StepR\x05steps\x12\x12\n" +
 	"\x04asks\x18\x02 \x01(\bR\x04asks\x12\x18\n" +
@@ -3627,14 +3641,15 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x04dims\x18\x04 \x03(\x03R\x04dims\x12\x12\n" +
 	"\x04ints\x18\x05 \x03(\x03R\x04ints\x12\x12\n" +
 	"\x04name\x18\x06 \x01(\tR\x04name\x12\x12\n" +
-	"\x04data\x18\a \x01(\fR\x04data*\x8f\x01\n" +
+	"\x04data\x18\a \x01(\fR\x04data*\xa5\x01\n" +
 	"\bRuleKind\x12\x19\n" +
 	"\x15RULE_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fRULE_KIND_LOWER\x10\x01\x12\x13\n" +
 	"\x0fRULE_KIND_SHAPE\x10\x02\x12\x12\n" +
 	"\x0eRULE_KIND_VIEW\x10\x03\x12\x16\n" +
 	"\x12RULE_KIND_SIMPLIFY\x10\x04\x12\x12\n" +
-	"\x0eRULE_KIND_FUSE\x10\x05*\xa5\x01\n" +
+	"\x0eRULE_KIND_FUSE\x10\x05\x12\x14\n" +
+	"\x10RULE_KIND_EXPAND\x10\x06*\xa5\x01\n" +
 	"\vPatternKind\x12\x1c\n" +
 	"\x18PATTERN_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12PATTERN_KIND_VALUE\x10\x01\x12\x15\n" +

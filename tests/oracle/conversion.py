@@ -94,6 +94,22 @@ def _check_kept(before: onnx.ModelProto, after: onnx.ModelProto, fixed: bool) ->
         raise Invalid("an opset has changed")
 
 
+def fit(source: Path, output: Path, daemon: Daemon, **options: Any) -> Converted:
+    """Converts a model for an opset or a target, and checks that it is valid and that a second run is idle."""
+    if error := daemon.post("convert", source, output, **options):
+        raise Refused(error)
+    written = output.read_bytes()
+    if daemon.post("convert", output, output, **options) or output.read_bytes() != written:
+        raise Invalid("a second run changed the model")
+    if (problem := _problem(output)) and not _problem(source):
+        raise Invalid(f"onnx.checker: {problem}")
+    result = Converted(source, output, onnx.load_from_string(source.read_bytes()), onnx.load_from_string(written))
+    opsets = {entry.domain: entry.version for entry in result.model.opset_import}
+    if opsets[""] != options.get("opset", opsets[""]) or set(result.ops()) & set(options.get("forbid", ())):
+        raise Invalid(f"the model does not fit {options}")
+    return result
+
+
 def nodes_of(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     """Yields the nodes of a graph and of its subgraphs."""
     for node in graph.node:

@@ -4,9 +4,9 @@ import copy
 import json
 import pickle
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -36,12 +36,45 @@ def constant_cases() -> Path:
     return folder
 
 
-def runnable_cases(every: int) -> Iterator[tuple[str, onnx.ModelProto, list[bytes]]]:
-    """Yields one case in `every`, unchanged, with its name and its encoded inputs."""
-    folder = cache_root() / f"onnx-node-inputs-{onnx.__version__}"
-    fill(folder, _write_with_inputs)
-    for name, model, inputs in pickle.loads((folder / "cases").read_bytes())[::every]:
-        yield name, onnx.load_from_string(model), inputs
+class RunnableCase(NamedTuple):
+    """A case as it is, with its encoded inputs and the outputs that it expects."""
+
+    name: str
+    model: onnx.ModelProto
+    inputs: list[bytes]
+    outputs: list[bytes]
+
+
+def runnable_cases(every: int) -> Iterator[RunnableCase]:
+    """Yields one case in `every`."""
+    folder = cache_root() / f"onnx-node-runs-{onnx.__version__}"
+    fill(folder, _write_with_samples)
+    for name, model, inputs, outputs in pickle.loads((folder / "cases").read_bytes())[::every]:
+        yield RunnableCase(name, onnx.load_from_string(model), inputs, outputs)
+
+
+def decode(sample: Sequence[bytes], declared: Iterable[onnx.ValueInfoProto]) -> list[Any]:
+    """Reads the inputs or the outputs of a case."""
+    readers: dict[str, Callable[[bytes], Any]] = {
+        "tensor_type": lambda data: onnx.numpy_helper.to_array(onnx.TensorProto.FromString(data)),
+        "sequence_type": lambda data: onnx.numpy_helper.to_list(onnx.SequenceProto.FromString(data)),
+        "optional_type": lambda data: onnx.numpy_helper.to_optional(onnx.OptionalProto.FromString(data)),
+    }
+    return [readers[value.type.WhichOneof("value")](data) for data, value in zip(sample, declared, strict=True)]
+
+
+def frozen(model: onnx.ModelProto, sample: Sequence[bytes], chosen: Callable[[int, Any], bool]) -> list[bytes]:
+    """Makes constants of the tensor inputs that are chosen by index and value, and returns the sample of the others."""
+    rest = []
+    for index, (data, value) in enumerate(zip(sample, list(model.graph.input), strict=True)):
+        if not value.type.HasField("tensor_type") or not chosen(index, decode([data], [value])[0]):
+            rest.append(data)
+            continue
+        model.graph.initializer.add().ParseFromString(data)
+        model.graph.initializer[-1].name = value.name
+        model.graph.input.remove(value)
+    model.ir_version = max(model.ir_version, 4)
+    return rest
 
 
 def _encode(value: Any, declared: onnx.TypeProto) -> bytes:
@@ -54,11 +87,12 @@ def _encode(value: Any, declared: onnx.TypeProto) -> bytes:
     return value.SerializeToString()
 
 
-def _write_with_inputs(folder: Path) -> None:
+def _write_with_samples(folder: Path) -> None:
     cases = []
     for case in sorted(_all_cases(), key=lambda case: case.name):
-        pairs = zip(case.data_sets[0][0], case.model.graph.input, strict=True)
-        cases.append((case.name, case.model.SerializeToString(), [_encode(x, value.type) for x, value in pairs]))
+        sides = zip(case.data_sets[0], (case.model.graph.input, case.model.graph.output), strict=True)
+        samples = [[_encode(x, value.type) for x, value in zip(*side, strict=True)] for side in sides]
+        cases.append((case.name, case.model.SerializeToString(), *samples))
     (folder / "cases").write_bytes(pickle.dumps(cases))
 
 

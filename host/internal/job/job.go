@@ -15,6 +15,7 @@ import (
 
 	"github.com/opdock/opdock/host/internal/app/config"
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/target"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 )
 
@@ -27,6 +28,8 @@ type Job[O, R any] struct {
 	Paths func(*O) map[string]*string
 	// Settings returns the plugin settings that the options stand for. It may be nil.
 	Settings func(O) registry.Settings
+	// Target returns what will run the model. It may be nil.
+	Target func(O) (*target.Target, error)
 }
 
 // Run does the job on one snapshot of the registry. A panic comes back as an error.
@@ -38,6 +41,13 @@ func (j Job[O, R]) Run(ctx context.Context, reg *registry.Registry, options O) (
 	session := reg.Session(settings)
 	defer session.Close()
 	defer diag.Recover(&err)
+	if j.Target != nil {
+		t, err := j.Target(options)
+		if err != nil {
+			return result, err
+		}
+		session.Aim(t)
+	}
 	result, err = j.Do(ctx, session, options)
 	if failure := session.LoadError(); err != nil && failure != nil {
 		err = failure // the cause of whatever the job made of it

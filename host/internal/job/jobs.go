@@ -1,10 +1,10 @@
 package job
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/opdock/opdock/host/internal/author/trial"
+	"github.com/opdock/opdock/host/internal/ir/target"
 	"github.com/opdock/opdock/host/internal/job/annotate"
 	"github.com/opdock/opdock/host/internal/job/convert"
 	"github.com/opdock/opdock/host/internal/job/export"
@@ -26,26 +26,38 @@ func All() []Any {
 func Export() Job[export.Options, *export.Result] {
 	return Job[export.Options, *export.Result]{
 		Name: "export",
-		Do: func(ctx context.Context, s *registry.Session, o export.Options) (*export.Result, error) {
-			o.Opset = cmp.Or(o.Opset, s.DefaultOpset())
+		Do: func(ctx context.Context, s *registry.Session, o export.Options) (_ *export.Result, err error) {
+			if o.Opset, err = s.Target().ChooseOpset(o.Opset, s.DefaultOpset()); err != nil {
+				return nil, err
+			}
 			return export.Run(ctx, s, o)
 		},
-		Paths: func(o *export.Options) map[string]*string {
-			return map[string]*string{"input": &o.Input, "output": &o.Output}
-		},
+		Paths:    func(o *export.Options) map[string]*string { return files(&o.Input, &o.Output, &o.Choice) },
+		Target:   func(o export.Options) (*target.Target, error) { return o.Load(target.Any()) },
 		Settings: func(o export.Options) registry.Settings { return contrib(o.Contrib) },
 	}
 }
 
-// Convert simplifies an ONNX file.
+// Convert simplifies an ONNX file, and fits it to an opset and a target.
 func Convert() Job[convert.Options, *convert.Result] {
 	return Job[convert.Options, *convert.Result]{
-		Name: "convert",
-		Do:   convert.Run,
-		Paths: func(o *convert.Options) map[string]*string {
-			return map[string]*string{"input": &o.Input, "output": &o.Output}
+		Name:  "convert",
+		Do:    convert.Run,
+		Paths: func(o *convert.Options) map[string]*string { return files(&o.Input, &o.Output, &o.Choice) },
+		// Whoever asks for an opset wants standard ONNX.
+		Target: func(o convert.Options) (*target.Target, error) {
+			return o.Load(&target.Target{RuntimeOps: o.Opset == 0})
 		},
 	}
+}
+
+// files returns the Paths of a job that writes a model for a target.
+func files(input, output *string, choice *target.Choice) map[string]*string {
+	paths := map[string]*string{"input": input, "output": output}
+	if choice.IsFile() {
+		paths["target"] = &choice.Target
+	}
+	return paths
 }
 
 // Infer writes the shapes of an ONNX model into it, or only reports them.

@@ -54,7 +54,7 @@ func Reduce(b *lower.Builder, c lower.Call, names map[string]string) lower.Value
 		}
 		data, updates := b.Cast(x, t), b.Cast(src, t)
 		result := scatter(data, updates, reduction)
-		if t.IsFloat() && (reduction == "max" || reduction == "min") {
+		if t.IsFloat() && !b.Plain() && (reduction == "max" || reduction == "min") {
 			// ONNX Runtime's comparison drops a NaN, where PyTorch's keeps it. A sum carries it.
 			nans := func(v lower.Value) lower.Value { return b.Where(b.Op("IsNaN", v), v, 0) }
 			result = b.Add(result, scatter(nans(data), nans(updates), "add"))

@@ -87,7 +87,7 @@ func (a Attention) Bias(b *lower.Builder, t dtype.Type) lower.Value {
 // ZeroMasked returns x, which has a row for each query, with zeros where the bias leaves the query no key.
 // Softmax gives NaN there.
 func (a Attention) ZeroMasked(b *lower.Builder, x, bias lower.Value) lower.Value {
-	if a.Mask.IsNone() {
+	if a.Mask.IsNone() || b.Plain() {
 		return x
 	}
 	open, rank := a.Mask, a.Mask.Rank()

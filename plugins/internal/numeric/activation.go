@@ -26,3 +26,21 @@ func Activation(op string, attrs lower.Attrs) Unary {
 		}
 	}
 }
+
+// ExponentialUnit is the definition that ELU, SELU and CELU share.
+func ExponentialUnit(b *lower.Builder, x lower.Value, alpha, scale, inputScale float64) lower.Value {
+	wide := Widen(b, x)
+	below := b.Mul(Expm1(b, b.Mul(wide, inputScale)), alpha)
+	return b.Cast(b.Mul(b.Where(b.Greater(wide, 0), wide, below), scale), x.Type())
+}
+
+// AlongAxis applies Softmax, LogSoftmax or Hardmax along one axis, which is not negative.
+func AlongAxis(b *lower.Builder, op string, x lower.Value, axis int) lower.Value {
+	if b.Opset() >= 13 {
+		return b.Op(op, x, lower.Attrs{"axis": axis})
+	}
+	// Until then the operator takes all the axes from its own on as one.
+	swap, last := lower.Axes(0, x.Rank()), x.Rank()-1
+	swap[axis], swap[last] = last, axis
+	return b.Transpose(b.Op(op, b.Transpose(x, swap...), lower.Attrs{"axis": last}), swap...)
+}

@@ -108,6 +108,9 @@ func Odd(b *lower.Builder, x lower.Value) lower.Value {
 // Log1p returns log(1 + x), accurate for a small x.
 func Log1p(b *lower.Builder, x lower.Value) lower.Value {
 	sum := b.Add(x, 1)
+	if b.Plain() {
+		return Log(b, sum)
+	}
 	lost := b.Sub(x, b.Sub(sum, 1))
 	return b.Add(Log(b, sum), ReplaceNaN(b, b.Div(lost, sum), 0))
 }

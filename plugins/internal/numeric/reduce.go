@@ -71,7 +71,7 @@ func extreme(b *lower.Builder, op string, x lower.Value, axes []int, keep bool) 
 		return x
 	}
 	result := b.Reduce(op, x, axes, keep)
-	if !x.Type().IsFloat() {
+	if !x.Type().IsFloat() || b.Plain() {
 		return result
 	}
 	// The reduction may pass over a NaN. The sum of magnitudes does not, and is otherwise never the lesser.
@@ -82,7 +82,7 @@ func extreme(b *lower.Builder, op string, x lower.Value, axes []int, keep bool) 
 func Position(b *lower.Builder, op string, x lower.Value, axis int, keep bool) lower.Value {
 	attrs := lower.Attrs{"axis": axis, "keepdims": keep}
 	position := b.Op(op, x, attrs)
-	if !x.Type().IsFloat() {
+	if !x.Type().IsFloat() || b.Plain() {
 		return position
 	}
 	firstNaN := b.Op("ArgMax", b.Cast(IsNaN(b, x), dtype.Float32), attrs)

@@ -13,6 +13,11 @@ func Erf(b *lower.Builder, x lower.Value) lower.Value {
 	if x.Type() != dtype.Float64 {
 		return b.Op("Erf", x)
 	}
+	return FittedErf(b, x)
+}
+
+// FittedErf is Erf from other operators, to the precision of x's type.
+func FittedErf(b *lower.Builder, x lower.Value) lower.Value {
 	square := numeric.Square(b, x)
 	near := fitUpTo(b, square, 1, func(s float64) float64 { return math.Erf(math.Sqrt(s)) / math.Sqrt(s) })
 	return b.Where(b.Greater(square, 1), b.Sub(1, Erfc(b, x)), b.Mul(x, near))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opdock._diagnostics import Diagnostic, OpdockError, warn
 from opdock._files import workspace
-from opdock._host import Host, StrPath, absolute
+from opdock._host import Host, StrPath, absolute, target_fields
 from opdock._infer import fields_of
 
 if TYPE_CHECKING:
@@ -40,6 +40,9 @@ def convert(
     *,
     dims: Mapping[str, int] | None = None,
     opset: int | None = None,
+    target: StrPath | None = None,
+    forbid: Sequence[str] = (),
+    plain: bool = False,
     external_data: bool = False,
     verify: bool = False,
     inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
@@ -49,6 +52,7 @@ def convert(
     plugin_dirs: Sequence[StrPath] = (),
 ) -> ConvertResult:
     """Simplifies a model, or the model in a file, and writes it to the ONNX file `f`. `dims` fixes input dims by name.
+    `opset`, `target`, `forbid` and `plain` fit it to what will run it.
 
     `verify` runs both models in ONNX Runtime, and raises `VerificationError` if they are further apart than
     `tolerance`. It makes inputs of a few sizes, unless `inputs` gives arrays by name, or a list of such dicts.
@@ -69,6 +73,7 @@ def convert(
             "input": absolute(source),
             "dims": dims and dict(dims),
             "opset": opset,
+            **target_fields(target, forbid, plain),
             "external_data": external_data,
         }
         in_place = source.exists() and Path(f).exists() and source.samefile(f)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opdock._diagnostics import Diagnostic, warn
 from opdock._files import check_traced_output, workspace, write_traced
-from opdock._host import Host, StrPath, absolute
+from opdock._host import Host, StrPath, absolute, target_fields
 
 if TYPE_CHECKING:
     from opdock._example import Example
@@ -48,6 +48,9 @@ def export(
     verify: bool = False,
     tolerance: float | None = None,
     contrib: bool = False,
+    target: StrPath | None = None,
+    forbid: Sequence[str] = (),
+    plain: bool = False,
     unchecked: bool = False,
     training: Any = False,
     dims: Mapping[str, int] | None = None,
@@ -64,6 +67,7 @@ def export(
     `verify` runs the file in ONNX Runtime on the example and at other sizes, and raises `VerificationError` if it is
     further from PyTorch than `tolerance`. `contrib` allows ONNX Runtime's fused operators, and `dims` fixes dynamic
     dims by name. `unchecked` leaves the checks of the guards out of the model, and `training` allows active dropout.
+    `target`, `forbid` and `plain` fit the model to what will run it.
     """
     if not isinstance(f, str | os.PathLike):
         raise TypeError('f must be the path to write, as in opdock.export(model, args, "model.onnx")')
@@ -77,6 +81,7 @@ def export(
         "output_names": output_names and list(output_names),
         "external_data": external_data,
         "contrib": contrib,
+        **target_fields(target, forbid, plain),
         "unchecked": unchecked or None,
         # torch.onnx.export takes a TrainingMode, all of whose members are true.
         "training": (bool(training) and getattr(training, "name", "") != "EVAL") or None,

@@ -83,3 +83,13 @@ def _post(path: str, job: str, body: bytes) -> dict[str, Any]:
         raise OpdockError(Diagnostic(f"no answer from a daemon at {path}: {error}", fix=fix)) from None
     finally:
         connection.close()
+
+
+def target_fields(target: StrPath | None, forbid: Sequence[str], plain: bool) -> dict[str, Any]:
+    """Returns the fields of a request that say what will run the model."""
+    name = target and os.fspath(target)
+    return {
+        "target": absolute(name) if name and name.lower().endswith(".toml") else name,
+        "forbid": (forbid.split(",") if isinstance(forbid, str) else list(forbid)) or None,
+        "plain": plain or None,
+    }

@@ -21,7 +21,7 @@ func (a *app) convertCommand() *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:     "convert MODEL.onnx -o OUT.onnx",
-		Short:   "Simplify an ONNX model",
+		Short:   "Simplify an ONNX model, and fit it to an opset or a target",
 		Example: "  opdock convert model.onnx -o simpler.onnx --dim batch=1",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
@@ -42,9 +42,10 @@ func (a *app) convertCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVarP(&options.Output, "output", "o", "", "write the model to `FILE`")
-	flags.IntVar(&options.Opset, "opset", 0, "fail unless the model is at opset `N`, which it keeps")
+	flags.IntVar(&options.Opset, "opset", 0, "write standard ONNX of opset `N` (default: the target's, or the model's own)")
 	flags.StringArrayVar(&dims, "dim", nil, "fix an input dim, as `NAME=SIZE`; repeatable")
 	flags.BoolVar(&options.ExternalData, "external-data", false, "put the weights in a file beside the model, as is done anyway if they were in one")
+	targetFlags(cmd, &options.Choice)
 	a.jsonFlag(cmd)
 	_ = cmd.MarkFlagRequired("output")
 	return cmd

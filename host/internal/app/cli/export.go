@@ -64,6 +64,7 @@ func (a *app) exportCommand() *cobra.Command {
 	flags.BoolVar(&options.Unchecked, "unchecked", false, "leave the checks of the guards out of the model")
 	flags.BoolVar(&options.Training, "training", false, "allow active dropout, which makes the results random")
 	flags.BoolVar(&options.Check, "check", false, "for rule authors: fail on an unread default argument, and check the final graph again")
+	targetFlags(cmd, &options.Choice)
 	a.jsonFlag(cmd)
 	_ = cmd.MarkFlagRequired("output")
 	return cmd

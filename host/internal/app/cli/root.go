@@ -40,6 +40,7 @@ func (a *app) commands() []*cobra.Command {
 		a.convertCommand(),
 		a.inferCommand(),
 		a.opsCommand(),
+		a.targetsCommand(),
 		a.requestCommand(),
 		a.pluginCommand(),
 		a.serveCommand(),

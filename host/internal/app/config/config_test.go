@@ -62,7 +62,7 @@ func TestMistakes(t *testing.T) {
 		"[plugins.a]\nsha256 = ''":                "64 hexadecimal digits",
 		"[plugins.a.settings]\nx = nan":           "cannot be sent as JSON",
 		"plugin_dirs = ['']":                      "empty path",
-		"forbidden_ops = ['gelu']":                `ONNX spells "Gelu"`,
+		"forbidden_ops = ['gelu']":                `did you mean "Gelu"?`,
 		"forbidden_ops = ['Gelu, Erf']":           "not an ONNX operator",
 		"forbidden_ops = ['aten::gelu']":          "takes ONNX operators",
 		"forbidden_ops = ['com.microsoft::Nope']": "not an ONNX operator",

@@ -1,25 +1,20 @@
 package config
 
 import (
-	"bytes"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
-	"github.com/pelletier/go-toml/v2"
-
+	"github.com/opdock/opdock/host/internal/format/tomlfile"
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/target"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/onnx"
-	"github.com/opdock/opdock/sdk/schema"
 )
 
 const (
@@ -33,12 +28,8 @@ func (c *Config) read(path string) error {
 	if err != nil {
 		return diag.Errorf("cannot read the configuration: %v", err)
 	}
-	text = bytes.TrimPrefix(text, []byte("\ufeff"))
-	if !utf8.Valid(text) || bytes.IndexByte(text, 0) >= 0 {
-		return diag.Errorf("%s is not UTF-8 text, which TOML requires", path).Tryf("save it as UTF-8")
-	}
-	if err := toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(c); err != nil {
-		return decodeError(path, err)
+	if err := tomlfile.Decode(path, text, c); err != nil {
+		return err
 	}
 	if problems := c.check(path); len(problems) > 0 {
 		return problems
@@ -67,25 +58,6 @@ func resolve(dir, path string) (string, error) {
 	return under(dir, path), nil
 }
 
-func decodeError(path string, err error) error {
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		var list diag.List
-		for _, e := range unknown.Errors {
-			line, _ := e.Position()
-			list = append(list, diag.Errorf("%s:%d: unknown key %q", path, line, strings.Join(e.Key(), ".")).
-				Tryf("check its spelling, and the [table] that it comes after"))
-		}
-		return list
-	}
-	cause := strings.TrimPrefix(err.Error(), "toml: ")
-	cause = regexp.MustCompile(`struct field \S+ of type`).ReplaceAllString(cause, "a key that takes")
-	if e, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := e.Position()
-		return diag.Errorf("%s:%d: %s", path, line, cause)
-	}
-	return diag.Errorf("%s: %s", path, cause)
-}
-
 // check lists the values that TOML allows and opdock does not, and normalises the pins and the operators.
 func (c *Config) check(path string) diag.List {
 	var problems diag.List
@@ -100,10 +72,7 @@ func (c *Config) check(path string) diag.List {
 	if slices.Contains(c.PluginDirs, "") {
 		report("plugin_dirs", `holds an empty path; the file's own folder is "."`)
 	}
-	for i, op := range c.ForbiddenOps {
-		c.ForbiddenOps[i] = strings.TrimPrefix(op, "ai.onnx::")
-		report("forbidden_ops", checkOperator(c.ForbiddenOps[i]))
-	}
+	problems = append(problems, target.CheckOperators(path+": forbidden_ops", c.ForbiddenOps)...)
 	if c.Socket == "" {
 		report("socket", "is empty")
 	}
@@ -138,23 +107,4 @@ func checkChoice(value, choices string) string {
 		return fmt.Sprintf("is %q, and must be one of %s", value, choices)
 	}
 	return ""
-}
-
-// checkOperator refuses a misspelt operator, which would forbid nothing. A vendor's own domain cannot be checked.
-func checkOperator(qualified string) string {
-	domain, op, ok := strings.Cut(qualified, "::")
-	if !ok {
-		domain, op = "", qualified
-	}
-	if ok && (domain == "" || domain == "aten") {
-		return fmt.Sprintf(`holds %q, and takes ONNX operators such as "Gelu" or "com.microsoft::MoE"`, qualified)
-	}
-	known := schema.Operators(domain)
-	if len(known) == 0 || slices.Contains(known, op) {
-		return ""
-	}
-	if i := slices.IndexFunc(known, func(name string) bool { return strings.EqualFold(name, strings.TrimSpace(op)) }); i >= 0 {
-		return fmt.Sprintf("holds %q, which ONNX spells %q", qualified, known[i])
-	}
-	return fmt.Sprintf("holds %q, which is not an ONNX operator", qualified)
 }

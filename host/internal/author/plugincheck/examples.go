@@ -11,6 +11,7 @@ import (
 	"github.com/opdock/opdock/host/internal/author/trial"
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/job"
+	"github.com/opdock/opdock/host/internal/pass/rewrite"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/onnx"
@@ -77,7 +78,7 @@ func (c *checker) checkExample(ctx context.Context, r *registry.Rule, text strin
 
 	var refused error
 	first := lower.FirstOpset
-	if r.IsRewrite() {
+	if r.IsRewrite() && r.GetKind() != rewrite.Expand {
 		first = 1 // convert reads files that are older than any export
 	}
 	for opset := max(int(r.GetSince()), first); opset <= onnx.LatestOpset; opset++ {

@@ -10,6 +10,7 @@ import (
 	"github.com/opdock/opdock/host/internal/author/trial"
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/job"
+	"github.com/opdock/opdock/host/internal/pass/rewrite"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/schema"
@@ -18,7 +19,7 @@ import (
 
 func (c *checker) checkRewriteRule(r *registry.Rule) {
 	c.checkSince(r)
-	if slices.ContainsFunc(c.rules, func(other *registry.Rule) bool {
+	if r.GetKind() != rewrite.Expand && slices.ContainsFunc(c.rules, func(other *registry.Rule) bool {
 		return other.Index < r.Index && other.IsRewrite() && other.GetOp() == r.GetOp() &&
 			other.GetSetting() == r.GetSetting() && other.GetSince() == r.GetSince()
 	}) {

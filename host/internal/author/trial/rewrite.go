@@ -11,7 +11,6 @@ import (
 	"github.com/opdock/opdock/host/internal/pass/simplify"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 	"github.com/opdock/opdock/sdk/onnx"
-	"github.com/opdock/opdock/sdk/wire"
 )
 
 // Rewrite is what one rewrite rule did with the places where its pattern matched.
@@ -37,7 +36,7 @@ func rewriteGraph(ctx context.Context, s *registry.Session, calls []*calltext.Ca
 		return nil, err
 	}
 	result := &Result{Opset: o.Opset, Graph: true}
-	_, err = simplify.Run(ctx, s, m, simplify.Options{FromFile: true, Strict: true, Only: only, Watch: result.note})
+	_, err = simplify.Run(ctx, s, m, simplify.Options{FromFile: true, Legalize: only != nil, Strict: true, Only: only, Watch: result.note})
 	if _, fault := errors.AsType[rewrite.Fault](err); fault {
 		return nil, FaultError{err}
 	} else if err != nil {
@@ -64,7 +63,7 @@ func ruleOnTrial(s *registry.Session, o Options) (*registry.Rule, error) {
 	if o.Rule != nil || o.Rewrite == "" {
 		return o.Rule, nil
 	}
-	for _, kind := range []wire.RuleKind{rewrite.Simplify, rewrite.Fuse} {
+	for _, kind := range rewrite.Kinds() {
 		if rules, err := s.Ranked(kind, o.Rewrite, o.Opset); err != nil {
 			return nil, err
 		} else if len(rules) > 0 {

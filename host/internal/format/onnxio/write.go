@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/opdock/opdock/host/internal/format/publish"
+	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
@@ -86,8 +87,19 @@ func (f *File) replaceGraph(m *graph.Model, o Options) (nodes int, err error) {
 	p := f.Model
 	b := newBuilder(f, o.FixDims)
 	b.survey(m.Graph)
+	was, _ := opsets(map[string]int{}, p.OpsetImport) // Read has checked them
+	newOpset := !b.fromScratch && m.Opsets[""] != was[""]
+	if newOpset {
+		b.domains[""] = true
+	}
 	if p.OpsetImport, err = b.imports(p.OpsetImport, m.Opsets); err != nil {
 		return 0, err
+	}
+	if newOpset { // a parser for an old opset refuses a new IR version
+		for domain := range b.domains {
+			b.ir = max(b.ir, onnx.IRVersion(domain, m.Opsets[domain]))
+		}
+		p.IrVersion = new(max(b.ir, irHiddenInitializers))
 	}
 	p.IrVersion = new(max(p.GetIrVersion(), b.ir))
 	if err := b.name(); err != nil {
@@ -97,11 +109,18 @@ func (f *File) replaceGraph(m *graph.Model, o Options) (nodes int, err error) {
 	called := calledFunctions(p, nil)
 	uncalled := slices.DeleteFunc(slices.Clone(p.Functions), func(fn *onnx.FunctionProto) bool { return called[fn] })
 	p.Graph, f.encodedNodes = b.graph(b.main, "main"), nil
-	if b.fromScratch {
+	if newOpset {
+		uncalled = nil // they are of the old one
+	}
+	if b.fromScratch || newOpset {
 		p.IrVersion = new(max(p.GetIrVersion(), b.ir))
 	}
 	called = calledFunctions(p, uncalled)
 	p.Functions = slices.DeleteFunc(p.Functions, func(fn *onnx.FunctionProto) bool { return !called[fn] })
+	if newOpset && len(p.Functions) > 0 {
+		return 0, diag.Errorf("cannot change the opset of the function %s, which is kept since a plugin has a rule for it", p.Functions[0].GetName()).
+			Tryf("disable that plugin, so that the function is inlined")
+	}
 	p.MetadataProps = metadata(p.MetadataProps, m.Metadata)
 	return b.nodes, b.err
 }

@@ -82,6 +82,8 @@ type Node struct {
 	Name   string
 	Domain string
 	Op     string
+	// Version is set while a model changes its opset, for a node that is still spelled for this other one.
+	Version int
 	// Attrs may be shared between nodes, so replace them and never change them.
 	// An attribute that holds a graph is in Subgraphs instead.
 	Attrs     []*onnx.AttributeProto

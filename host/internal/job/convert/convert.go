@@ -9,10 +9,13 @@ import (
 	"github.com/opdock/opdock/host/internal/format/publish"
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/ir/target"
 	"github.com/opdock/opdock/host/internal/pass/infer"
 	"github.com/opdock/opdock/host/internal/pass/inline"
 	"github.com/opdock/opdock/host/internal/pass/simplify"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
+	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
@@ -27,8 +30,9 @@ const (
 type Options struct {
 	Input  string `json:"input"`
 	Output string `json:"output"`
-	// Opset is 0 or the file's own.
+	// Opset is the one to write. 0 stands for the target's, or the file's own.
 	Opset int `json:"opset,omitempty"`
+	target.Choice
 	// Dims fixes input dims, by name.
 	Dims         map[string]int64 `json:"dims,omitempty"`
 	ExternalData bool             `json:"external_data,omitempty"`
@@ -56,9 +60,9 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		return nil, err
 	}
 	m := &model.Model
-	if own := m.Opsets[""]; o.Opset != 0 && o.Opset != own {
-		return nil, diag.Errorf("cannot convert from opset %d to opset %d", own, o.Opset).
-			Detailf("convert keeps the file's opset").Tryf("leave the opset out, or export the PyTorch program at the one you need")
+	opset, err := chooseOpset(s, m, o.Opset)
+	if err != nil {
+		return nil, err
 	}
 	if err := checkGuards(m, o.Dims); err != nil {
 		return nil, err
@@ -69,7 +73,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	distrustCheckedAxes(m, o.Dims)
 
 	progress.Start(ctx, "simplifying", 0)
-	changes, report, err := Simplify(ctx, s, m, model.Body, o.Dims)
+	changes, report, err := Simplify(ctx, s, m, model.Body, o.Dims, opset)
 	if err != nil {
 		return nil, err
 	}
@@ -85,8 +89,17 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	return newResult(o.Output, m, written, before, countOps(file.Model.GetGraph()), changes, report), nil
 }
 
+func chooseOpset(s *registry.Session, m *graph.Model, asked int) (int, error) {
+	own := m.Opsets[""]
+	if asked != 0 && asked != own && (asked < lower.FirstOpset || asked > onnx.LatestOpset) {
+		return 0, diag.Errorf("cannot convert to opset %d", asked).Tryf("an opset from %d to %d", lower.FirstOpset, onnx.LatestOpset)
+	}
+	return s.Target().ChooseOpset(asked, own)
+}
+
 // Simplify inlines the functions of m, and then infers and simplifies it until that changes nothing.
-func Simplify(ctx context.Context, s *registry.Session, m *graph.Model, body inline.Body, dims map[string]int64) (simplify.Changes, *infer.Report, error) {
+// It does so first at the model's own opset, where the most is known of it, and then legalizes it and does so again.
+func Simplify(ctx context.Context, s *registry.Session, m *graph.Model, body inline.Body, dims map[string]int64, opset int) (simplify.Changes, *infer.Report, error) {
 	inlined, err := inline.Run(s, m, body)
 	if err != nil {
 		return nil, nil, err
@@ -95,14 +108,21 @@ func Simplify(ctx context.Context, s *registry.Session, m *graph.Model, body inl
 	if inlined > 0 {
 		changes["function_call"] = inlined
 	}
+	o := simplify.Options{FromFile: true, MaxGrown: maxGrown, Opset: opset}
+	needsLegalizing := opset != m.Opsets[""] || s.Target().Restricts() || s.Target().FixedSizes
 	for round := 0; ; round++ {
 		report, err := infer.Model(ctx, s, m, infer.Options{Dims: dims, Proven: true, Body: body})
 		if err != nil || round == maxRounds {
 			return changes, report, err
 		}
-		more, err := simplify.Run(ctx, s, m, simplify.Options{FromFile: true, MaxGrown: maxGrown})
-		if err != nil || len(more) == 0 {
-			return changes, report, err
+		more, err := simplify.Run(ctx, s, m, o)
+		if err != nil {
+			return nil, nil, err
+		}
+		if settled := len(more) == 0; settled && o.Legalize == needsLegalizing {
+			return changes, report, nil
+		} else if settled || round >= maxRounds/2 {
+			o.Legalize = needsLegalizing
 		}
 		for name, count := range more {
 			changes[name] += count

@@ -84,24 +84,20 @@ func Lower(ctx context.Context, s *registry.Session, p *program.Program, o lower
 		m.Metadata = map[string]string{graph.GuardsKey: strings.Join(guards, "\n")}
 	}
 	progress.Start(ctx, "simplifying", 0)
-	if _, err := simplify.Run(ctx, s, m, simplify.Options{Strict: o.Strict}); err != nil {
+	if _, err := simplify.Run(ctx, s, m, simplify.Options{Legalize: true, Strict: o.Strict}); err != nil {
 		return nil, nil, err
 	}
-	return m, guards, checkSimplified(s, m, o.Strict)
+	if o.Strict {
+		err = checkSchemas(m)
+	}
+	return m, guards, err
 }
 
-// checkSimplified holds the nodes that simplifying added to what the rules' nodes were held to.
-func checkSimplified(s *registry.Session, m *graph.Model, schemas bool) error {
+// checkSchemas holds the nodes that simplifying added to what the rules' nodes were held to.
+func checkSchemas(m *graph.Model) error {
 	for n := range m.Graph.All() {
-		if s.Forbidden(n.QualifiedOp()) {
-			return diag.Errorf("the model needs %s, which the configuration says the chip cannot run", n.QualifiedOp()).
-				Detailf("it computes or checks dynamic sizes, or passes a value on to an output").
-				Tryf("fix the dynamic dims with --dim")
-		}
-		if schemas {
-			if err := lowering.CheckNode(n, m.Opsets[n.Domain]); err != nil {
-				return diag.Errorf("simplifying left the invalid node %s", n.Name).Detailf("%v", err).Detailf("this is a bug in opdock")
-			}
+		if err := lowering.CheckNode(n, m.Opsets[n.Domain]); err != nil {
+			return diag.Errorf("simplifying left the invalid node %s", n.Name).Detailf("%v", err).Detailf("this is a bug in opdock")
 		}
 	}
 	return nil

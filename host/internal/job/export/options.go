@@ -2,6 +2,7 @@ package export
 
 import (
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/target"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/onnx"
 )
@@ -10,9 +11,10 @@ import (
 type Options struct {
 	Input  string `json:"input"`
 	Output string `json:"output"`
-	// Opset is the version of the default domain to write. In a request, 0 stands for the configured default.
+	// Opset is the version of the default domain to write. In a request, 0 stands for the target's, or the configured default.
 	Opset        int  `json:"opset,omitempty"`
 	ExternalData bool `json:"external_data,omitempty"`
+	target.Choice
 	// Contrib allows ONNX Runtime's fused operators. It takes effect through the session's settings.
 	Contrib     bool     `json:"contrib,omitempty"`
 	InputNames  []string `json:"input_names,omitempty"`

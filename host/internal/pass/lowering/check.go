@@ -67,11 +67,15 @@ func checkTypes(n *graph.Node, version int) error {
 	check := func(values []*graph.Value, param func(int) *schema.Param) error {
 		for i, v := range values {
 			f, p := factOf(v), param(i)
-			if f == nil || p == nil || f.Kind != fact.KindTensor || f.Type == dtype.Unknown {
+			switch {
+			case f == nil || p == nil:
 				continue
-			}
-			if !p.Tensors.Has(f.Type) {
+			case !p.Takes(f) && f.Kind == fact.KindTensor:
 				return fmt.Errorf("%s does not take %s for %s at version %d", n.QualifiedOp(), f.Type, p.Name, version)
+			case !p.Takes(f):
+				return fmt.Errorf("%s does not take %s for %s at version %d", n.QualifiedOp(), f, p.Name, version)
+			case f.Kind != fact.KindTensor || f.Type == dtype.Unknown:
+				continue
 			}
 			if other, ok := bound[p.TypeVar]; ok && other != f.Type && !p.Heterogeneous {
 				return fmt.Errorf("%s gets both %s and %s where it needs one type", n.QualifiedOp(), other, f.Type)

@@ -38,12 +38,19 @@ type request struct {
 	// within lists the rules whose answers this call is nested in. They are not asked again,
 	// which ends cycles and lets an override reach the rule that it overrides.
 	within []*registry.Rule
+	// legalOnly refuses every operator that the target lacks. Otherwise one is left for the pass that expands it,
+	// unless it is excluded.
+	legalOnly bool
+	excluded  []string
 }
 
 func (r *request) appendKey(key []byte, facts *wire.Keys) []byte {
 	key = append(key, byte(r.opset), byte(len(r.within)))
 	for _, rule := range r.within {
 		key = binary.AppendUvarint(append(append(key, rule.Plugin...), 0), uint64(rule.Index))
+	}
+	if r.legalOnly || len(r.excluded) > 0 {
+		key = fmt.Append(key, r.legalOnly, r.excluded)
 	}
 	if r.writeBack {
 		key = binary.AppendUvarint(append(key, 'w'), uint64(r.view))
@@ -114,8 +121,21 @@ func prefixOf(key []byte) string {
 	return sym.FreshMark + "f" + base32.StdEncoding.EncodeToString(sum[:10]) + "."
 }
 
-// askRules asks the eligible rules in turn, until one does not decline.
+// askRules prefers the first rule whose answer the target can run, and otherwise takes the first that answers.
 func (l *lowerer) askRules(ctx context.Context, r *request, prefix string) (*fragment, error) {
+	if !r.legalOnly && l.session.Target().Restricts() {
+		legal := *r
+		legal.legalOnly = true
+		f, err := l.askInTurn(ctx, &legal, prefix)
+		if _, refused := errors.AsType[*refusal](err); !refused {
+			return f, err
+		}
+	}
+	return l.askInTurn(ctx, r, prefix)
+}
+
+// askInTurn asks the eligible rules until one does not decline.
+func (l *lowerer) askInTurn(ctx context.Context, r *request, prefix string) (*fragment, error) {
 	rules, err := l.eligible(r)
 	if err != nil {
 		return nil, err

@@ -157,14 +157,13 @@ func TestAxesWithOneDimAreTiedByANodeOrAGuard(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	s := session(t, "Sin")
+	s := session(t)
 	for op, want := range map[string][]string{
 		"test::absent":         {"cannot export test::absent at opset 13 (1 node)", "no plugin has a rule", "no later opset would work"},
 		"test::relies_on_late": {"through test::late: HardSwish first appears in opset 14", "--opset 14"},
 		"test::ping":           {"through test::pong: through test::ping: the rules call each other in a cycle"},
 		"test::invalid":        {"it is upside down", "the node is node0"},
 		"test::panicking":      {"in plugin sample is at fault", "told to panic", "report this to the author"},
-		"aten::sin":            {"it needs Sin, which the configuration says the chip cannot run"},
 	} {
 		wantParts(t, lower(t, s, Options{Opset: 13}, applied("B", op)), want...)
 	}

@@ -1,6 +1,7 @@
 package lowering
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -36,7 +37,12 @@ type Question struct {
 	// Values gives the facts of the match's values. Replaced lists those that the answer replaces, with -1 for none.
 	Values   []*fact.Fact
 	Replaced []int32
+	// Excluded lists the operators that the PyTorch calls in the answer must do without.
+	Excluded []string
 }
+
+// NoReason is Replacement.Declined for a rule that gave none, as one does that is plainly not for the case.
+const NoReason = "it does not apply"
 
 // Replacement is a rule's answer.
 type Replacement struct {
@@ -45,14 +51,24 @@ type Replacement struct {
 	Declined string
 }
 
+// Operators lists those of the replacement's ONNX nodes.
+func (r *Replacement) Operators() (ops []string) {
+	for n := range r.All() {
+		if n.Domain != graph.HostDomain {
+			ops = append(ops, n.QualifiedOp())
+		}
+	}
+	return ops
+}
+
 // Build asks a rewrite rule. It is safe for concurrent use. An error is the rule's fault, or ends the job.
 func (r *Replacer) Build(ctx context.Context, q Question) (*Replacement, error) {
-	asked := &request{opset: r.top.opset, call: &wire.Call{Results: int32(len(q.Replaced))}, inputs: q.Values, rewrite: &q}
+	asked := &request{opset: r.top.opset, call: &wire.Call{Results: int32(len(q.Replaced))}, inputs: q.Values, rewrite: &q, excluded: q.Excluded}
 	f, err := r.top.build(ctx, asked, q.Rule, prefixOf([]byte(q.Key)))
 	_, refused := errors.AsType[*refusal](err)
 	switch blamed, faulted := errors.AsType[*fault](err); {
 	case refused, faulted && blamed.invalid: // a node that cannot run may lie in a branch that is never taken
-		return &Replacement{Declined: err.Error()}, nil
+		return &Replacement{Declined: cmp.Or(err.Error(), NoReason)}, nil
 	case faulted:
 		return nil, errors.New(blamed.cause)
 	case err != nil:

@@ -87,6 +87,7 @@ func (a *assembly) converse(ctx context.Context) ([]*graph.Value, error) {
 		reply, err := a.session.Ask(ctx, a.rule, &wire.Question{Kind: &wire.Question_Lower{Lower: &wire.LowerQuestion{
 			Rule: a.rule.Index, Opset: int32(r.opset), Call: r.call, Inputs: inputs, View: int32(r.view), Layouts: r.layouts,
 			Fresh: a.prefix + "r", Steps: int32(steps), Built: built, Strict: a.strict, Training: a.training, Match: match,
+			Plain: a.session.Target().Plain,
 		}}})
 		if err != nil {
 			return nil, err
@@ -208,8 +209,8 @@ func (a *assembly) addNode(proto *onnx.NodeProto, version int, inputs []*graph.V
 		return nil, fmt.Errorf("it emits a node of the operator %q", n.QualifiedOp())
 	}
 	// The nodes of a rewrite are held to this once its constants are folded.
-	if a.request.rewrite == nil && a.session.Forbidden(n.QualifiedOp()) {
-		return nil, refuse("it needs %s, which the configuration says the chip cannot run", n.QualifiedOp())
+	if r, op := a.request, n.QualifiedOp(); r.rewrite == nil && (r.legalOnly && a.session.Target().Lacks(op, r.opset) || slices.Contains(r.excluded, op)) {
+		return nil, refuse("it needs %s, which the target lacks", op)
 	}
 	if n.Domain != "" {
 		if err := a.importDomain(n.Domain, max(version, 1)); err != nil {
@@ -298,7 +299,9 @@ func (a *assembly) addNested(ctx context.Context, step *wire.Step, inputs []*gra
 
 func (a *assembly) addCall(ctx context.Context, call *wire.Call, inputs []*graph.Value) ([]*graph.Value, error) {
 	within := append(slices.Clip(a.request.within), a.rule)
-	f, err := a.fragment(ctx, &request{opset: a.opset, call: call, inputs: factsOf(inputs), within: within})
+	f, err := a.fragment(ctx, &request{
+		opset: a.opset, call: call, inputs: factsOf(inputs), within: within, legalOnly: a.request.legalOnly, excluded: a.request.excluded,
+	})
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		return nil, refused.through(call.GetOp())
 	} else if err != nil {

@@ -39,7 +39,7 @@ func (e *Engine) apply(at *site, with *lowering.Replacement) (nodes []*graph.Nod
 	if change.nodes, change.results, err = e.replacer.Splice(with, at.allValues, at.root.Origin); err != nil {
 		return nil, err.Error(), nil
 	}
-	for _, check := range []func(*edit) (string, error){e.checkResults, e.foldConstants, e.checkNodes} {
+	for _, check := range []func(*edit) (string, error){e.checkResults, anchorSizes, e.foldConstants, e.checkNodes} {
 		if declined, err := check(change); declined != "" || err != nil {
 			return nil, declined, err
 		}
@@ -206,19 +206,33 @@ func (e *Engine) checkNodes(change *edit) (string, error) {
 	}
 	g := &graph.Graph{Nodes: change.nodes}
 	for n := range g.All() {
-		if e.session.Forbidden(n.QualifiedOp()) && !slices.ContainsFunc(change.allNodes, n.HasOpOf) {
-			return "it needs " + n.QualifiedOp() + ", which the configuration says the chip cannot run", nil
+		if n.Domain != graph.HostDomain && e.lacks(n.QualifiedOp()) && !change.tolerates(n) {
+			return "it needs " + n.QualifiedOp() + ", which the target lacks", nil
 		}
 		if n.IsHost(graph.InlineOp) && change.branch(n) == nil {
 			return "", change.blame("it inlines a subgraph that the root lacks, or that does not stand in for the root")
 		}
 	}
+	return "", nil
+}
+
+// anchorSizes ties each size that depends on data to a value that has it, which keeps that value's node alive.
+func anchorSizes(change *edit) (string, error) {
+	g := &graph.Graph{Nodes: change.nodes}
 	g.Inputs = slices.DeleteFunc(slices.Clone(change.allValues), func(v *graph.Value) bool { return slices.Contains(change.old, v) })
 	if !sizes.Anchor(g) {
 		return "it needs a size that none of the match's values has", nil
 	}
 	change.nodes = g.Nodes
 	return "", nil
+}
+
+// tolerates reports whether the replacement may have a node whose operator the target lacks.
+func (change *edit) tolerates(n *graph.Node) bool {
+	if change.rule.GetKind() == Expand {
+		return change.tolerant && !slices.Contains(change.excluded, n.QualifiedOp())
+	}
+	return slices.ContainsFunc(change.allNodes, n.HasOpOf) // the model is no worse for it
 }
 
 // keepsReaderOfResult reports whether a matched node that depends on a further result would stay.

@@ -18,6 +18,9 @@ type site struct {
 	allNodes    []*graph.Node
 	allValues   []*graph.Value
 	valueNumber map[*graph.Value]int32
+	// A tolerant site takes a replacement with operators that the target lacks, unless they are excluded.
+	tolerant bool
+	excluded []string
 }
 
 func newSite(rule *registry.Rule, m match) *site {
@@ -56,12 +59,15 @@ func (s *site) appendKey(key []byte, facts *wire.Keys) []byte {
 		}
 		key = binary.AppendVarint(key, -2)
 	}
+	for _, op := range s.excluded {
+		key = append(append(key, op...), 0)
+	}
 	appendValues(s.values)
 	for _, n := range s.nodes {
 		key = binary.AppendVarint(key, int64(slices.Index(s.allNodes, n)))
 	}
 	for _, n := range s.allNodes {
-		key = append(n.AppendAttrs(append(append(key, n.QualifiedOp()...), 0)), 0)
+		key = append(n.AppendAttrs(append(append(key, n.QualifiedOp()...), 0)), 0, byte(n.Version))
 		for _, sub := range n.Subgraphs {
 			key = append(append(key, sub.Attr...), 0)
 		}
@@ -84,9 +90,9 @@ func (s *site) unread() []*graph.Value {
 	return slices.DeleteFunc(s.replaced(), func(v *graph.Value) bool { return v == nil || s.isReadOutside(v) })
 }
 
-func (s *site) question(key string, opsets map[string]int) lowering.Question {
+func (s *site) question(key string, versionOf func(*graph.Node) int) lowering.Question {
 	q := lowering.Question{
-		Key: key, Rule: s.rule, Replaced: s.numbers(s.replaced()),
+		Key: key, Rule: s.rule, Replaced: s.numbers(s.replaced()), Excluded: s.excluded,
 		Match: &wire.Match{BoundValues: s.numbers(s.values), Unread: s.numbers(s.unread())},
 	}
 	for _, n := range s.nodes {
@@ -98,7 +104,7 @@ func (s *site) question(key string, opsets map[string]int) lowering.Question {
 			node.Attribute = append(node.Attribute, &onnx.AttributeProto{Name: &sub.Attr, Type: onnx.AttributeProto_GRAPH.Enum(), I: new(int64(i))})
 		}
 		q.Match.Nodes = append(q.Match.Nodes, &wire.MatchedNode{
-			Node: node, Version: int32(opsets[n.Domain]), Inputs: s.numbers(n.Inputs), Outputs: s.numbers(n.Outputs),
+			Node: node, Version: int32(versionOf(n)), Inputs: s.numbers(n.Inputs), Outputs: s.numbers(n.Outputs),
 		})
 	}
 	for i, v := range s.allValues {

@@ -5,6 +5,7 @@
 package rewrite
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"slices"
@@ -65,7 +66,9 @@ type answer struct {
 }
 
 type generation struct {
-	rule   *registry.Rule
+	rule *registry.Rule
+	// op is the operator of the node that it replaced.
+	op     string
 	before *generation
 	count  int
 }
@@ -96,13 +99,20 @@ func Index(rules []*registry.Rule) Rules {
 // Try replaces n by the first rule that takes it, and returns the nodes to list in its place. The list of n's graph
 // must hold the nodes before n, and no others.
 func (e *Engine) Try(rules Rules, n *graph.Node) (nodes []*graph.Node, replaced bool, err error) {
+	nodes, replaced, _, err = e.try(rules, n, false)
+	return nodes, replaced, err
+}
+
+// try also gives the reasons of the rules that declined. If tolerant, a replacement may have nodes that the target lacks.
+func (e *Engine) try(rules Rules, n *graph.Node, tolerant bool) (nodes []*graph.Node, replaced bool, reasons []string, err error) {
 	if len(n.Outputs) == 0 || n.Pinned {
-		return nil, false, nil
+		return nil, false, nil, nil
 	}
 	waiting := false
 	for _, rule := range rules[n.QualifiedOp()] {
 		for _, m := range e.matcher.matches(rule.GetPattern(), n) {
 			at := newSite(rule, m)
+			at.tolerant = tolerant
 			a := e.answerAt(at)
 			// Later rules are asked in the same batch, but none goes before one that has yet to answer.
 			if waiting = waiting || a.Replacement == nil; waiting {
@@ -113,18 +123,24 @@ func (e *Engine) Try(rules Rules, n *graph.Node) (nodes []*graph.Node, replaced 
 				e.Watch(rule, declined)
 			}
 			if err != nil || declined == "" {
-				return nodes, err == nil, err
+				return nodes, err == nil, nil, err
+			}
+			if declined != lowering.NoReason {
+				reasons = append(reasons, declined)
 			}
 		}
 	}
-	return nil, false, nil
+	return nil, false, reasons, nil
 }
 
 func (e *Engine) answerAt(at *site) *answer {
+	if at.rule.GetKind() == Expand {
+		at.excluded = e.excluded(at.root)
+	}
 	e.key = at.appendKey(e.key[:0], &e.factKeys)
 	a := e.answers[string(e.key)]
 	if a == nil {
-		a = &answer{question: at.question(string(e.key), e.model.Opsets), first: at}
+		a = &answer{question: at.question(string(e.key), e.versionOf), first: at}
 		e.answers[a.question.Key], e.open = a, append(e.open, a)
 		if reason := e.malformed(at); reason != "" {
 			a.Replacement, e.open = &lowering.Replacement{Declined: reason}, e.open[:len(e.open)-1]
@@ -133,10 +149,13 @@ func (e *Engine) answerAt(at *site) *answer {
 	return a
 }
 
+// versionOf returns the version of its domain that n is spelled for.
+func (e *Engine) versionOf(n *graph.Node) int { return cmp.Or(n.Version, e.model.Opsets[n.Domain]) }
+
 // malformed says what is wrong with the matched nodes, if anything. A rule need not expect that.
 func (e *Engine) malformed(at *site) string {
 	for _, n := range at.allNodes {
-		if err := lowering.CheckNode(n, e.model.Opsets[n.Domain]); err != nil {
+		if err := lowering.CheckNode(n, e.versionOf(n)); err != nil {
 			return err.Error()
 		}
 	}
@@ -197,7 +216,7 @@ func (s *site) blame(cause string) error {
 // record notes where new nodes came from, and fails if rewriting does not end.
 func (e *Engine) record(at *site, nodes []*graph.Node) error {
 	e.Applied[at.rule.GetOp()]++
-	now := &generation{rule: at.rule, before: e.history[at.root], count: 1}
+	now := &generation{rule: at.rule, op: at.root.QualifiedOp(), before: e.history[at.root], count: 1}
 	if now.before != nil {
 		now.count += now.before.count
 	}
@@ -222,8 +241,12 @@ func (e *Engine) record(at *site, nodes []*graph.Node) error {
 		Tryf("make one of them decline what the others build, or disable its plugin")}
 }
 
-// Kinds are the kinds of rewrite rule, each of which has a phase of its own.
+// The kinds of rewrite rule, each of which has a phase of its own.
 const (
 	Simplify = wire.RuleKind_RULE_KIND_SIMPLIFY
 	Fuse     = wire.RuleKind_RULE_KIND_FUSE
+	Expand   = wire.RuleKind_RULE_KIND_EXPAND
 )
+
+// Kinds lists them in the order of their phases.
+func Kinds() []wire.RuleKind { return []wire.RuleKind{Simplify, Fuse, Expand} }

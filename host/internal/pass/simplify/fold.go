@@ -167,7 +167,7 @@ func (p *simplifier) fromConstants(n *graph.Node) ([]*graph.Value, error) {
 	for _, result := range results {
 		size += result.Data.Size()
 	}
-	if worth := p.worth(n); size > worth && size > p.allowedGrowth(n) || slices.ContainsFunc(results, p.hasUndefined) {
+	if worth := p.worth(n); size > worth && size > p.allowedGrowth(n) && !p.willBeIllegal(n) || slices.ContainsFunc(results, p.hasUndefined) {
 		if size > maxLoaded {
 			return nil, nil
 		}

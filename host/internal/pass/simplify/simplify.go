@@ -28,6 +28,10 @@ type Options struct {
 	FromFile bool
 	// MaxGrown is the size in bytes up to which a constant is folded even if it is larger than what it is computed from.
 	MaxGrown int64
+	// Opset, unless 0, is the one that the model is to end at.
+	Opset int
+	// Legalize takes it there, and replaces the operators that the session's target lacks.
+	Legalize bool
 	// Strict holds rewrite rules to what "opdock plugin check" does.
 	Strict bool
 	// Only, if set, is the one rewrite rule that is asked, apart from those that simplify before it fuses.
@@ -60,6 +64,9 @@ type simplifier struct {
 	// rules and changed are those of the sweep that is running.
 	rules   rewrite.Rules
 	changed bool
+	// reasons is set in the phase that expands, and tells why each illegal node is left.
+	reasons      map[*graph.Node][]string
+	changedOpset bool
 
 	merger
 	constants map[weights.Key]*graph.Value
@@ -71,21 +78,27 @@ type simplifier struct {
 
 type operator struct{ domain, op string }
 
-// Run simplifies m in place, applies the rules that fuse, and simplifies again. Every value of m has a fact, and each
+// Run simplifies m in place, fuses, legalizes, and simplifies again. Every value of m has a fact, and each
 // output a name. Afterwards no node of graph.HostDomain is left.
 func Run(ctx context.Context, s *registry.Session, m *graph.Model, o Options) (Changes, error) {
+	changesOpset := o.Legalize && o.Opset != 0 && o.Opset != m.Opsets[""]
+	if changesOpset {
+		changeOpset(m, o.Opset)
+	}
 	p := &simplifier{
-		Options: o, ctx: ctx, session: s, model: m, evaluator: fold.New(s, m.Opsets), changes: Changes{}, merger: newMerger(m.Opsets),
+		changedOpset: changesOpset, Options: o, ctx: ctx, session: s, model: m, evaluator: fold.New(s, m.Opsets), changes: Changes{}, merger: newMerger(m.Opsets),
 		traits: map[operator]registry.Traits{}, constants: map[weights.Key]*graph.Value{},
 		notes: map[*graph.Value]*constantNotes{}, folded: map[uint64][]foldedNode{},
 	}
 	p.engine = rewrite.New(s, m, p.foldDefined, o.Strict)
 	p.engine.Watch, p.engine.Forecast = o.Watch, p.forecast
 	outputs := slices.Clone(m.Graph.Outputs)
-	for _, step := range []func() error{p.prepare, p.simplifyAndFuse, p.computeSizes} {
-		if err := step(); err != nil {
-			return nil, err
-		}
+	steps := []func() error{p.checkFixedSizes, p.prepare, p.simplifyAndFuse, p.computeSizes, p.legalize}
+	if changesOpset {
+		steps = slices.Insert(steps, 2, p.expandAll) // other rules take every node to be of the model's opset
+	}
+	if err := runAll(steps...); err != nil {
+		return nil, err
 	}
 	connectOutputs(m.Graph, outputs)
 	if o.FromFile {
@@ -96,7 +109,16 @@ func Run(ctx context.Context, s *registry.Session, m *graph.Model, o Options) (C
 		nameDims(m.Graph)
 	}
 	maps.Copy(p.changes, p.engine.Applied)
-	return p.changes, nil
+	return p.changes, p.checkLegal()
+}
+
+func runAll(steps ...func() error) error {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // prepare learns the traits of the model's operators, links the graph and drops its dead nodes.
@@ -166,7 +188,7 @@ func (p *simplifier) simplifyAndFuse() error {
 
 func (p *simplifier) rulesOf(kind wire.RuleKind) (rewrite.Rules, error) {
 	rules, err := p.session.Rewrites(kind, p.model.Opsets[""])
-	if p.Only != nil && (kind == rewrite.Fuse || p.Only.GetKind() == rewrite.Simplify) {
+	if p.Only != nil && (kind != rewrite.Simplify || p.Only.GetKind() != rewrite.Fuse) {
 		rules = slices.DeleteFunc(rules, func(r *registry.Rule) bool { return r != p.Only })
 	}
 	return rewrite.Index(rules), err
@@ -238,6 +260,9 @@ func (p *simplifier) improve(n *graph.Node) (successors []*graph.Node, replaced 
 	for _, v := range n.Inputs {
 		p.intern(v)
 	}
+	if n.Version != 0 {
+		return p.expand(n)
+	}
 	traits, err := p.traitsOf(n)
 	if err != nil || n.Opaque() || n.Pinned || definesOutput(n) || p.outputNeedsItsNode(n) {
 		return nil, false, err
@@ -255,6 +280,9 @@ func (p *simplifier) improve(n *graph.Node) (successors []*graph.Node, replaced 
 		if joined := sizes.Join(n); joined != nil {
 			return []*graph.Node{joined}, true, nil
 		}
+	}
+	if p.reasons != nil {
+		return p.expand(n)
 	}
 	return p.engine.Try(p.rules, n)
 }

@@ -4,10 +4,10 @@ import (
 	"context"
 	"maps"
 	"math/rand/v2"
-	"slices"
 	"sync"
 
 	"github.com/opdock/opdock/host/internal/app/config"
+	"github.com/opdock/opdock/host/internal/ir/target"
 	"github.com/opdock/opdock/sdk/wire"
 )
 
@@ -20,6 +20,7 @@ type Session struct {
 	running   *sync.WaitGroup // the registry's
 	snapshot  *snapshot
 	overrides Settings
+	target    *target.Target
 	decoder   wire.Decoder
 
 	ctx    context.Context // ends with Close
@@ -36,6 +37,7 @@ func (r *Registry) Session(overrides Settings) *Session {
 	defer r.mu.Unlock()
 	r.current.users.Add(1)
 	s := &Session{id: rand.Uint64(), running: &r.running, snapshot: r.current, overrides: overrides}
+	s.Aim(target.Any())
 	s.ctx, s.cancel = context.WithCancel(r.ctx)
 	return s
 }
@@ -55,11 +57,11 @@ func (s *Session) Config() *config.Config { return s.snapshot.config }
 // DefaultOpset is the opset to export at when the request names none.
 func (s *Session) DefaultOpset() int { return s.snapshot.config.DefaultOpset }
 
-// Forbidden reports whether the configuration says that the chip cannot run an ONNX operator,
-// given as "Gelu" or "com.microsoft::MoE".
-func (s *Session) Forbidden(qualifiedOp string) bool {
-	return slices.Contains(s.snapshot.config.ForbiddenOps, qualifiedOp)
-}
+// Aim says what will run the model. It must come before any question.
+func (s *Session) Aim(t *target.Target) { s.target = t.Forbidding(s.snapshot.config.ForbiddenOps) }
+
+// Target is what will run the model. It also lacks the operators that the configuration forbids.
+func (s *Session) Target() *target.Target { return s.target }
 
 // Decoder decodes the facts in this request's answers.
 func (s *Session) Decoder() *wire.Decoder { return &s.decoder }
@@ -67,6 +69,7 @@ func (s *Session) Decoder() *wire.Decoder { return &s.decoder }
 func (s *Session) settings(plugin string) map[string]any {
 	settings := map[string]any{}
 	maps.Copy(settings, s.snapshot.config.Plugins[plugin].Settings)
+	maps.Copy(settings, s.target.Settings[plugin])
 	maps.Copy(settings, s.overrides[plugin])
 	return settings
 }

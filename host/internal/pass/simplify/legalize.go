@@ -1,0 +1,117 @@
+package simplify
+
+import (
+	"slices"
+
+	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/pass/lowering"
+	"github.com/opdock/opdock/host/internal/pass/rewrite"
+	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/schema"
+)
+
+// This file replaces the nodes that the target cannot run: those of another opset, and those of an operator that it lacks.
+
+// maxLegalizations bounds how often the nodes that compute sizes are expanded into nodes that need sizes.
+const maxLegalizations = 4
+
+// changeOpset gives m another opset. Each node that would mean something else there keeps its own as its Version.
+func changeOpset(m *graph.Model, opset int) {
+	own := m.Opsets[""]
+	for n := range m.Graph.All() {
+		if n.Domain == "" && schema.ONNX("", n.Op, own) != schema.ONNX("", n.Op, opset) {
+			n.Version = own
+		}
+	}
+	m.Opsets[""] = opset
+}
+
+// isIllegal reports whether n cannot be written as it is.
+func (p *simplifier) isIllegal(n *graph.Node) bool {
+	if p.Only != nil {
+		return p.Only.GetKind() == rewrite.Expand && slices.Contains(p.Only.Roots(), n.QualifiedOp())
+	}
+	return n.Version != 0 || n.Domain != graph.HostDomain && p.session.Target().Lacks(n.QualifiedOp(), p.model.Opsets[""])
+}
+
+// willBeIllegal is isIllegal for the opset that the model is to end at. Such a node is folded at any cost.
+func (p *simplifier) willBeIllegal(n *graph.Node) bool {
+	return p.Only == nil && (p.isIllegal(n) || p.Opset != 0 && n.Domain == "" && schema.ONNX("", n.Op, p.Opset) == nil)
+}
+
+func (p *simplifier) illegalNodes() (nodes []*graph.Node) {
+	if p.Only == nil && !p.changedOpset && !p.session.Target().Restricts() {
+		return nil
+	}
+	for n := range p.model.Graph.All() {
+		if p.isIllegal(n) {
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
+}
+
+// expandAll expands the illegal nodes for as long as rules can, and fails if any are left.
+func (p *simplifier) expandAll() error {
+	if len(p.illegalNodes()) == 0 {
+		return nil
+	}
+	rules, err := p.rulesOf(rewrite.Expand)
+	if err != nil {
+		return err
+	}
+	p.reasons = map[*graph.Node][]string{}
+	defer func() { p.reasons = nil }()
+	if _, err := p.phase(rules); err != nil || p.Only != nil {
+		return err
+	}
+	return p.report(p.illegalNodes())
+}
+
+// legalize expands and simplifies until every node is legal, those that compute sizes among them.
+func (p *simplifier) legalize() error {
+	for round := 0; p.Legalize && round < maxLegalizations && len(p.illegalNodes()) > 0; round++ {
+		steps := []func() error{p.expandAll, p.simplifyAndFuse, p.computeSizes}
+		if round > 0 {
+			steps = slices.Delete(steps, 1, 2) // simplifying would turn the nodes that compute sizes back into sizes
+		}
+		if err := runAll(steps...); err != nil || p.Only != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// expand is the step that improve takes at an illegal node.
+func (p *simplifier) expand(n *graph.Node) (successors []*graph.Node, replaced bool, err error) {
+	if n.Version != 0 && (len(n.Subgraphs) > 0 || definesOutput(n)) {
+		// A rule cannot build these anew.
+		if reason := p.changeOfForm(n); reason != "" {
+			p.reasons[n] = []string{reason}
+			return nil, false, nil
+		}
+		n.Version = 0
+	}
+	if p.isIllegal(n) && !n.Opaque() && !definesOutput(n) {
+		successors, replaced, p.reasons[n], err = p.engine.Expand(p.rules, n)
+	}
+	return successors, replaced, err
+}
+
+// changeOfForm says why n cannot stay as it is at the model's opset, if it cannot.
+func (p *simplifier) changeOfForm(n *graph.Node) string {
+	const negativeAxesSince = 11
+	opset := p.model.Opsets[""]
+	if err := lowering.CheckNode(n, opset); err != nil {
+		return err.Error()
+	}
+	from, to := schema.ONNX("", n.Op, n.Version), schema.ONNX("", n.Op, opset)
+	if from == nil || len(from.Inputs) != len(to.Inputs) {
+		return "its inputs have another meaning there"
+	}
+	negative := func(a *onnx.AttributeProto) bool { return slices.Min(append([]int64{0}, a.GetInts()...)) < 0 }
+	if opset < negativeAxesSince && slices.ContainsFunc(n.Attrs, negative) {
+		return "axes count from the end only from opset 11"
+	}
+	return ""
+}

@@ -1,0 +1,131 @@
+package expand
+
+import (
+	"github.com/opdock/opdock/plugins/internal/numeric"
+	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/lower"
+)
+
+var reductions = []sdk.Rule{
+	reduction("ReduceMean", func(b *lower.Builder, x lower.Value, axes []int, keep bool) lower.Value {
+		return b.Div(b.Reduce("ReduceSum", x, axes, keep), numeric.Count(x, axes))
+	}),
+	reduction("ReduceSum", sumByProduct),
+	reduction("ReduceMax", byOpposite("ReduceMin")),
+	reduction("ReduceMin", byOpposite("ReduceMax")),
+	reduction("ReduceL1", sumBetween(numeric.Operator("Abs"), nil)),
+	reduction("ReduceL2", sumBetween(numeric.Square, numeric.Sqrt)),
+	reduction("ReduceSumSquare", sumBetween(numeric.Square, nil)),
+	reduction("ReduceLogSum", sumBetween(nil, numeric.Log)),
+	reduction("ReduceLogSumExp", func(b *lower.Builder, x lower.Value, axes []int, keep bool) lower.Value {
+		needFloat(b, x)
+		peak := b.Reduce("ReduceMax", x, axes, true)
+		peak = b.Where(numeric.IsFinite(b, peak), peak, 0)
+		return numeric.Drop(b, b.Add(b.Op("Log", b.Reduce("ReduceSum", b.Op("Exp", b.Sub(x, peak)), axes, true)), peak), axes, keep)
+	}),
+	One("GlobalAveragePool", globalPool("ReduceMean")),
+	One("GlobalMaxPool", globalPool("ReduceMax")),
+	One("ArgMax", lastPosition),
+	One("ArgMin", lastPosition),
+	One("ArgMax", positionByOpposite("ArgMin")),
+	One("ArgMin", positionByOpposite("ArgMax")),
+	One("CumSum", cumulative("aten::cumsum", 0)),
+	One("CumProd", cumulative("aten::cumprod", 1)),
+	One("LogCumSumExp", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
+		return b.Call("aten::logcumsumexp", n.Input(0), axisOf(b, n))
+	}),
+}
+
+func reduction(op string, f numeric.Reduction) sdk.Rule {
+	return One(op, func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
+		x, axes, keep := numeric.Widen(b, n.Input(0)), axesOf(b, n), n.Int("keepdims") != 0
+		if n.Int("noop_with_empty_axes") != 0 && len(n.Ints("axes")) == 0 || len(axes) == 0 {
+			x, axes, keep = b.Unsqueeze(x, 0), []int{0}, false
+		}
+		return b.Cast(f(b, x, axes, keep), n.Input(0).Type())
+	})
+}
+
+// sumBetween returns the reduction that sums between two functions, either of which may be nil.
+func sumBetween(before, after numeric.Unary) numeric.Reduction {
+	return func(b *lower.Builder, x lower.Value, axes []int, keep bool) lower.Value {
+		if before != nil {
+			x = before(b, x)
+		}
+		if x = b.Reduce("ReduceSum", x, axes, keep); after != nil {
+			needFloat(b, x)
+			x = after(b, x)
+		}
+		return x
+	}
+}
+
+func sumByProduct(b *lower.Builder, x lower.Value, axes []int, keep bool) lower.Value {
+	dims := x.Dims()
+	for _, axis := range axes {
+		column := b.Full(x.Type(), 1, dims[axis], size(1))
+		x = b.MoveAxis(b.Op("MatMul", b.MoveAxis(x, axis, -1), column), -1, axis)
+	}
+	return numeric.Drop(b, x, axes, keep)
+}
+
+func byOpposite(op string) numeric.Reduction {
+	return func(b *lower.Builder, x lower.Value, axes []int, keep bool) lower.Value {
+		return reversed(b, b.Reduce(op, reversed(b, x), axes, keep))
+	}
+}
+
+// reversed maps values so that their order is the opposite. Twice, it gives them back.
+func reversed(b *lower.Builder, x lower.Value) lower.Value {
+	switch t := x.Type(); {
+	case t == dtype.Bool:
+		return b.Not(x)
+	case t.IsInt():
+		return numeric.BitNot(b, x)
+	}
+	return b.Neg(x)
+}
+
+func globalPool(op string) func(*lower.Builder, *lower.MatchedNode) lower.Value {
+	return func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
+		return b.Reduce(op, n.Input(0), lower.Axes(2, n.Input(0).Rank()), true)
+	}
+}
+
+// lastPosition does without select_last_index.
+func lastPosition(b *lower.Builder, n *lower.MatchedNode) lower.Value {
+	if n.Int("select_last_index") == 0 {
+		b.Decline("")
+	}
+	x, axis := n.Input(0), axisOf(b, n)
+	first := b.Op(n.Op(), b.Call("aten::flip", x, []int{axis}), lower.Attrs{"axis": axis, "keepdims": n.Int("keepdims")})
+	return b.Sub(x.Dim(axis).AddInt(-1), first)
+}
+
+func positionByOpposite(op string) func(*lower.Builder, *lower.MatchedNode) lower.Value {
+	return func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
+		attrs := lower.Attrs{"axis": axisOf(b, n), "keepdims": n.Int("keepdims"), "select_last_index": n.Int("select_last_index")}
+		return b.Op(op, reversed(b, n.Input(0)), attrs)
+	}
+}
+
+func cumulative(torch string, neutral int) func(*lower.Builder, *lower.MatchedNode) lower.Value {
+	return func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
+		x := n.Input(0)
+		axis, dims := fromStart(b, number(b, b.SizeOf(n.Input(1)), "axis"), x.Rank()), x.Dims()
+		flipped := func(v lower.Value) lower.Value {
+			if n.Int("reverse") == 0 {
+				return v
+			}
+			return b.Call("aten::flip", v, []int{axis})
+		}
+		x = flipped(x)
+		if n.Int("exclusive") != 0 {
+			length := dims[axis]
+			dims[axis] = size(1)
+			x = b.Narrow(b.Concat(axis, b.Full(x.Type(), neutral, dims...), x), axis, 0, length)
+		}
+		return flipped(b.Call(torch, x, axis, lower.Named{"dtype": n.Input(0).Type()}))
+	}
+}
