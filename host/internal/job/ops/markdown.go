@@ -12,7 +12,7 @@ import (
 	"github.com/opdock/opdock/sdk/schema"
 )
 
-// Markdown gives tables of the PyTorch operators that can be lowered, the ONNX operators that have a shape rule, and the rewrite rules.
+// Markdown gives tables of the PyTorch operators that can be lowered, the ONNX operators that have a shape rule, the rewrite rules and the expansions.
 func (r *Result) Markdown() string {
 	var out strings.Builder
 	out.WriteString("## PyTorch operators\n\nThe in-place and `out=` forms of these are left out; `opdock ops` lists them.\n\n")
@@ -37,9 +37,14 @@ func (r *Result) Markdown() string {
 	}
 	out.WriteString("\n## Rewrite rules\n\n| Rule | Kind | Pattern | Lowest opset | Plugin |\n|---|---|---|---|---|\n")
 	for _, rule := range r.Rules {
-		if rule.Pattern != "" {
+		if rule.Pattern != "" && rule.Kind != "expand" {
 			fmt.Fprintf(&out, "| `%s` | %s | `%s` | %d | %s |\n", cell(rule.Operator), rule.Kind, cell(rule.Pattern), rule.Since, plugins([]Rule{rule}))
 		}
+	}
+	out.WriteString("\n## Expansions\n\nThese replace a node that the target cannot run. `respell` keeps the operator, and changes its opset.\n\n")
+	out.WriteString("| Operator | Rules | Plugins |\n|---|---|---|\n")
+	for _, rules := range r.byOperator("expand") {
+		fmt.Fprintf(&out, "| `%s` | %d | %s |\n", cell(rules[0].Operator), len(rules), plugins(rules))
 	}
 	return out.String()
 }
