@@ -13,7 +13,7 @@ from oracle.conversion import Converted, fit, nodes_of
 from oracle.models.captures import captured
 from oracle.models.catalog import NAMED
 from oracle.models.comparison import same_model_outputs
-from oracle.runtime import Session, validate
+from oracle.runtime import Session, WouldNotRun, validate
 from oracle.store import load_runs
 
 # No other operators express these in general.
@@ -66,6 +66,26 @@ def test_an_export_names_the_place_of_what_is_left(client, tmp_path):
         client.OpdockError, match=r"cannot replace Conv, which the target lacks \(2 nodes\)\n  in 0.*\n  in 1"
     ):
         client.export(model, (torch.randn(1, 2, 5),), tmp_path / "model.onnx", forbid=["Conv"])
+
+
+def test_a_guard_still_fails_when_its_check_is_replaced(client, daemon, tmp_path):
+    def export(forbid):
+        arguments = (lambda x: x[:, :8].mean(1), (torch.randn(2, 6),), tmp_path / "m.onnx")
+        client.export(*arguments, dynamic_shapes=({1: torch.export.Dim.DYNAMIC},), forbid=forbid)
+
+    with pytest.raises(client.OpdockError, match="--unchecked"):
+        export(["Gather"])
+    export(["Mul"])
+    fit(tmp_path / "m.onnx", tmp_path / "old.onnx", daemon, opset=9)
+    for name in ("m.onnx", "old.onnx"):
+        assert Session(tmp_path / name).run([np.full((2, 5), 3, np.float32)])[0].tolist() == [3, 3]
+        with pytest.raises(WouldNotRun, match="guard"):
+            Session(tmp_path / name).run([np.ones((2, 12), np.float32)])
+
+
+def test_an_expansion_can_be_tried():
+    listing = binary.run("plugin", "try", "--rule", "HardSwish", "HardSwish(x: f32[B,2])").stdout
+    assert "HardSigmoid" in listing
 
 
 def test_plain_leaves_out_what_only_follows_nan(client, tmp_path):

@@ -31,12 +31,16 @@ func rewriteGraph(ctx context.Context, s *registry.Session, calls []*calltext.Ca
 	if err != nil {
 		return nil, err
 	}
+	expands := only != nil && only.GetKind() == rewrite.Expand
+	if expands {
+		s.Aim(s.Target().Forbidding(only.Roots()))
+	}
 	m, err := Model(ctx, s, calls, o.Opset)
 	if err != nil {
 		return nil, err
 	}
 	result := &Result{Opset: o.Opset, Graph: true}
-	_, err = simplify.Run(ctx, s, m, simplify.Options{FromFile: true, Legalize: only != nil, Strict: true, Only: only, Watch: result.note})
+	_, err = simplify.Run(ctx, s, m, simplify.Options{FromFile: true, Legalize: expands, Strict: true, Only: only, Watch: result.note})
 	if _, fault := errors.AsType[rewrite.Fault](err); fault {
 		return nil, FaultError{err}
 	} else if err != nil {

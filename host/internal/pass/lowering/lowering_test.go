@@ -118,7 +118,6 @@ func TestARulesGuardIsChecked(t *testing.T) {
 	if got := lower(t, s, Options{Opset: 18, Unchecked: true}, applied("B", "test::outer")); got != "Neg Identity [B != 1]" {
 		t.Errorf("unchecked: got %s", got)
 	}
-	wantParts(t, lower(t, session(t, "Equal"), o, applied("B", "test::outer")), "cannot check one of the program's guards", "B != 1", "--unchecked")
 }
 
 func TestAGuardOnDataIsCheckedWhereTheSizeIsKnown(t *testing.T) {

@@ -28,19 +28,16 @@ func changeOpset(m *graph.Model, opset int) {
 
 // isIllegal reports whether n cannot be written as it is.
 func (p *simplifier) isIllegal(n *graph.Node) bool {
-	if p.Only != nil {
-		return p.Only.GetKind() == rewrite.Expand && slices.Contains(p.Only.Roots(), n.QualifiedOp())
-	}
 	return n.Version != 0 || n.Domain != graph.HostDomain && p.session.Target().Lacks(n.QualifiedOp(), p.model.Opsets[""])
 }
 
 // willBeIllegal is isIllegal for the opset that the model is to end at. Such a node is folded at any cost.
 func (p *simplifier) willBeIllegal(n *graph.Node) bool {
-	return p.Only == nil && (p.isIllegal(n) || p.Opset != 0 && n.Domain == "" && schema.ONNX("", n.Op, p.Opset) == nil)
+	return p.isIllegal(n) || p.Opset != 0 && n.Domain == "" && schema.ONNX("", n.Op, p.Opset) == nil
 }
 
 func (p *simplifier) illegalNodes() (nodes []*graph.Node) {
-	if p.Only == nil && !p.changedOpset && !p.session.Target().Restricts() {
+	if !p.changedOpset && !p.session.Target().Restricts() {
 		return nil
 	}
 	for n := range p.model.Graph.All() {
@@ -84,7 +81,7 @@ func (p *simplifier) legalize() error {
 
 // expand is the step that improve takes at an illegal node.
 func (p *simplifier) expand(n *graph.Node) (successors []*graph.Node, replaced bool, err error) {
-	if n.Version != 0 && (len(n.Subgraphs) > 0 || definesOutput(n)) {
+	if n.Version != 0 && (len(n.Subgraphs) > 0 || n.Pinned || definesOutput(n)) {
 		// A rule cannot build these anew.
 		if reason := p.changeOfForm(n); reason != "" {
 			p.reasons[n] = []string{reason}

@@ -74,6 +74,9 @@ func (p *simplifier) diagnose(op string, nodes []*graph.Node) *diag.Diagnostic {
 	if lacked && !p.session.Target().RuntimeOps && target.IsRuntimeOp(op, opset) {
 		fixes = append(fixes, "--target onnxruntime, which has the operator")
 	}
+	if !p.FromFile && slices.ContainsFunc(nodes, func(n *graph.Node) bool { return n.Pinned }) {
+		fixes = append(fixes, "--unchecked, since it checks a guard")
+	}
 	if p.hasDynamicInputs() && lacked {
 		fixes = append(fixes, "fix the dynamic dims with --dim")
 	}
