@@ -54,7 +54,7 @@ def test_checks_stay_until_the_dims_are_fixed(name, tmp_path):
     assert guards(fixed.model) == listed
     assert not [node.name for node in nodes_of(fixed.model.graph) if node.name.startswith(("guard: ", "/guards/"))]
 
-    if name != "equal dims that no operator joins":  # its two axes have one name
+    if not name.startswith("equal dims"):  # their two axes have one name
         said = refusal(source, sizes_of(source, arrays(outside)))
         assert "breaks a guard" in said and any(guard in said for guard in listed)
 

@@ -107,11 +107,12 @@ func kron(b *lower.Builder, c lower.Call) lower.Value {
 func crossProduct(b *lower.Builder, c lower.Call) lower.Value {
 	x, y := c.Tensor("self"), c.Tensor("other")
 	axis := slices.IndexFunc(x.Dims(), func(d sym.Expr) bool { return d.Is(3) })
-	if c.Has("dim") {
+	switch {
+	case c.Has("dim"):
 		axis = c.Axis("dim", x.Rank())
-	} else if axis < 0 {
+	case axis < 0:
 		b.Decline("no axis is known to have 3 elements")
-	} else {
+	default:
 		for _, d := range x.Dims()[:axis] { // PyTorch takes the first axis that has 3
 			b.Guard(lower.Equal(d, sym.Int(3)).Not())
 		}
