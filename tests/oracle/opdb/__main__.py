@@ -4,6 +4,7 @@ import re
 import sys
 
 from oracle.arguments import cause, export_flags, sweep_parser
+from oracle.opdb import refusals
 from oracle.opdb.cases import SUITES
 from oracle.opdb.sweep import operators, select, summary, sweep
 from oracle.verify import RIGHT
@@ -16,7 +17,10 @@ def main() -> int:
     parser.add_argument("--aten", default="", help="a regex to search for in a case's targets, as in 'aten::flip$'")
     parser.add_argument("--list", action="store_true", help="print the cases and their targets, and export nothing")
     parser.add_argument("-q", "--quiet", action="store_true", help="print no line for a refused case")
+    parser.add_argument("--record", action="store_true", help=f"write the counts of refusals to {refusals.LIST.name}")
     options = parser.parse_args()
+    if options.record and (options.aten or options.flag):
+        parser.error("--record counts all of an operator's cases under default settings; drop --aten and --flag")
     suites = options.suite.split(",")
     if unknown := set(suites) - set(SUITES):
         parser.error(f"unknown suite {', '.join(unknown)}; choose from {', '.join(SUITES)}")
@@ -34,6 +38,8 @@ def main() -> int:
     if not results:
         parser.error("no case matches")
     print(summary(results))
+    if options.record:
+        refusals.record(results)
     return int(any(result.failed for result in results))
 
 
