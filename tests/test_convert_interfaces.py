@@ -42,7 +42,7 @@ def test_the_command_says_what_changed(saved, tmp_path):
 
 @pytest.mark.parametrize(
     ("flags", "message"),
-    [(["--dim=M=1"], 'no input of the model has a dim named "M"'), (["--opset=13"], "convert keeps the file's opset")],
+    [(["--dim=M=1"], 'no input of the model has a dim named "M"'), (["--opset=8"], "cannot convert to opset 8")],
 )
 def test_a_refusal_leaves_the_output_alone(saved, flags, message):
     source = saved(SMALL)

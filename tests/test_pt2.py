@@ -85,7 +85,12 @@ def test_guards_find_nested_inputs():
     inputs = [{"a": randn(6)}, Pair(randn(5), randn(5))]
     model = assert_exports(program, inputs, dynamic_shapes=shapes, opsets=[18])[18]
     assert interface(model)[1:3] == [("pair_first", ["pair_first_0"]), ("pair_second", ["pair_first_0"])]
-    assert guards(model) == ["pair_first_0 <= 40", "named_a_0 % 2 == 0"]
+    assert guards(model) == [
+        "pair_first_0 <= 40",
+        "named_a_0 % 2 == 0",
+        "named_a_0//2 != 1",
+        "pair_second.shape[0] == pair_first_0",
+    ]
 
 
 def test_derived_dims():
