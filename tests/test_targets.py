@@ -18,6 +18,8 @@ from oracle.store import load_runs
 
 # No other operators express these in general.
 UNAVOIDABLE = {"Cast", "Conv", "Gather", "Reshape", "Transpose"}
+# It multiplies and divides integers.
+ALSO_UNAVOIDABLE = {"wav2vec2": {"Div", "Mul"}}
 QUICK = ("bert", "mobilenet_v3_small")
 HARD_SWISH = "g (float[B,4] x) => (float[B,4] y) { y = HardSwish (x) }"
 
@@ -31,7 +33,7 @@ def test_each_operator_of_a_model_forbidden_in_turn(name, daemon, tmp_path):
     program, output = captured(name, static=True), tmp_path / "model.onnx"
     run = load_runs(program)[0]
     assert not daemon.post("export", program, output)
-    for op in sorted(operators(output) - UNAVOIDABLE):
+    for op in sorted(operators(output) - UNAVOIDABLE - ALSO_UNAVOIDABLE.get(name, set())):
         assert not daemon.post("export", program, output, forbid=[op])
         assert op not in {node.op_type for node in validate(output, 18).graph.node}
         same_model_outputs(Session(output).run(run.inputs), run)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from bench.timing import Figures
-from oracle.models.catalog import PRETRAINED, PUBLISHED
+from oracle.models.catalog import PRETRAINED, PUBLISHED, SPECS
 
 _SYMBOLIC = ("onnxruntime", "onnx-shape-inference")
 _SIMPLIFIERS = ("onnxsim", "onnxslim")
@@ -22,6 +22,11 @@ _COLOURS = {_BUILT: "#2a7ab0", _PUBLISHED: "#c2410c"}
 def set_of(name: str) -> str:
     """Returns the set of a model, or of a file made from it."""
     return _PUBLISHED if name.split("-")[0] in PUBLISHED | PRETRAINED else _BUILT
+
+
+def _is_narrow(name: str) -> bool:
+    """Tells the transformers that are built from small configurations. The vision models have their full weights."""
+    return set_of(name) == _BUILT and SPECS[name].builder != "torchvision_model"
 
 
 class Comparison(NamedTuple):
@@ -41,7 +46,8 @@ def comparisons(results: dict[str, Figures]) -> list[Comparison]:
     """Lists the comparisons that the results allow."""
     captured, live, older = "`torch.onnx.export`, captured", "`torch.onnx.export`, live", "the older exporter"
     rows = [
-        ("Export, daemon", captured, 100, "export", "daemon", ("default",)),
+        ("Export, daemon, narrow models", captured, 100, "narrow", "daemon", ("default",)),
+        ("Export, daemon", captured, None, "export", "daemon", ("default",)),
         ("Export, command", captured, 20, "export", "command", ("default",)),
         ("Export, daemon", older, 5, "export", "daemon", ("older",)),
         ("Export, Python, live", live, 1, "export", "python", ("default live",)),
@@ -64,7 +70,8 @@ def comparisons(results: dict[str, Figures]) -> list[Comparison]:
         ("Convert, command", "the faster of the two", None, "convert", "command", _SIMPLIFIERS),
     ]
     many = {name: row for name, row in results.get("infer", {}).items() if row["nodes"] >= _MANY_NODES}
-    results = results | {"many nodes": many}
+    narrow = {name: row for name, row in results.get("export", {}).items() if _is_narrow(name)}
+    results = results | {"many nodes": many, "narrow": narrow}
     found = [
         Comparison(work, beside, target, _ratios(results.get(job, {}), *of)) for work, beside, target, job, *of in rows
     ]

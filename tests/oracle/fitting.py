@@ -19,6 +19,8 @@ from oracle.verify import REFUSED, RIGHT, Verdict
 TOLERANCE = Tolerance(1e-3, 1e-5)
 RANDOM = ("bernoulli", "training_dropout")
 EVERYDAY_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.INT64, onnx.TensorProto.BOOL)
+# These cannot be fed from NumPy, which does not pack them.
+PACKED_TYPES = ("int4", "uint4", "int2", "uint2", "float4_e2m1fn")
 # The original does not run in ONNX Runtime either, so nothing can be told.
 UNTOLD = "untold"
 
@@ -34,7 +36,11 @@ def is_everyday(case: RunnableCase) -> bool:
 
 def with_constant_lists(case: RunnableCase) -> RunnableCase:
     """Makes constants of the short lists after the first input, such as axes, as they are in real models."""
-    return case._replace(inputs=frozen(case.model, case.inputs, lambda i, x: i > 0 and x.ndim < 2 and x.size <= 8))
+
+    def chosen(index: int, x: Any) -> bool:
+        return x.dtype.name in PACKED_TYPES or index > 0 and x.ndim < 2 and x.size <= 8
+
+    return case._replace(inputs=frozen(case.model, case.inputs, chosen))
 
 
 def judge_all(
