@@ -28,7 +28,7 @@ def test_everyday_types_at_opset_11(every, expected, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("every", "opset"), [(23, 9), (19, 21), *(long(1, opset) for opset in (9, 10, 13, 18, 21, 28))]
+    ("every", "opset"), [(23, 9), (19, 21), *(long(1, opset) for opset in (9, 10, 13, 18, 21, 23))]
 )
 def test_all_types_with_constant_lists(every, opset, tmp_path):
     right, refused = counts(map(with_constant_lists, runnable_cases(every)), lambda _: {"opset": opset}, tmp_path)
@@ -39,7 +39,7 @@ def without_its_operator(case):
     return {"opset": min(max(case.model.opset_import[0].version, 9), 23), "forbid": [case.model.graph.node[0].op_type]}
 
 
-@pytest.mark.parametrize(("every", "expected"), [(5, (155, 47)), long(1, (758, 242))])
+@pytest.mark.parametrize(("every", "expected"), [(5, (154, 48)), long(1, (757, 243))])
 def test_each_operator_forbidden(every, expected, tmp_path):
     cases = (case for case in runnable_cases(every) if is_everyday(case) and len(case.model.graph.node) == 1)
     assert counts(map(with_constant_lists, cases), without_its_operator, tmp_path) == expected
@@ -88,6 +88,48 @@ def test_a_resize_of_opset_10_rounds_up_where_it_shrinks(saved, daemon, tmp_path
 def test_an_empty_tensor_keeps_its_shape_without_allowzero(saved, daemon, tmp_path):
     source = saved("g (float[A,B] x, int64[2] s) => (float[?,?] y) { y = Reshape <allowzero = 1> (x, s) }", opset=14)
     fit(source, tmp_path / "out.onnx", daemon, opset=11).assert_same([[np.zeros((3, 0), np.float32), np.array([0, 7])]])
+
+
+@pytest.mark.parametrize(
+    ("graph", "options", "inputs"),
+    [
+        (
+            "g (int64[N] x, float[N] w) => (int64[?] y) { y = Pow (x, w) }",
+            {"opset": 11},
+            [np.array([4097, 3]), np.float32([2, 20])],
+        ),
+        (
+            "g (float[N,M] x) => (float[?,?] y) <int64[4] p = {0, -4, 0, 3}> { y = Pad (x, p) }",
+            {"forbid": ["Pad"]},
+            [np.ones((2, 3), np.float32)],
+        ),
+        (
+            "g (float[N,M] x) => (float[?,?] y) { y = ReduceMean <axes = [1]> (x) }",
+            {"forbid": ["ReduceMean"]},
+            [np.ones((2, 0), np.float32)],
+        ),
+        (
+            "g (int8[N,M] x) => (int8[?,?] y, int8[?,?] z) { y = ReduceMax <axes = [1]> (x) z = ReduceMin (x) }",
+            {"opset": 11},
+            [np.ones((2, 0), np.int8)],
+        ),
+    ],
+)
+def test_extreme_inputs(graph, options, inputs, saved, daemon, tmp_path):
+    fit(saved(graph, opset=13), tmp_path / "out.onnx", daemon, **options).assert_same([inputs])
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("y = GroupNormalization <num_groups = 2> (x, s, s)", "or has deprecated it"),
+        ("y = Slice (x, zero, most, zero, most)", "would overflow"),
+    ],
+)
+def test_what_cannot_be_followed_is_refused(node, message, saved, daemon, tmp_path):
+    constants = "<int64[1] zero = {0}, int64[1] most = {9223372036854775807}>"
+    source = saved("g (float[N,4,M] x, float[2] s) => (float[?,?,?] y) " + constants + "{" + node + "}", opset=18)
+    assert message in daemon.post("convert", source, tmp_path / "out.onnx", opset=9)
 
 
 def test_subgraphs_change_too(saved, daemon, tmp_path):

@@ -115,6 +115,22 @@ def test_it_stays_where_the_target_has_it(flags, saved, tmp_path):
     assert [node.domain for node in onnx.load(tmp_path / "out.onnx").graph.node] == ["com.microsoft"]
 
 
+@pytest.mark.parametrize(
+    ("op", "inputs", "outputs", "attributes"),
+    [
+        case("Attention", [*PROJECTION, ints([5, 5, 0, 1])], num_heads=HEADS),
+        case("MultiHeadAttention", [*QKV, None, None, None, CACHE, CACHE], num_heads=HEADS),
+        grouped(1, P, [P + 1, P + 1], local_window_size=0),
+    ],
+)
+def test_a_form_that_is_not_followed_is_refused(op, inputs, outputs, attributes, saved, daemon, tmp_path):
+    model = model_of(op, inputs, outputs, attributes)
+    if op == "Attention":  # Its mask may then be of any form.
+        model.graph.input[-1].type.tensor_type.shape.dim[0].dim_param = "K"
+    error = daemon.post("convert", saved(model), tmp_path / "out.onnx", opset=17)
+    assert f"cannot replace com.microsoft::{op}" in error
+
+
 def test_one_without_an_expansion_is_refused(saved, tmp_path):
     source = saved(model_of("Inverse", [x(3, 3)], "y", {}))
     error = binary.run("convert", source, "-o", tmp_path / "out.onnx", "--opset=13", status=1).stderr

@@ -49,6 +49,9 @@ func manyHeads(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 	if parts[2].IsNone() || parts[0].Rank() != 3 {
 		b.Decline("it is not expanded with packed inputs")
 	}
+	if outputs := n.Outputs(); !n.Input(6).IsNone() && (len(outputs) < 3 || outputs[1].IsNone() || outputs[2].IsNone()) {
+		b.Decline("it is not expanded with a past and no present")
+	}
 	start := sym.Int(0)
 	for i, part := range parts {
 		if bias := n.Input(3); !bias.IsNone() && part.Rank() == 3 { // keys and values that are in heads have theirs already
@@ -93,11 +96,10 @@ func keptKeys(b *lower.Builder, a expand.Attention, mask lower.Value) lower.Valu
 		return b.Unsqueeze(b.Greater(mask, 0), 1, 2)
 	case rank == 3:
 		return b.Unsqueeze(b.Greater(mask, 0), 1)
-	case rank != 1 || mask.Dim(0).Eq(a.Query.Dim(0)) == sym.No:
-		b.Decline("it is not expanded with this form of mask")
+	case rank != 1 || mask.Dim(0).Eq(a.Query.Dim(0)) != sym.Yes:
+		b.Decline("it is expanded only with a mask that has a flag for each key, or is known to have a length for each batch entry")
 	}
-	// A longer mask is of another form, and fails here.
-	return expand.FirstOf(b, a.Key.Dim(2), b.Reshape(mask, a.Query.Dim(0)))
+	return expand.FirstOf(b, a.Key.Dim(2), mask)
 }
 
 func rotateAtPositions(b *lower.Builder, n *lower.MatchedNode) lower.Value {
@@ -121,8 +123,8 @@ func rotateAtPositions(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 
 func groupedQueries(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 	expand.Without(b, n, 9, 11, 12, 13, 14, 15, 16)
-	if n.Int("smooth_softmax") > 0 {
-		b.Decline("it is not expanded with smooth_softmax set")
+	if n.Int("smooth_softmax") > 0 || n.Int("local_window_size") == 0 {
+		b.Decline("it is not expanded with smooth_softmax or an empty window")
 	}
 	heads, shared := count(n, "num_heads"), count(n, "kv_num_heads")
 	parts := []lower.Value{n.Input(0), n.Input(1), n.Input(2)}

@@ -27,8 +27,8 @@ var arithmetic = []sdk.Rule{
 	unary("Reciprocal", func(b *lower.Builder, x lower.Value) lower.Value { return b.Div(1, x) }),
 	unary("Sqrt", func(b *lower.Builder, x lower.Value) lower.Value { return b.Op("Pow", x, b.Const(x.Type(), 0.5)) }),
 	binary("Pow", powerByProducts),
-	binary("Pow", func(b *lower.Builder, x, y lower.Value) lower.Value {
-		return b.Cast(b.Call("aten::pow.Tensor_Tensor", x, y), x.Type())
+	binary("Pow", func(b *lower.Builder, x, y lower.Value) lower.Value { // for operands of two types
+		return b.Cast(b.Op("Pow", b.Cast(x, dtype.Float64), b.Cast(y, dtype.Float64)), x.Type())
 	}),
 	unary("Exp", numeric.Widened(func(b *lower.Builder, x lower.Value) lower.Value { return b.Op("Pow", b.Const(x.Type(), math.E), x) })),
 	unary("Erf", numeric.Widened(special.FittedErf)),

@@ -1,6 +1,7 @@
 package expand
 
 import (
+	"math"
 	"slices"
 
 	"github.com/opdock/opdock/plugins/internal/numeric"
@@ -134,6 +135,9 @@ func sliceSpans(b *lower.Builder, n *lower.MatchedNode) (axes []int, spans []low
 		if len(steps) > 0 {
 			spans[i].Step = steps[i]
 		}
+		if step := spans[i].Step; step > math.MaxInt32 || step < math.MinInt32 {
+			b.Decline("counting with its step of %d would overflow", step)
+		}
 	}
 	return axes, spans
 }
@@ -206,17 +210,16 @@ func pad(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 		if before.Is(0) && after.Is(0) {
 			continue
 		}
-		if before.GreaterEq(size(0)) != sym.Yes || after.GreaterEq(size(0)) != sym.Yes {
-			if p.mode != "constant" {
-				b.Decline("amounts that may be negative are expanded only in the mode constant")
+		crops := before.GreaterEq(size(0)) != sym.Yes || after.GreaterEq(size(0)) != sym.Yes
+		switch {
+		case p.mode == "constant":
+			// Cropping comes last, since one side may crop what the other has added.
+			if x = surround(b, x, axis, dims, sym.Max(before, size(0)), sym.Max(after, size(0)), p.fill); crops {
+				x = b.Narrow(x, axis, sym.Max(before.Neg(), size(0)), before.Add(length).Add(after))
 			}
-			front, back := sym.Max(before.Neg(), size(0)), sym.Max(after.Neg(), size(0))
-			before, after, length = before.Add(front), after.Add(back), length.Sub(front).Sub(back)
-			x = b.Narrow(x, axis, front, length)
-		}
-		if p.mode == "constant" {
-			x = surround(b, x, axis, dims, before, after, p.fill)
-		} else {
+		case crops:
+			b.Decline("amounts that may be negative are expanded only in the mode constant")
+		default:
 			x = b.Gather(x, axis, sourcePositions(b, p.mode, before, length, after))
 		}
 		dims[axis] = before.Add(length).Add(after)

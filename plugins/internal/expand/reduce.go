@@ -5,11 +5,13 @@ import (
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/sym"
 )
 
 var reductions = []sdk.Rule{
 	reduction("ReduceMean", func(b *lower.Builder, x lower.Value, axes []int, keep bool) lower.Value {
-		return b.Div(b.Reduce("ReduceSum", x, axes, keep), numeric.Count(x, axes))
+		needFloat(b, x)
+		return b.Div(b.Reduce("ReduceSum", x, axes, keep), sym.Max(numeric.Count(x, axes), size(1)))
 	}),
 	reduction("ReduceSum", sumByProduct),
 	reduction("ReduceMax", byOpposite("ReduceMin")),

@@ -230,9 +230,10 @@ func overSoftmaxAxis(b *lower.Builder, n *lower.MatchedNode, f func(x lower.Valu
 }
 
 func respellReduction(b *lower.Builder, n *lower.MatchedNode, changes lower.Attrs) []lower.Value {
-	if x := n.Input(0); x.Type() == dtype.Bool && descends(b, n, 20) {
-		// The greatest of no integers is the lowest, which a cast would make true.
-		return []lower.Value{b.Greater(reduceAnyAxes(b, n, b.Cast(x, dtype.Int32)), 0)}
+	if x, t := n.Input(0), n.Input(0).Type(); t == dtype.Bool && descends(b, n, 20) || t.IsInt() && t.Bits() == 8 && descends(b, n, 12) {
+		// The greatest of no elements is the lowest of the wider type, which a cast alone would not make the lowest of this one.
+		lowest, highest := t.IntLimits()
+		return []lower.Value{b.Cast(b.Clip(reduceAnyAxes(b, n, b.Cast(x, dtype.Int32)), lowest, highest), t)}
 	}
 	if schema.ONNX("", n.Op(), b.Opset()).Attr("axes") != nil && (hasComputedAxes(n) || n.Int("noop_with_empty_axes") != 0) {
 		return []lower.Value{reduceAnyAxes(b, n, n.Input(0))}

@@ -26,7 +26,7 @@ func checkForm(n *graph.Node, version int) error {
 	case op == nil && n.Domain != "":
 		return nil
 	case op == nil:
-		return fmt.Errorf("opset %d has no operator %s", version, n.Op)
+		return fmt.Errorf("opset %d has no operator %s, or has deprecated it", version, n.Op)
 	case len(n.Inputs) < op.MinInputs || len(n.Inputs) > op.MaxInputs:
 		return fmt.Errorf("%s does not take %d inputs at version %d", n.QualifiedOp(), len(n.Inputs), version)
 	case len(n.Outputs) < op.MinOutputs || len(n.Outputs) > op.MaxOutputs:

@@ -19,7 +19,9 @@ const maxLegalizations = 4
 func changeOpset(m *graph.Model, opset int) {
 	own := m.Opsets[""]
 	for n := range m.Graph.All() {
-		if n.Domain == "" && schema.ONNX("", n.Op, own) != schema.ONNX("", n.Op, opset) {
+		from := schema.ONNX(n.Domain, n.Op, own)
+		deprecated := from == nil && schema.FirstOpset(n.Domain, n.Op) != 0
+		if n.Domain == "" && (deprecated || from != schema.ONNX("", n.Op, opset)) {
 			n.Version = own
 		}
 	}
