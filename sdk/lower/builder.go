@@ -139,6 +139,9 @@ func (b *Builder) axes(x Value, axes []int) []int {
 	return normal
 }
 
+// Axis returns the non-negative form of an axis of a tensor of that rank. One out of range fails the rule.
+func Axis(axis, rank int) int { return normalAxis(axis, rank, rank) }
+
 // normalAxis returns the non-negative form of one of so many positions in a tensor of that rank.
 func normalAxis(axis, positions, rank int) int {
 	if axis < -positions || axis >= positions {

@@ -214,12 +214,12 @@ func grid(b *lower.Builder, n *lower.MatchedNode) (scale, zero lower.Value) {
 		v = b.Cast(v, dtype.Float32)
 		switch block := n.Int("block_size"); {
 		case block > 0:
-			return b.Gather(v, axisOf(b, n), b.Div(b.Iota(n.Input(0).Dim(axisOf(b, n))), block))
+			return b.Gather(v, axisOf(n), b.Div(b.Iota(n.Input(0).Dim(axisOf(n))), block))
 		case v.Count().Is(1):
 			n.Ignore("axis")
 			return b.Reshape(v)
 		}
-		return numeric.Along(b, v, axisOf(b, n), n.Input(0).Rank())
+		return numeric.Along(b, v, axisOf(n), n.Input(0).Rank())
 	}
 	n.Ignore("output_dtype") // the result's fact tells it
 	return spread(n.Input(1)), spread(n.Input(2))

@@ -92,26 +92,18 @@ func needFloat(b *lower.Builder, x lower.Value) {
 	}
 }
 
-// fromStart returns the non-negative form of one of so many axes.
-func fromStart(b *lower.Builder, axis, rank int) int {
-	if axis < -rank || axis >= rank {
-		b.Fail("axis %d is out of range for rank %d", axis, rank)
-	}
-	return (axis + rank) % rank
-}
-
-func axisOf(b *lower.Builder, n *lower.MatchedNode) int {
-	return fromStart(b, n.Int("axis"), n.Input(0).Rank())
+func axisOf(n *lower.MatchedNode) int {
+	return lower.Axis(n.Int("axis"), n.Input(0).Rank())
 }
 
 // axesOf returns the axes of the first input that a node names, or all of them.
-func axesOf(b *lower.Builder, n *lower.MatchedNode) []int {
+func axesOf(n *lower.MatchedNode) []int {
 	axes, rank := n.Ints("axes"), n.Input(0).Rank()
 	if len(axes) == 0 {
 		return lower.Axes(0, rank)
 	}
 	for i, axis := range axes {
-		axes[i] = fromStart(b, axis, rank)
+		axes[i] = lower.Axis(axis, rank)
 	}
 	return axes
 }

@@ -50,7 +50,7 @@ func dft(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	if inverse && onesided {
 		b.Decline("the inverse of a one-sided transform is not expanded")
 	}
-	axis = fromStart(b, axis, x.Rank())
+	axis = lower.Axis(axis, x.Rank())
 	given := number(b, x.Dim(axis), "length")
 	length := given
 	if !n.Input(1).IsNone() {

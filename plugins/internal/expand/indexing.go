@@ -13,7 +13,7 @@ import (
 var indexing = []sdk.Rule{
 	One("Gather", gatherBySlices),
 	One("GatherElements", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
-		return b.Call("aten::gather", n.Input(0), axisOf(b, n), elementIndices(b, n))
+		return b.Call("aten::gather", n.Input(0), axisOf(n), elementIndices(b, n))
 	}),
 	One("GatherND", gatherND),
 	One("ScatterElements", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
@@ -21,14 +21,14 @@ var indexing = []sdk.Rule{
 		if reduce == "" {
 			b.Decline("ScatterElements is expanded only with a reduction")
 		}
-		return b.Call("aten::scatter_reduce.two", n.Input(0), axisOf(b, n), elementIndices(b, n), n.Input(2), reduce)
+		return b.Call("aten::scatter_reduce.two", n.Input(0), axisOf(n), elementIndices(b, n), n.Input(2), reduce)
 	}),
 	One("ScatterND", scatterND),
 	One("TensorScatter", tensorScatter),
 	One("OneHot", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 		indices, depth := b.Cast(n.Input(0), dtype.Int64), b.SizeOf(n.Input(1))
 		rank := n.Input(0).Rank() + 1
-		axis := fromStart(b, n.Int("axis"), rank)
+		axis := lower.Axis(n.Int("axis"), rank)
 		hot := b.Equal(b.Unsqueeze(wrapped(b, indices, depth), axis), numeric.Along(b, b.Iota(depth), axis, rank))
 		return b.Where(hot, b.Gather(n.Input(2), 0, 1), b.Gather(n.Input(2), 0, 0))
 	}),
@@ -36,7 +36,7 @@ var indexing = []sdk.Rule{
 
 // gatherBySlices takes only constant indices. A guard's check relies on Gather failing at a computed one.
 func gatherBySlices(b *lower.Builder, n *lower.MatchedNode) lower.Value {
-	x, axis := n.Input(0), axisOf(b, n)
+	x, axis := n.Input(0), axisOf(n)
 	elements, _ := n.Input(1).Fact().Elements()
 	indices, constant := sym.Consts(elements)
 	if !constant || len(indices) == 0 {
@@ -102,7 +102,7 @@ func torchReduction(n *lower.MatchedNode) string {
 }
 
 func tensorScatter(b *lower.Builder, n *lower.MatchedNode) lower.Value {
-	cache, update, axis := n.Input(0), n.Input(1), axisOf(b, n)
+	cache, update, axis := n.Input(0), n.Input(1), axisOf(n)
 	at := numeric.Along(b, b.Iota(update.Dim(axis)), axis, cache.Rank())
 	if starts := n.Input(2); !starts.IsNone() {
 		at = b.Add(at, numeric.Along(b, starts, 0, cache.Rank()))

@@ -21,7 +21,7 @@ var movement = []sdk.Rule{
 	Many("Split", func(b *lower.Builder, n *lower.MatchedNode) (parts []lower.Value) {
 		start := size(0)
 		for _, length := range splitLengths(b, n) {
-			parts, start = append(parts, b.Narrow(n.Input(0), axisOf(b, n), start, length)), start.Add(length)
+			parts, start = append(parts, b.Narrow(n.Input(0), axisOf(n), start, length)), start.Add(length)
 		}
 		return parts
 	}),
@@ -131,7 +131,7 @@ func sliceSpans(b *lower.Builder, n *lower.MatchedNode) (axes []int, spans []low
 		b.Fail("its lists differ in length")
 	}
 	for i := range axes {
-		spans, axes[i] = append(spans, lower.Span{Start: starts[i], End: ends[i], Step: 1}), fromStart(b, axes[i], n.Input(0).Rank())
+		spans, axes[i] = append(spans, lower.Span{Start: starts[i], End: ends[i], Step: 1}), lower.Axis(axes[i], n.Input(0).Rank())
 		if len(steps) > 0 {
 			spans[i].Step = steps[i]
 		}
@@ -157,7 +157,7 @@ func sliceByGather(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 }
 
 func concatByPadding(b *lower.Builder, n *lower.MatchedNode) lower.Value {
-	axis, rank, start := axisOf(b, n), n.Input(0).Rank(), size(0)
+	axis, rank, start := axisOf(n), n.Input(0).Rank(), size(0)
 	total, parts := size(0), n.Inputs()
 	for _, part := range parts {
 		total = total.Add(part.Dim(axis))
@@ -182,7 +182,7 @@ type padding struct {
 }
 
 func readPad(b *lower.Builder, n *lower.MatchedNode) padding {
-	rank, axes := n.Input(0).Rank(), axesOf(b, n)
+	rank, axes := n.Input(0).Rank(), axesOf(n)
 	p := padding{mode: n.String("mode"), before: slices.Repeat([]sym.Expr{size(0)}, rank), after: slices.Repeat([]sym.Expr{size(0)}, rank)}
 	pads := sym.Ints(n.Attr("pads").GetInts()...)
 	if n.Version() >= 11 {
@@ -255,7 +255,7 @@ func sourcePositions(b *lower.Builder, mode string, before, length, after sym.Ex
 }
 
 func centre(b *lower.Builder, n *lower.MatchedNode) lower.Value {
-	x, axes := n.Input(0), axesOf(b, n)
+	x, axes := n.Input(0), axesOf(n)
 	dims, wanted := x.Dims(), sizesIn(b, n.Input(1), "sizes")
 	if len(wanted) != len(axes) {
 		b.Fail("it has %d sizes for %d axes", len(wanted), len(axes))

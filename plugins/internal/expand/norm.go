@@ -14,7 +14,7 @@ import (
 var norms = []sdk.Rule{
 	Many("LayerNormalization", func(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 		n.Ignore("stash_type") // it is computed in float32 or better
-		results := LayerNorm(b, n.Input(0), n.Input(1), n.Input(2), axisOf(b, n), n.Float("epsilon"), n.Wanted(1) || n.Wanted(2))
+		results := LayerNorm(b, n.Input(0), n.Input(1), n.Input(2), axisOf(n), n.Float("epsilon"), n.Wanted(1) || n.Wanted(2))
 		return asOutputs(b, n, results)
 	}),
 	One("RMSNormalization", rmsNorm),
@@ -30,7 +30,7 @@ var norms = []sdk.Rule{
 	}),
 	One("BatchNormalization", batchNorm),
 	One("MeanVarianceNormalization", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
-		x, axes := numeric.Widen(b, n.Input(0)), axesOf(b, n)
+		x, axes := numeric.Widen(b, n.Input(0)), axesOf(n)
 		x = b.Sub(x, b.Reduce("ReduceMean", x, axes, true))
 		deviation := b.Op("Sqrt", b.Reduce("ReduceMean", b.Mul(x, x), axes, true))
 		epsilon := 1e-9
@@ -41,7 +41,7 @@ var norms = []sdk.Rule{
 	}),
 	One("LpNormalization", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 		x := n.Input(0)
-		length := numeric.Norm(b, x, float64(n.Int("p")), []int{axisOf(b, n)}, true)
+		length := numeric.Norm(b, x, float64(n.Int("p")), []int{axisOf(n)}, true)
 		return b.Div(x, b.Where(b.Equal(length, 0), 1, length))
 	}),
 	One("NegativeLogLikelihoodLoss", func(b *lower.Builder, n *lower.MatchedNode) lower.Value { return classLoss(b, n, n.Input(0)) }),
@@ -92,7 +92,7 @@ func RMSNorm(b *lower.Builder, x, weight lower.Value, axis int, epsilon float64)
 
 func rmsNorm(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	n.Ignore("stash_type")
-	return RMSNorm(b, n.Input(0), n.Input(1), axisOf(b, n), n.Float("epsilon"))
+	return RMSNorm(b, n.Input(0), n.Input(1), axisOf(n), n.Float("epsilon"))
 }
 
 func batchNorm(b *lower.Builder, n *lower.MatchedNode) lower.Value {

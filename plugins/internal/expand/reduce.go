@@ -35,13 +35,13 @@ var reductions = []sdk.Rule{
 	One("CumSum", cumulative("aten::cumsum", 0)),
 	One("CumProd", cumulative("aten::cumprod", 1)),
 	One("LogCumSumExp", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
-		return b.Call("aten::logcumsumexp", n.Input(0), axisOf(b, n))
+		return b.Call("aten::logcumsumexp", n.Input(0), axisOf(n))
 	}),
 }
 
 func reduction(op string, f numeric.Reduction) sdk.Rule {
 	return One(op, func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
-		x, axes, keep := numeric.Widen(b, n.Input(0)), axesOf(b, n), n.Int("keepdims") != 0
+		x, axes, keep := numeric.Widen(b, n.Input(0)), axesOf(n), n.Int("keepdims") != 0
 		if n.Int("noop_with_empty_axes") != 0 && len(n.Ints("axes")) == 0 || len(axes) == 0 {
 			x, axes, keep = b.Unsqueeze(x, 0), []int{0}, false
 		}
@@ -100,14 +100,14 @@ func lastPosition(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	if n.Int("select_last_index") == 0 {
 		b.Decline("")
 	}
-	x, axis := n.Input(0), axisOf(b, n)
+	x, axis := n.Input(0), axisOf(n)
 	first := b.Op(n.Op(), b.Call("aten::flip", x, []int{axis}), lower.Attrs{"axis": axis, "keepdims": n.Int("keepdims")})
 	return b.Sub(x.Dim(axis).AddInt(-1), first)
 }
 
 func positionByOpposite(op string) func(*lower.Builder, *lower.MatchedNode) lower.Value {
 	return func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
-		attrs := lower.Attrs{"axis": axisOf(b, n), "keepdims": n.Int("keepdims"), "select_last_index": n.Int("select_last_index")}
+		attrs := lower.Attrs{"axis": axisOf(n), "keepdims": n.Int("keepdims"), "select_last_index": n.Int("select_last_index")}
 		return b.Op(op, reversed(b, n.Input(0)), attrs)
 	}
 }
@@ -115,7 +115,7 @@ func positionByOpposite(op string) func(*lower.Builder, *lower.MatchedNode) lowe
 func cumulative(torch string, neutral int) func(*lower.Builder, *lower.MatchedNode) lower.Value {
 	return func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 		x := n.Input(0)
-		axis, dims := fromStart(b, number(b, b.SizeOf(n.Input(1)), "axis"), x.Rank()), x.Dims()
+		axis, dims := lower.Axis(number(b, b.SizeOf(n.Input(1)), "axis"), x.Rank()), x.Dims()
 		flipped := func(v lower.Value) lower.Value {
 			if n.Int("reverse") == 0 {
 				return v

@@ -32,7 +32,7 @@ func readResize(b *lower.Builder, n *lower.MatchedNode) resize {
 		r.scales, r.sizes = n.Input(2), lower.Value{}
 	}
 	if len(n.Ints("axes")) > 0 {
-		r.coverAllAxes(b, axesOf(b, n))
+		r.coverAllAxes(b, axesOf(n))
 	}
 	return r
 }

@@ -113,7 +113,7 @@ func countFromStart(b *lower.Builder, n *lower.MatchedNode, changes lower.Attrs)
 			rank += len(axes)
 		}
 		for i, axis := range axes {
-			axes[i] = fromStart(b, axis, rank)
+			axes[i] = lower.Axis(axis, rank)
 		}
 		changes["axes"] = axes
 	}
@@ -221,7 +221,7 @@ func respellSoftmax(b *lower.Builder, n *lower.MatchedNode, changes lower.Attrs)
 
 // overSoftmaxAxis applies f to a node's input, given so that one axis holds what the node takes together.
 func overSoftmaxAxis(b *lower.Builder, n *lower.MatchedNode, f func(x lower.Value, axis int) lower.Value) lower.Value {
-	x, axis := n.Input(0), axisOf(b, n)
+	x, axis := n.Input(0), axisOf(n)
 	dims := x.Dims()
 	if n.Version() >= 13 || axis == len(dims)-1 {
 		return f(x, axis)
@@ -252,7 +252,7 @@ func reduceAnyAxes(b *lower.Builder, n *lower.MatchedNode, x lower.Value) lower.
 	case n.Int("noop_with_empty_axes") != 0 && len(n.Ints("axes")) == 0:
 		return b.Reduce(n.Op(), x, nil, false)
 	default:
-		return b.Reduce(n.Op(), x, axesOf(b, n), keep)
+		return b.Reduce(n.Op(), x, axesOf(n), keep)
 	}
 }
 
@@ -308,7 +308,7 @@ func respellScatter(b *lower.Builder, n *lower.MatchedNode, changes lower.Attrs)
 		if !changed {
 			indices = n.Input(1)
 		}
-		return []lower.Value{b.Scatter(n.Input(0), axisOf(b, n), indices, n.Input(2))}
+		return []lower.Value{b.Scatter(n.Input(0), axisOf(n), indices, n.Input(2))}
 	}
 	return b.Respell(n, changes)
 }
@@ -351,10 +351,10 @@ func respellSplit(b *lower.Builder, n *lower.MatchedNode, changes lower.Attrs) [
 	case descends(b, n, 18) && lengths.IsNone():
 		changes["num_outputs"] = nil
 		if !n.Input(0).Dim(n.Int("axis")).ModInt(int64(count)).Is(0) {
-			return b.Split(n.Input(0), axisOf(b, n), splitLengths(b, n)...)
+			return b.Split(n.Input(0), axisOf(n), splitLengths(b, n)...)
 		}
 	case descends(b, n, 13) && !lengths.IsNone():
-		return b.Split(n.Input(0), axisOf(b, n), splitLengths(b, n)...)
+		return b.Split(n.Input(0), axisOf(n), splitLengths(b, n)...)
 	}
 	return b.Respell(n, changes)
 }

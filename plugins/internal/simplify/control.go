@@ -25,8 +25,8 @@ func takeBranch(b *lower.Builder, m lower.Match) []lower.Value {
 	return b.Branch(m.Root(), "then_branch")
 }
 
-func takeItem(b *lower.Builder, m lower.Match) lower.Value {
+func takeItem(_ *lower.Builder, m lower.Match) lower.Value {
 	items := m.Node(construction).Inputs()
 	at, _ := m.Value(scalarIndex).Const()
-	return items[fromFront(b, int(at), len(items))]
+	return items[lower.Axis(int(at), len(items))]
 }

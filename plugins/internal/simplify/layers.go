@@ -169,7 +169,7 @@ func foldPad(b *lower.Builder, m lower.Match) lower.Value {
 	if pad.String("mode") != "constant" || pad.Float("value") != 0 || !fill.IsNone() && !fill.Is(0) {
 		b.Decline("it does not pad with zeros")
 	}
-	given, axes := pad.Ints("pads"), allFromFront(b, pad.Ints("axes"), rank)
+	given, axes := pad.Ints("pads"), allFromFront(pad.Ints("axes"), rank)
 	if axes == nil {
 		axes = lower.Axes(0, rank)
 	}

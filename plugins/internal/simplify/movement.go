@@ -40,22 +40,14 @@ func joinTransposes(b *lower.Builder, m lower.Match) lower.Value {
 		b.Decline("the rank is not known")
 	}
 	for i, axis := range perm {
-		perm[i] = first[fromFront(b, axis, len(first))]
+		perm[i] = first[lower.Axis(axis, len(first))]
 	}
 	return b.Transpose(m.Value(operand), perm...)
 }
 
-// fromFront counts an axis from the front.
-func fromFront(b *lower.Builder, axis, rank int) int {
-	if axis < -rank || axis >= rank {
-		b.Fail("axis %d is out of range for rank %d", axis, rank)
-	}
-	return (axis + rank) % rank
-}
-
-func allFromFront(b *lower.Builder, axes []int, rank int) []int {
+func allFromFront(axes []int, rank int) []int {
 	for i, axis := range axes {
-		axes[i] = fromFront(b, axis, rank)
+		axes[i] = lower.Axis(axis, rank)
 	}
 	return axes
 }
@@ -70,7 +62,7 @@ func transposeBeforeWidening(b *lower.Builder, m lower.Match) lower.Value {
 	widen.Inputs[0] = b.Fold(b.Emit(lower.Node{Op: "Transpose", Inputs: widen.Inputs[:1], Outputs: 1, Attrs: lower.Attrs{"perm": perm}})[0])
 	// A scale for the whole tensor may come with an axis that is out of range.
 	if axis := inner.Int("axis"); inner.Attr("axis") != nil && -len(perm) <= axis && axis < len(perm) {
-		widen.Attrs["axis"] = slices.Index(perm, fromFront(b, axis, len(perm)))
+		widen.Attrs["axis"] = slices.Index(perm, lower.Axis(axis, len(perm)))
 	}
 	return b.Emit(widen)[0]
 }
@@ -80,7 +72,7 @@ func joinSlices(b *lower.Builder, m lower.Match) lower.Value {
 	x := m.Value(operand)
 	var starts, ends, axes, steps []int
 	for _, n := range []*lower.MatchedNode{m.Node(innerSlice), m.Root()} {
-		own := allFromFront(b, n.Ints("axes"), x.Rank())
+		own := allFromFront(n.Ints("axes"), x.Rank())
 		if own == nil {
 			own = lower.Axes(0, len(n.Ints("starts")))
 		}
@@ -102,7 +94,7 @@ const maxJoined = 64
 
 func joinConcats(b *lower.Builder, m lower.Match) lower.Value {
 	outer, inner := m.Root(), m.Node(innerConcat)
-	if rank := outer.Result().Rank(); fromFront(b, outer.Int("axis"), rank) != fromFront(b, inner.Int("axis"), rank) {
+	if rank := outer.Result().Rank(); lower.Axis(outer.Int("axis"), rank) != lower.Axis(inner.Int("axis"), rank) {
 		b.Decline("they join along different axes")
 	}
 	concat := outer.Copy()
@@ -123,8 +115,8 @@ func joinConcats(b *lower.Builder, m lower.Match) lower.Value {
 // gatherKeepingAxis picks by a vector of one index, where a scalar index drops an axis that is then put back.
 func gatherKeepingAxis(b *lower.Builder, m lower.Match) lower.Value {
 	index, rank := m.Value(scalarIndex), m.Value(operand).Rank()
-	axes := allFromFront(b, m.Root().Ints("axes"), m.Root().Result().Rank())
-	if index.Rank() != 0 || !slices.Equal(axes, []int{fromFront(b, m.Node(pickOne).Int("axis"), rank)}) {
+	axes := allFromFront(m.Root().Ints("axes"), m.Root().Result().Rank())
+	if index.Rank() != 0 || !slices.Equal(axes, []int{lower.Axis(m.Node(pickOne).Int("axis"), rank)}) {
 		b.Decline("the new axis is not the one that was dropped")
 	}
 	at, _ := index.Const()

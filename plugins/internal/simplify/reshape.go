@@ -66,9 +66,9 @@ func joinReshapes(b *lower.Builder, m lower.Match) lower.Value {
 	needExactDims(b, inner, outer)
 	if inner.Op() == "Unsqueeze" && outer.Op() == "Unsqueeze" {
 		rank := outer.Result().Rank()
-		added := allFromFront(b, outer.Ints("axes"), rank)
+		added := allFromFront(outer.Ints("axes"), rank)
 		kept := slices.DeleteFunc(lower.Axes(0, rank), func(axis int) bool { return slices.Contains(added, axis) })
-		for _, axis := range allFromFront(b, inner.Ints("axes"), len(kept)) {
+		for _, axis := range allFromFront(inner.Ints("axes"), len(kept)) {
 			added = append(added, kept[axis])
 		}
 		return b.Unsqueeze(x, added...)

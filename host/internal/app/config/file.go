@@ -13,8 +13,6 @@ import (
 	"github.com/opdock/opdock/host/internal/format/tomlfile"
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/target"
-	"github.com/opdock/opdock/sdk/lower"
-	"github.com/opdock/opdock/sdk/onnx"
 )
 
 const (
@@ -66,7 +64,7 @@ func (c *Config) check(path string) diag.List {
 			problems = append(problems, diag.Errorf("%s: %s %s", path, key, problem))
 		}
 	}
-	report("default_opset", CheckOpset(c.DefaultOpset))
+	report("default_opset", target.CheckOpset(c.DefaultOpset))
 	report("log.level", checkChoice(c.Log.Level, logLevels))
 	report("log.format", checkChoice(c.Log.Format, logFormats))
 	if slices.Contains(c.PluginDirs, "") {
@@ -92,14 +90,6 @@ func (c *Config) check(path string) diag.List {
 		}
 	}
 	return problems
-}
-
-// CheckOpset says what is wrong with a target opset, as the rest of a sentence, or returns "".
-func CheckOpset(opset int) string {
-	if opset < lower.FirstOpset || opset > onnx.LatestOpset {
-		return fmt.Sprintf("is %d, and must be from %d to %d", opset, lower.FirstOpset, onnx.LatestOpset)
-	}
-	return ""
 }
 
 func checkChoice(value, choices string) string {

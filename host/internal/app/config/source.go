@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/target"
 )
 
 // Source is what the flags say. An empty field defers to the environment, and that to the file.
@@ -36,7 +37,7 @@ func EnvOpset() (int, error) {
 	if err != nil {
 		return 0, diag.Errorf("OPDOCK_OPSET is %q, which is not a number", text)
 	}
-	if problem := CheckOpset(opset); problem != "" {
+	if problem := target.CheckOpset(opset); problem != "" {
 		return 0, diag.Errorf("OPDOCK_OPSET %s", problem)
 	}
 	return opset, nil

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/opdock/opdock/host/internal/app/config"
 	"github.com/opdock/opdock/host/internal/author/calltext"
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/target"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 	"github.com/opdock/opdock/sdk/wire"
 )
@@ -62,7 +62,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if calltext.IsGraph(calls) || o.Rewrite != "" || o.Rule != nil && o.Rule.IsRewrite() {
 		return rewriteGraph(ctx, s, calls, o)
 	}
-	if problem := config.CheckOpset(o.Opset); problem != "" {
+	if problem := target.CheckOpset(o.Opset); problem != "" {
 		return nil, diag.Errorf("the opset %s", problem)
 	}
 	call := calls[0]

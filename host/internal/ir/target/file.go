@@ -3,6 +3,7 @@ package target
 import (
 	"embed"
 	"encoding/json"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -60,8 +61,8 @@ func parse(path string, text []byte) (*Target, error) {
 	if t.AllowedOps != nil && len(t.AllowedOps) == 0 {
 		problems = append(problems, diag.Errorf("%s: allowed_ops is empty", path).Tryf("leave it out to allow every operator"))
 	}
-	if t.Opset != 0 && (t.Opset < lower.FirstOpset || t.Opset > onnx.LatestOpset) {
-		problems = append(problems, diag.Errorf("%s: opset is %d, and must be from %d to %d", path, t.Opset, lower.FirstOpset, onnx.LatestOpset))
+	if problem := CheckOpset(t.Opset); t.Opset != 0 && problem != "" {
+		problems = append(problems, diag.Errorf("%s: opset %s", path, problem))
 	}
 	if _, err := json.Marshal(t.Settings); err != nil {
 		problems = append(problems, diag.Errorf("%s: settings cannot be sent as JSON: %v", path, err))
@@ -70,6 +71,14 @@ func parse(path string, text []byte) (*Target, error) {
 		return nil, problems
 	}
 	return t, nil
+}
+
+// CheckOpset says what is wrong with a target opset, as the rest of a sentence, or returns "".
+func CheckOpset(opset int) string {
+	if opset < lower.FirstOpset || opset > onnx.LatestOpset {
+		return fmt.Sprintf("is %d, and must be from %d to %d", opset, lower.FirstOpset, onnx.LatestOpset)
+	}
+	return ""
 }
 
 // CheckOperators spells the operators of a list as rules do, and refuses a misspelt one, which would match nothing.

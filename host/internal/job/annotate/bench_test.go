@@ -9,10 +9,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/opdock/opdock/host/internal/app/config"
 	"github.com/opdock/opdock/host/internal/format/onnxio"
 	"github.com/opdock/opdock/host/internal/plugin/plugintest"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
+	"github.com/opdock/opdock/host/internal/plugin/registrytest"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
@@ -20,18 +20,10 @@ import (
 )
 
 func benchmarkFile(b *testing.B, path string) {
-	c := config.Default()
-	c.BuiltinDir = plugintest.Builtins(b)
-	r := registry.Start(b.Context(), c, registry.Options{})
-	defer r.Close()
-	plugintest.Check(b, r.Ready())
-	b.ReportAllocs()
-	for b.Loop() {
-		s := r.Session(nil)
+	registrytest.Benchmark(b, func(s *registry.Session) error {
 		_, err := Run(b.Context(), s, Options{Input: path, Output: path + ".out", Strict: true})
-		plugintest.Check(b, err)
-		s.Close()
-	}
+		return err
+	})
 }
 
 // BenchmarkChain infers chains of two operators. Concat grows a dim, so that no question comes twice.

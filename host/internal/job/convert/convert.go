@@ -73,7 +73,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	distrustCheckedAxes(m, o.Dims)
 
 	progress.Start(ctx, "simplifying", 0)
-	changes, report, err := Simplify(ctx, s, m, model.Body, o.Dims, opset)
+	changes, report, err := simplifyInRounds(ctx, s, m, model.Body, o.Dims, opset)
 	if err != nil {
 		return nil, err
 	}
@@ -97,9 +97,9 @@ func chooseOpset(s *registry.Session, m *graph.Model, asked int) (int, error) {
 	return s.Target().ChooseOpset(asked, own)
 }
 
-// Simplify inlines the functions of m, and then infers and simplifies it until that changes nothing.
+// simplifyInRounds inlines the functions of m, and then infers and simplifies it until that changes nothing.
 // It does so first at the model's own opset, where the most is known of it, and then legalizes it and does so again.
-func Simplify(ctx context.Context, s *registry.Session, m *graph.Model, body inline.Body, dims map[string]int64, opset int) (simplify.Changes, *infer.Report, error) {
+func simplifyInRounds(ctx context.Context, s *registry.Session, m *graph.Model, body inline.Body, dims map[string]int64, opset int) (simplify.Changes, *infer.Report, error) {
 	inlined, err := inline.Run(s, m, body)
 	if err != nil {
 		return nil, nil, err

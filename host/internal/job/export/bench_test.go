@@ -5,9 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/opdock/opdock/host/internal/app/config"
-	"github.com/opdock/opdock/host/internal/plugin/plugintest"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
+	"github.com/opdock/opdock/host/internal/plugin/registrytest"
 )
 
 // BenchmarkProgram exports the program that OPDOCK_BENCH_PT2 names, for taking profiles.
@@ -16,17 +15,9 @@ func BenchmarkProgram(b *testing.B) {
 	if path == "" {
 		b.Skip("OPDOCK_BENCH_PT2 is not set")
 	}
-	c := config.Default()
-	c.BuiltinDir = plugintest.Builtins(b)
-	r := registry.Start(b.Context(), c, registry.Options{})
-	defer r.Close()
-	plugintest.Check(b, r.Ready())
 	o := Options{Input: path, Output: filepath.Join(b.TempDir(), "m.onnx"), Opset: 18}
-	b.ReportAllocs()
-	for b.Loop() {
-		s := r.Session(nil)
+	registrytest.Benchmark(b, func(s *registry.Session) error {
 		_, err := Run(b.Context(), s, o)
-		plugintest.Check(b, err)
-		s.Close()
-	}
+		return err
+	})
 }

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/opdock/opdock/host/internal/app/config"
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/target"
 	"github.com/opdock/opdock/host/internal/pass/rewrite"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 	"github.com/opdock/opdock/sdk/lower"
@@ -63,7 +63,7 @@ type subject struct {
 // Run lists or explains.
 func Run(_ context.Context, session *registry.Session, options Options) (*Result, error) {
 	if options.Opset != 0 {
-		if problem := config.CheckOpset(options.Opset); problem != "" {
+		if problem := target.CheckOpset(options.Opset); problem != "" {
 			return nil, diag.Errorf("the opset %s", problem)
 		}
 	}

@@ -21,6 +21,24 @@ type Setup struct {
 // Session starts the plugins, which run until the test ends.
 func Session(tb testing.TB, setup Setup) *registry.Session {
 	tb.Helper()
+	s := start(tb, setup).Session(nil)
+	tb.Cleanup(s.Close)
+	return s
+}
+
+// Benchmark times a job on the built-in plugins, with a new session for each run.
+func Benchmark(b *testing.B, job func(*registry.Session) error) {
+	reg := start(b, Setup{})
+	b.ReportAllocs()
+	for b.Loop() {
+		s := reg.Session(nil)
+		plugintest.Check(b, job(s))
+		s.Close()
+	}
+}
+
+func start(tb testing.TB, setup Setup) *registry.Registry {
+	tb.Helper()
 	c := config.Default()
 	c.BuiltinDir, c.ForbiddenOps = plugintest.Builtins(tb), setup.Forbidden
 	if len(setup.Samples) > 0 {
@@ -30,7 +48,5 @@ func Session(tb testing.TB, setup Setup) *registry.Session {
 	reg := registry.Start(tb.Context(), c, registry.Options{})
 	tb.Cleanup(reg.Close)
 	plugintest.Check(tb, reg.Ready())
-	s := reg.Session(nil)
-	tb.Cleanup(s.Close)
-	return s
+	return reg
 }
