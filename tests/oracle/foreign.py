@@ -21,7 +21,7 @@ Feeds = list[list[np.ndarray]]
 _REVISION = 1
 _LIBRARIES = ("torchvision", "transformers", "onnx", "onnxruntime", "onnxscript")
 # PyTorch's default exporter fails on these with fused attention.
-_EAGER_ATTENTION = {"t5"}
+EAGER_ATTENTION = {"t5"}
 
 # "dynamo" is PyTorch's default exporter and "traced" its older one.
 EXPORTS = [f"{model}-{exporter}" for model in NAMED for exporter in ("traced", "dynamo")]
@@ -84,7 +84,7 @@ def _export(name: str, dynamo: bool, path: Path) -> Feeds:
     feeds = [[tensor.numpy() for tensor in tree_leaves(each)] for each in (model.inputs, *model.other_inputs)]
     names = [f"input_{i}" for i in range(len(feeds[0]))]
     if dynamo:
-        if name in _EAGER_ATTENTION:
+        if name in EAGER_ATTENTION:
             eager = SPECS[name].options | {"attn_implementation": "eager"}
             model = getattr(builders, SPECS[name].builder)(SPECS[name].model, **eager)
         torch.onnx.export(

@@ -38,19 +38,19 @@ def torchvision_model(name: str, side: int = 64, dynamic_sides: bool = False, **
     """An image model of torchvision."""
     import torchvision
 
-    return _image_model(torchvision.models.get_model(name, num_classes=10, **options), side, dynamic_sides)
+    return image_model(torchvision.models.get_model(name, num_classes=10, **options), side, dynamic_sides)
 
 
 def timm_model(name: str, side: int = 64, **options: Any) -> Model:
     """An image model of timm."""
     import timm
 
-    return _image_model(timm.create_model(name, num_classes=10, **options), side)
+    return image_model(timm.create_model(name, num_classes=10, **options), side)
 
 
 def image_transformer(name: str, side: int = 32, **config: Any) -> Model:
     """An image model of transformers."""
-    return _image_model(_Pixels(_from_config(name, config)), side)
+    return image_model(_Pixels(_from_config(name, config)), side)
 
 
 def text_model(name: str, **config: Any) -> Model:
@@ -191,7 +191,7 @@ def _model(module: torch.nn.Module, inputs: Sequence[Inputs], dynamic_shapes: An
     return Model(module, inputs[0], dynamic_shapes, inputs[1:])
 
 
-def _image_model(module: torch.nn.Module, side: int, dynamic_sides: bool = False) -> Model:
+def image_model(module: torch.nn.Module, side: int, dynamic_sides: bool = False) -> Model:
     growth = (0, 16, 35) if dynamic_sides else (0, 0, 0)
     inputs = [(_images(b, side + more, side + 2 * more),) for (b, _, _), more in zip(_SIZES, growth, strict=True)]
     dims = dict.fromkeys((0, 2, 3), Dim.DYNAMIC) if dynamic_sides else _BATCH
