@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch import nn, randn
+from torch.utils._pytree import GetAttrKey
 
 from oracle.compare import compare
 from oracle.runtime import Session, validate
@@ -163,3 +164,34 @@ def test_one_tensor_for_two_inputs(client, tmp_path):
     assert_gives(client.export(Difference(), (a, a), tmp_path / "m.onnx"), [a, b], a - 2 * b)
     with pytest.raises(client.OpdockError, match="one tensor for both"):
         client.export(torch.export.export(Difference(), (a, a)), f=tmp_path / "m.onnx")
+
+
+class Copying:
+    def __init__(self, keys, values):
+        self.keys, self.values = keys.clone(), values.clone()
+
+
+torch.utils._pytree.register_pytree_node(
+    Copying,
+    lambda held: ([held.keys, held.values], None),
+    lambda tensors, _: Copying(*tensors),
+    serialized_type_name="tests.Copying",
+    flatten_with_keys_fn=lambda held: ([(GetAttrKey(name), x) for name, x in vars(held).items()], None),
+)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "dynamic",
+    [{"dynamic_axes": {"held_1": {0: "n"}}}, {"dynamic_shapes": (None, [None, {0: "n"}])}],
+    ids=lambda d: [*d][0],
+)
+def test_a_container_that_copies_its_tensors(client, tmp_path, dynamo, dynamic):
+    def function(x, held):
+        return x * held.keys + held.values.sum()
+
+    args = randn(3), Copying(randn(3), randn(4))
+    result = client.export(function, args, tmp_path / "m.onnx", dynamo=dynamo, **dynamic)
+    assert list(result.inputs.values()) == ["f32[3]", "f32[3]", "f32[n]"]
+    x, keys, values = randn(3), randn(3), randn(6)
+    assert_gives(result, [x, keys, values], x * keys + values.sum())

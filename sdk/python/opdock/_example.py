@@ -39,6 +39,15 @@ def leaves(value: Any, path: tuple[Key, ...] = ()) -> Iterator[tuple[tuple[Key, 
         yield from leaves(item, (*path, key))
 
 
+def _outline(value: Any, positions: Iterator[int]) -> Any:
+    """Returns nested containers as dicts, with each leaf's position in its place.
+
+    A container may copy its tensors when it is built again, so only its position identifies a leaf.
+    """
+    items = children(value)
+    return next(positions) if items is None else {key: _outline(item, positions) for key, item in items}
+
+
 def dim_name(dim: Any) -> str:
     """Returns the text that the user gave a dynamic axis: a name, an expression such as "2*n", or nothing."""
     if isinstance(dim, str):
@@ -92,27 +101,27 @@ class Example:
         if dynamic_shapes is not None and dynamic_axes is not None:
             raise ValueError("give dynamic_shapes or dynamic_axes, not both")
         self.model = model
-        self._leaves, self._structure = pytree.tree_flatten(_call_of(model, args, kwargs, by_signature))
+        given = _call_of(model, args, kwargs, by_signature)
+        self._leaves, self._structure = pytree.tree_flatten(given)
         self.positions = [position for position, leaf in enumerate(self._leaves) if isinstance(leaf, torch.Tensor)]
         # A tensor that is given twice must still become two inputs.
         self.tensors = [self._leaves[position].detach().resolve_conj().resolve_neg() for position in self.positions]
         self.args, self.kwargs = self.arguments(self.tensors)
 
-        named = self._by_parameter()
+        positional, keywords = _outline(given, count()).values()
+        named = self._by_parameter(list(positional.values()), keywords)
         # What a **parameter collects goes by its own name.
-        paths = {id(leaf): "_".join(map(str, path)) for group in (named, self.kwargs) for path, leaf in leaves(group)}
-        self.names = [paths[id(tensor)] for tensor in self.tensors]
-        self._axes: dict[int, dict[int, Any]] = {id(tensor): {} for tensor in self.tensors}
+        paths = {position: "_".join(map(str, path)) for group in (named, keywords) for path, position in leaves(group)}
+        self.names = [paths[position] for position in self.positions]
+        self._axes: dict[int, dict[int, Any]] = {position: {} for position in self.positions}
         self._dynamic_shapes = dynamic_shapes
         if hasattr(dynamic_shapes, "dynamic_shapes"):  # A ShapesCollection, which goes by the user's own tensors.
-            given = pytree.tree_unflatten(self._leaves, self._structure)
             self._dynamic_shapes = dynamic_shapes.dynamic_shapes(model, *given)
         # PyTorch takes the shapes of those both under the parameter's name and under their own.
-        self._read_shapes(
-            named | self.kwargs if isinstance(self._dynamic_shapes, Mapping) else named, self._dynamic_shapes
-        )
+        by_name = isinstance(self._dynamic_shapes, Mapping)
+        self._read_shapes(named | keywords if by_name else named, self._dynamic_shapes)
         self._read_axes(dynamic_axes or {}, input_names or ())
-        self.axes = [self._axes[id(tensor)] for tensor in self.tensors]
+        self.axes = list(self._axes.values())
         self.dynamic: dict[Slot, Any] = {
             (position, axis): dim
             for position, axes in zip(self.positions, self.axes, strict=True)
@@ -204,26 +213,26 @@ class Example:
         """Returns the dynamic axes as `torch.export.export` takes them, which is without names that are only text."""
         if self._dynamic_shapes is not None or not any(self.axes):
             return pytree.tree_map_only(str, lambda _: Dim.DYNAMIC, self._dynamic_shapes)
-        shapes = torch.export.ShapesCollection()
-        for tensor, axes in zip(self.tensors, self.axes, strict=True):
-            shapes[tensor] = {axis: Dim.AUTO if dim is Dim.AUTO else Dim.DYNAMIC for axis, dim in axes.items()}
+        shapes, held = torch.export.ShapesCollection(), pytree.tree_leaves((self.args, self.kwargs))
+        for position, axes in zip(self.positions, self.axes, strict=True):
+            shapes[held[position]] = {axis: Dim.AUTO if dim is Dim.AUTO else Dim.DYNAMIC for axis, dim in axes.items()}
         return shapes
 
-    def _by_parameter(self) -> dict[str, Any]:
+    def _by_parameter(self, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         if isinstance(self.model, torch.export.ExportedProgram):
             signature = self.model.module_call_graph[0].signature
-            names = [name for name in (signature and signature.forward_arg_names) or () if name not in self.kwargs]
-            return {**dict(zip(chain(names, map(str, count())), self.args, strict=False)), **self.kwargs}
+            names = [name for name in (signature and signature.forward_arg_names) or () if name not in kwargs]
+            return {**dict(zip(chain(names, map(str, count())), args, strict=False)), **kwargs}
         function = getattr(self.model, "forward", self.model)
         if hasattr(function, "schema"):  # TorchScript has no Python signature.
             names = [argument.name for argument in function.schema.arguments if argument.name != "self"]
-            return {**dict(zip(names, self.args, strict=False)), **self.kwargs}
-        return inspect.signature(function).bind(*self.args, **self.kwargs).arguments
+            return {**dict(zip(names, args, strict=False)), **kwargs}
+        return inspect.signature(function).bind(*args, **kwargs).arguments
 
     def _read_shapes(self, value: Any, shapes: Any) -> None:
         if shapes is None:
             return
-        if isinstance(value, torch.Tensor):
+        if isinstance(value, int) and value in self._axes:
             self._set_axes(value, shapes if isinstance(shapes, Mapping) else dict(enumerate(shapes)))
             return
         items = children(value) or []
@@ -237,16 +246,18 @@ class Example:
             self._read_shapes(item, shapes[position])
 
     def _read_axes(self, dynamic_axes: Mapping[str, Any], input_names: Sequence[str]) -> None:
-        tensors = dict(zip(self.names, self.tensors, strict=True)) | dict(zip(input_names, self.tensors, strict=False))
+        inputs = dict(zip(self.names, self.positions, strict=True))
+        inputs |= zip(input_names, self.positions, strict=False)
         for name, axes in dynamic_axes.items():
-            if name in tensors:  # The others are outputs, whose dims follow from the inputs'.
-                self._set_axes(tensors[name], axes if isinstance(axes, Mapping) else dict.fromkeys(axes, Dim.DYNAMIC))
-        if dynamic_axes and not tensors.keys() & dynamic_axes.keys():
-            warn(Diagnostic("dynamic_axes names no input", [f"the inputs are: {', '.join(tensors)}"]), 3)
+            if name in inputs:  # The others are outputs, whose dims follow from the inputs'.
+                self._set_axes(inputs[name], axes if isinstance(axes, Mapping) else dict.fromkeys(axes, Dim.DYNAMIC))
+        if dynamic_axes and not inputs.keys() & dynamic_axes.keys():
+            warn(Diagnostic("dynamic_axes names no input", [f"the inputs are: {', '.join(inputs)}"]), 3)
 
-    def _set_axes(self, tensor: torch.Tensor, dims: Mapping[int, Any]) -> None:
+    def _set_axes(self, position: int, dims: Mapping[int, Any]) -> None:
+        tensor = self._leaves[position]
         for axis, dim in dims.items():
             if not -tensor.dim() <= axis < tensor.dim():
                 raise ValueError(f"axis {axis} is marked dynamic in an input of shape {list(tensor.shape)}")
             if dim is not None and not isinstance(dim, int) and dim != Dim.STATIC:
-                self._axes[id(tensor)][axis % tensor.dim()] = dim
+                self._axes[position][axis % tensor.dim()] = dim
