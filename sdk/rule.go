@@ -19,13 +19,14 @@ import (
 	"github.com/opdock/opdock/sdk/wire"
 )
 
-// Rule is one thing that a plugin knows about one operator. Make it with Lower, Shape, View, Simplify, Fuse or Expand.
+// Rule is one thing that a plugin knows about one operator. Make it with Lower, Shape, View, Simplify, Fuse, Expand or Store.
 // Its methods return a changed copy.
 type Rule struct {
 	kind            wire.RuleKind
 	op              string
 	since           int
 	setting         string
+	format          string
 	writes          []string
 	returnsWritten  bool
 	strided         bool
@@ -80,6 +81,15 @@ func Fuse[R lower.Value | []lower.Value](name string, p *pattern.Pattern, build 
 func Expand[R lower.Value | []lower.Value](op string, build func(*lower.Builder, *lower.MatchedNode) R) Rule {
 	r := Simplify(op, pattern.Op(op, pattern.Rest), func(b *lower.Builder, m lower.Match) R { return build(b, m.Root()) })
 	r.kind = wire.RuleKind_RULE_KIND_EXPAND
+	return r
+}
+
+// Store is Simplify for a rule that stores a node's weights in less room, with Builder.Quantize and Builder.Pack. It is
+// asked once the model is fused, if --weights names its format, and always if that is "". If it declines with a reason
+// and no other rule takes the node, a model with --weights is refused. Declining with "" leaves the weight as it is.
+func Store[R lower.Value | []lower.Value](name, format string, p *pattern.Pattern, build func(*lower.Builder, lower.Match) R) Rule {
+	r := Simplify(name, p, build)
+	r.kind, r.format = wire.RuleKind_RULE_KIND_STORE, format
 	return r
 }
 
@@ -200,6 +210,6 @@ func (r Rule) describe() *wire.Rule {
 		Kind: r.kind, Op: r.op, Since: int32(r.since), Setting: r.setting, Examples: r.examples,
 		Writes: r.writes, ReturnsWritten: r.returnsWritten, MayCopy: r.lowering.Aliases != nil, Strided: r.strided,
 		Schema: r.lowering.Schema, Passes: r.passes, Disjoint: r.disjoint, MixedPrecision: r.mixedPrecision,
-		Pattern: r.pattern, Pure: r.pure, OptionalOutputs: r.optionalOutputs,
+		Pattern: r.pattern, Pure: r.pure, OptionalOutputs: r.optionalOutputs, Format: r.format,
 	}
 }

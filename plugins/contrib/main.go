@@ -12,6 +12,7 @@ func main() {
 		attention,
 		fused,
 		layerExpansions, attentionExpansions,
+		storeRules,
 		shapeRules,
 	)})
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/opdock/opdock/plugins/internal/expand"
 	"github.com/opdock/opdock/plugins/internal/simplify"
+	"github.com/opdock/opdock/plugins/internal/store"
 	"github.com/opdock/opdock/sdk"
 )
 
@@ -21,6 +22,6 @@ func main() {
 		embeddings, attention, transformers, recurrent, losses, classLosses,
 		control, symbolicNodes, viewRules, writingRules(),
 		shapeRules,
-		simplify.Rules(), expand.Rules(),
+		simplify.Rules(), expand.Rules(), store.Rules(),
 	)})
 }

@@ -44,6 +44,8 @@ const (
 	RuleKind_RULE_KIND_FUSE RuleKind = 5
 	// Replaces an ONNX node that the target cannot run: one of another opset, or of an operator that it lacks.
 	RuleKind_RULE_KIND_EXPAND RuleKind = 6
+	// Replaces the ONNX nodes that match its pattern by ones that store their weights in less room, once the model is fused.
+	RuleKind_RULE_KIND_STORE RuleKind = 7
 )
 
 // Enum value maps for RuleKind.
@@ -56,6 +58,7 @@ var (
 		4: "RULE_KIND_SIMPLIFY",
 		5: "RULE_KIND_FUSE",
 		6: "RULE_KIND_EXPAND",
+		7: "RULE_KIND_STORE",
 	}
 	RuleKind_value = map[string]int32{
 		"RULE_KIND_UNSPECIFIED": 0,
@@ -65,6 +68,7 @@ var (
 		"RULE_KIND_SIMPLIFY":    4,
 		"RULE_KIND_FUSE":        5,
 		"RULE_KIND_EXPAND":      6,
+		"RULE_KIND_STORE":       7,
 	}
 )
 
@@ -572,8 +576,10 @@ type Rule struct {
 	Pure bool `protobuf:"varint,15,opt,name=pure,proto3" json:"pure,omitempty"`
 	// A shape rule whose operator computes the same if its last outputs are left out. The host drops those that nothing reads.
 	OptionalOutputs bool `protobuf:"varint,16,opt,name=optional_outputs,json=optionalOutputs,proto3" json:"optional_outputs,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// A rule that stores weights is asked only if the request names this format for them. Without one it always is.
+	Format        string `protobuf:"bytes,24,opt,name=format,proto3" json:"format,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Rule) Reset() {
@@ -716,6 +722,13 @@ func (x *Rule) GetOptionalOutputs() bool {
 		return x.OptionalOutputs
 	}
 	return false
+}
+
+func (x *Rule) GetFormat() string {
+	if x != nil {
+		return x.Format
+	}
+	return ""
 }
 
 // One part of a pattern. A part that is an operand twice matches the same value both times.
@@ -2173,6 +2186,8 @@ type Step struct {
 	//	*Step_Inline
 	//	*Step_Fold
 	//	*Step_Require
+	//	*Step_Quantize
+	//	*Step_Pack
 	Kind isStep_Kind `protobuf_oneof:"kind"`
 	// For a node outside the default domain: the version of its domain to import.
 	DomainVersion int32 `protobuf:"varint,11,opt,name=domain_version,json=domainVersion,proto3" json:"domain_version,omitempty"`
@@ -2319,6 +2334,24 @@ func (x *Step) GetRequire() *Require {
 	return nil
 }
 
+func (x *Step) GetQuantize() *Quantize {
+	if x != nil {
+		if x, ok := x.Kind.(*Step_Quantize); ok {
+			return x.Quantize
+		}
+	}
+	return nil
+}
+
+func (x *Step) GetPack() *Pack {
+	if x != nil {
+		if x, ok := x.Kind.(*Step_Pack); ok {
+			return x.Pack
+		}
+	}
+	return nil
+}
+
 func (x *Step) GetDomainVersion() int32 {
 	if x != nil {
 		return x.DomainVersion
@@ -2374,6 +2407,17 @@ type Step_Require struct {
 	Require *Require `protobuf:"bytes,13,opt,name=require,proto3,oneof"`
 }
 
+type Step_Quantize struct {
+	// In a rule that stores weights: the levels, scales and zeros of the first input, a constant matrix. The second, if
+	// there is one, is the constant that scales what the matrix is multiplied by. The levels are padded to whole blocks.
+	Quantize *Quantize `protobuf:"bytes,24,opt,name=quantize,proto3,oneof"`
+}
+
+type Step_Pack struct {
+	// In a rule that stores weights: the input, a constant, in the form in which it is to be stored.
+	Pack *Pack `protobuf:"bytes,25,opt,name=pack,proto3,oneof"`
+}
+
 func (*Step_Node) isStep_Kind() {}
 
 func (*Step_Call) isStep_Kind() {}
@@ -2391,6 +2435,10 @@ func (*Step_Inline) isStep_Kind() {}
 func (*Step_Fold) isStep_Kind() {}
 
 func (*Step_Require) isStep_Kind() {}
+
+func (*Step_Quantize) isStep_Kind() {}
+
+func (*Step_Pack) isStep_Kind() {}
 
 type Sizes struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2509,6 +2557,147 @@ func (*Require) Descriptor() ([]byte, []int) {
 	return file_wire_plugin_proto_rawDescGZIP(), []int{22}
 }
 
+// An element becomes (level - zero) * scale, with one scale and zero for each block of neighbours along the axis.
+type Quantize struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Bits  int32                  `protobuf:"varint,1,opt,name=bits,proto3" json:"bits,omitempty"`
+	Axis  int32                  `protobuf:"varint,2,opt,name=axis,proto3" json:"axis,omitempty"`
+	Block int64                  `protobuf:"varint,3,opt,name=block,proto3" json:"block,omitempty"`
+	// Every zero is in the middle of the levels.
+	Symmetric bool `protobuf:"varint,4,opt,name=symmetric,proto3" json:"symmetric,omitempty"`
+	// Each is an onnx.TensorProto.DataType. Levels and zeros are uint8, or int8 to count them from the middle.
+	Levels        int32 `protobuf:"varint,5,opt,name=levels,proto3" json:"levels,omitempty"`
+	Scales        int32 `protobuf:"varint,6,opt,name=scales,proto3" json:"scales,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Quantize) Reset() {
+	*x = Quantize{}
+	mi := &file_wire_plugin_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Quantize) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Quantize) ProtoMessage() {}
+
+func (x *Quantize) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Quantize.ProtoReflect.Descriptor instead.
+func (*Quantize) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Quantize) GetBits() int32 {
+	if x != nil {
+		return x.Bits
+	}
+	return 0
+}
+
+func (x *Quantize) GetAxis() int32 {
+	if x != nil {
+		return x.Axis
+	}
+	return 0
+}
+
+func (x *Quantize) GetBlock() int64 {
+	if x != nil {
+		return x.Block
+	}
+	return 0
+}
+
+func (x *Quantize) GetSymmetric() bool {
+	if x != nil {
+		return x.Symmetric
+	}
+	return false
+}
+
+func (x *Quantize) GetLevels() int32 {
+	if x != nil {
+		return x.Levels
+	}
+	return 0
+}
+
+func (x *Quantize) GetScales() int32 {
+	if x != nil {
+		return x.Scales
+	}
+	return 0
+}
+
+type Pack struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An onnx.TensorProto.DataType: the input's own, float16 for floats, or uint4 or int4 for bytes.
+	Type int32 `protobuf:"varint,1,opt,name=type,proto3" json:"type,omitempty"`
+	// The width of that type. With uint8 it may be 4, and then pairs along the last axis share a byte.
+	Bits          int32 `protobuf:"varint,2,opt,name=bits,proto3" json:"bits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pack) Reset() {
+	*x = Pack{}
+	mi := &file_wire_plugin_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pack) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pack) ProtoMessage() {}
+
+func (x *Pack) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pack.ProtoReflect.Descriptor instead.
+func (*Pack) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Pack) GetType() int32 {
+	if x != nil {
+		return x.Type
+	}
+	return 0
+}
+
+func (x *Pack) GetBits() int32 {
+	if x != nil {
+		return x.Bits
+	}
+	return 0
+}
+
 type Open struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2517,7 +2706,7 @@ type Open struct {
 
 func (x *Open) Reset() {
 	*x = Open{}
-	mi := &file_wire_plugin_proto_msgTypes[23]
+	mi := &file_wire_plugin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2529,7 +2718,7 @@ func (x *Open) String() string {
 func (*Open) ProtoMessage() {}
 
 func (x *Open) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[23]
+	mi := &file_wire_plugin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2542,7 +2731,7 @@ func (x *Open) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Open.ProtoReflect.Descriptor instead.
 func (*Open) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{23}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{25}
 }
 
 type Close struct {
@@ -2553,7 +2742,7 @@ type Close struct {
 
 func (x *Close) Reset() {
 	*x = Close{}
-	mi := &file_wire_plugin_proto_msgTypes[24]
+	mi := &file_wire_plugin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2565,7 +2754,7 @@ func (x *Close) String() string {
 func (*Close) ProtoMessage() {}
 
 func (x *Close) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[24]
+	mi := &file_wire_plugin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2578,7 +2767,7 @@ func (x *Close) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Close.ProtoReflect.Descriptor instead.
 func (*Close) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{24}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{26}
 }
 
 // A region of an ONNX graph. Values are numbered: the facts first, then the outputs of each node in order.
@@ -2608,7 +2797,7 @@ type InferQuestion struct {
 
 func (x *InferQuestion) Reset() {
 	*x = InferQuestion{}
-	mi := &file_wire_plugin_proto_msgTypes[25]
+	mi := &file_wire_plugin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2620,7 +2809,7 @@ func (x *InferQuestion) String() string {
 func (*InferQuestion) ProtoMessage() {}
 
 func (x *InferQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[25]
+	mi := &file_wire_plugin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2633,7 +2822,7 @@ func (x *InferQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InferQuestion.ProtoReflect.Descriptor instead.
 func (*InferQuestion) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{25}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *InferQuestion) GetFacts() [][]byte {
@@ -2725,7 +2914,7 @@ type Form struct {
 
 func (x *Form) Reset() {
 	*x = Form{}
-	mi := &file_wire_plugin_proto_msgTypes[26]
+	mi := &file_wire_plugin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2737,7 +2926,7 @@ func (x *Form) String() string {
 func (*Form) ProtoMessage() {}
 
 func (x *Form) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[26]
+	mi := &file_wire_plugin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2750,7 +2939,7 @@ func (x *Form) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Form.ProtoReflect.Descriptor instead.
 func (*Form) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{26}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Form) GetRule() int32 {
@@ -2804,7 +2993,7 @@ type Facts struct {
 
 func (x *Facts) Reset() {
 	*x = Facts{}
-	mi := &file_wire_plugin_proto_msgTypes[27]
+	mi := &file_wire_plugin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2816,7 +3005,7 @@ func (x *Facts) String() string {
 func (*Facts) ProtoMessage() {}
 
 func (x *Facts) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[27]
+	mi := &file_wire_plugin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2829,7 +3018,7 @@ func (x *Facts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Facts.ProtoReflect.Descriptor instead.
 func (*Facts) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{27}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Facts) GetFacts() [][]byte {
@@ -2859,7 +3048,7 @@ type InferAnswer struct {
 
 func (x *InferAnswer) Reset() {
 	*x = InferAnswer{}
-	mi := &file_wire_plugin_proto_msgTypes[28]
+	mi := &file_wire_plugin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2871,7 +3060,7 @@ func (x *InferAnswer) String() string {
 func (*InferAnswer) ProtoMessage() {}
 
 func (x *InferAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[28]
+	mi := &file_wire_plugin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2884,7 +3073,7 @@ func (x *InferAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InferAnswer.ProtoReflect.Descriptor instead.
 func (*InferAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{28}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *InferAnswer) GetNodes() int32 {
@@ -2946,7 +3135,7 @@ type LeastSize struct {
 
 func (x *LeastSize) Reset() {
 	*x = LeastSize{}
-	mi := &file_wire_plugin_proto_msgTypes[29]
+	mi := &file_wire_plugin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2958,7 +3147,7 @@ func (x *LeastSize) String() string {
 func (*LeastSize) ProtoMessage() {}
 
 func (x *LeastSize) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[29]
+	mi := &file_wire_plugin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2971,7 +3160,7 @@ func (x *LeastSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeastSize.ProtoReflect.Descriptor instead.
 func (*LeastSize) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{29}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *LeastSize) GetSymbol() string {
@@ -2998,7 +3187,7 @@ type MergedDims struct {
 
 func (x *MergedDims) Reset() {
 	*x = MergedDims{}
-	mi := &file_wire_plugin_proto_msgTypes[30]
+	mi := &file_wire_plugin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3010,7 +3199,7 @@ func (x *MergedDims) String() string {
 func (*MergedDims) ProtoMessage() {}
 
 func (x *MergedDims) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[30]
+	mi := &file_wire_plugin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3023,7 +3212,7 @@ func (x *MergedDims) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MergedDims.ProtoReflect.Descriptor instead.
 func (*MergedDims) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{30}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *MergedDims) GetKept() string {
@@ -3052,7 +3241,7 @@ type SubgraphQuestion struct {
 
 func (x *SubgraphQuestion) Reset() {
 	*x = SubgraphQuestion{}
-	mi := &file_wire_plugin_proto_msgTypes[31]
+	mi := &file_wire_plugin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3064,7 +3253,7 @@ func (x *SubgraphQuestion) String() string {
 func (*SubgraphQuestion) ProtoMessage() {}
 
 func (x *SubgraphQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[31]
+	mi := &file_wire_plugin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3077,7 +3266,7 @@ func (x *SubgraphQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubgraphQuestion.ProtoReflect.Descriptor instead.
 func (*SubgraphQuestion) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{31}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SubgraphQuestion) GetAttribute() string {
@@ -3104,7 +3293,7 @@ type FoldQuestion struct {
 
 func (x *FoldQuestion) Reset() {
 	*x = FoldQuestion{}
-	mi := &file_wire_plugin_proto_msgTypes[32]
+	mi := &file_wire_plugin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3116,7 +3305,7 @@ func (x *FoldQuestion) String() string {
 func (*FoldQuestion) ProtoMessage() {}
 
 func (x *FoldQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[32]
+	mi := &file_wire_plugin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3129,7 +3318,7 @@ func (x *FoldQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoldQuestion.ProtoReflect.Descriptor instead.
 func (*FoldQuestion) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{32}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *FoldQuestion) GetNodes() [][]byte {
@@ -3152,7 +3341,7 @@ type FoldNode struct {
 
 func (x *FoldNode) Reset() {
 	*x = FoldNode{}
-	mi := &file_wire_plugin_proto_msgTypes[33]
+	mi := &file_wire_plugin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3164,7 +3353,7 @@ func (x *FoldNode) String() string {
 func (*FoldNode) ProtoMessage() {}
 
 func (x *FoldNode) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[33]
+	mi := &file_wire_plugin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3177,7 +3366,7 @@ func (x *FoldNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoldNode.ProtoReflect.Descriptor instead.
 func (*FoldNode) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{33}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *FoldNode) GetForm() *Form {
@@ -3211,7 +3400,7 @@ type FoldAnswer struct {
 
 func (x *FoldAnswer) Reset() {
 	*x = FoldAnswer{}
-	mi := &file_wire_plugin_proto_msgTypes[34]
+	mi := &file_wire_plugin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3223,7 +3412,7 @@ func (x *FoldAnswer) String() string {
 func (*FoldAnswer) ProtoMessage() {}
 
 func (x *FoldAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[34]
+	mi := &file_wire_plugin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3236,7 +3425,7 @@ func (x *FoldAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoldAnswer.ProtoReflect.Descriptor instead.
 func (*FoldAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{34}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *FoldAnswer) GetRecipes() []*Recipe {
@@ -3263,7 +3452,7 @@ type Recipe struct {
 
 func (x *Recipe) Reset() {
 	*x = Recipe{}
-	mi := &file_wire_plugin_proto_msgTypes[35]
+	mi := &file_wire_plugin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3275,7 +3464,7 @@ func (x *Recipe) String() string {
 func (*Recipe) ProtoMessage() {}
 
 func (x *Recipe) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[35]
+	mi := &file_wire_plugin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3288,7 +3477,7 @@ func (x *Recipe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recipe.ProtoReflect.Descriptor instead.
 func (*Recipe) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{35}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Recipe) GetKernels() []*Kernel {
@@ -3336,7 +3525,7 @@ type Kernel struct {
 
 func (x *Kernel) Reset() {
 	*x = Kernel{}
-	mi := &file_wire_plugin_proto_msgTypes[36]
+	mi := &file_wire_plugin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3348,7 +3537,7 @@ func (x *Kernel) String() string {
 func (*Kernel) ProtoMessage() {}
 
 func (x *Kernel) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[36]
+	mi := &file_wire_plugin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3361,7 +3550,7 @@ func (x *Kernel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kernel.ProtoReflect.Descriptor instead.
 func (*Kernel) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{36}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Kernel) GetKind() KernelKind {
@@ -3422,7 +3611,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\vDescription\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12%\n" +
-	"\x05rules\x18\x03 \x03(\v2\x0f.opdock.v1.RuleR\x05rulesJ\x04\b\x04\x10\x05R\x04line\"\xe3\x03\n" +
+	"\x05rules\x18\x03 \x03(\v2\x0f.opdock.v1.RuleR\x05rulesJ\x04\b\x04\x10\x05R\x04line\"\xfb\x03\n" +
 	"\x04Rule\x12'\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x13.opdock.v1.RuleKindR\x04kind\x12\x0e\n" +
 	"\x02op\x18\x02 \x01(\tR\x02op\x12\x14\n" +
@@ -3440,7 +3629,8 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x0fmixed_precision\x18\r \x01(\bR\x0emixedPrecision\x12,\n" +
 	"\apattern\x18\x0e \x03(\v2\x12.opdock.v1.PatternR\apattern\x12\x12\n" +
 	"\x04pure\x18\x0f \x01(\bR\x04pure\x12)\n" +
-	"\x10optional_outputs\x18\x10 \x01(\bR\x0foptionalOutputs\"\x83\x03\n" +
+	"\x10optional_outputs\x18\x10 \x01(\bR\x0foptionalOutputs\x12\x16\n" +
+	"\x06format\x18\x18 \x01(\tR\x06format\"\x83\x03\n" +
 	"\aPattern\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.opdock.v1.PatternKindR\x04kind\x12\x1a\n" +
 	"\boperands\x18\x02 \x03(\x05R\boperands\x12\x10\n" +
@@ -3553,7 +3743,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\vLowerAnswer\x12%\n" +
 	"\x05steps\x18\x01 \x03(\v2\x0f.opdock.v1.StepR\x05steps\x12\x12\n" +
 	"\x04asks\x18\x02 \x01(\bR\x04asks\x12\x18\n" +
-	"\aresults\x18\x03 \x03(\x05R\aresults\"\xee\x03\n" +
+	"\aresults\x18\x03 \x03(\x05R\aresults\"\xc8\x04\n" +
 	"\x04Step\x12\x16\n" +
 	"\x06inputs\x18\x01 \x03(\x05R\x06inputs\x12\x18\n" +
 	"\aoutputs\x18\x02 \x01(\x05R\aoutputs\x12\x1a\n" +
@@ -3567,13 +3757,25 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x06inline\x18\n" +
 	" \x01(\x03H\x00R\x06inline\x12%\n" +
 	"\x04fold\x18\f \x01(\v2\x0f.opdock.v1.FoldH\x00R\x04fold\x12.\n" +
-	"\arequire\x18\r \x01(\v2\x12.opdock.v1.RequireH\x00R\arequire\x12%\n" +
+	"\arequire\x18\r \x01(\v2\x12.opdock.v1.RequireH\x00R\arequire\x121\n" +
+	"\bquantize\x18\x18 \x01(\v2\x13.opdock.v1.QuantizeH\x00R\bquantize\x12%\n" +
+	"\x04pack\x18\x19 \x01(\v2\x0f.opdock.v1.PackH\x00R\x04pack\x12%\n" +
 	"\x0edomain_version\x18\v \x01(\x05R\rdomainVersionB\x06\n" +
 	"\x04kind\"\a\n" +
 	"\x05Sizes\"\x1a\n" +
 	"\x04Fold\x12\x12\n" +
 	"\x04part\x18\x01 \x01(\tR\x04part\"\t\n" +
-	"\aRequire\"\x06\n" +
+	"\aRequire\"\x96\x01\n" +
+	"\bQuantize\x12\x12\n" +
+	"\x04bits\x18\x01 \x01(\x05R\x04bits\x12\x12\n" +
+	"\x04axis\x18\x02 \x01(\x05R\x04axis\x12\x14\n" +
+	"\x05block\x18\x03 \x01(\x03R\x05block\x12\x1c\n" +
+	"\tsymmetric\x18\x04 \x01(\bR\tsymmetric\x12\x16\n" +
+	"\x06levels\x18\x05 \x01(\x05R\x06levels\x12\x16\n" +
+	"\x06scales\x18\x06 \x01(\x05R\x06scales\".\n" +
+	"\x04Pack\x12\x12\n" +
+	"\x04type\x18\x01 \x01(\x05R\x04type\x12\x12\n" +
+	"\x04bits\x18\x02 \x01(\x05R\x04bits\"\x06\n" +
 	"\x04Open\"\a\n" +
 	"\x05Close\"\xa2\x02\n" +
 	"\rInferQuestion\x12\x14\n" +
@@ -3641,7 +3843,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x04dims\x18\x04 \x03(\x03R\x04dims\x12\x12\n" +
 	"\x04ints\x18\x05 \x03(\x03R\x04ints\x12\x12\n" +
 	"\x04name\x18\x06 \x01(\tR\x04name\x12\x12\n" +
-	"\x04data\x18\a \x01(\fR\x04data*\xa5\x01\n" +
+	"\x04data\x18\a \x01(\fR\x04data*\xba\x01\n" +
 	"\bRuleKind\x12\x19\n" +
 	"\x15RULE_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fRULE_KIND_LOWER\x10\x01\x12\x13\n" +
@@ -3649,7 +3851,8 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x0eRULE_KIND_VIEW\x10\x03\x12\x16\n" +
 	"\x12RULE_KIND_SIMPLIFY\x10\x04\x12\x12\n" +
 	"\x0eRULE_KIND_FUSE\x10\x05\x12\x14\n" +
-	"\x10RULE_KIND_EXPAND\x10\x06*\xa5\x01\n" +
+	"\x10RULE_KIND_EXPAND\x10\x06\x12\x13\n" +
+	"\x0fRULE_KIND_STORE\x10\a*\xa5\x01\n" +
 	"\vPatternKind\x12\x1c\n" +
 	"\x18PATTERN_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12PATTERN_KIND_VALUE\x10\x01\x12\x15\n" +
@@ -3711,7 +3914,7 @@ func file_wire_plugin_proto_rawDescGZIP() []byte {
 }
 
 var file_wire_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_wire_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_wire_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_wire_plugin_proto_goTypes = []any{
 	(RuleKind)(0),            // 0: opdock.v1.RuleKind
 	(PatternKind)(0),         // 1: opdock.v1.PatternKind
@@ -3742,23 +3945,25 @@ var file_wire_plugin_proto_goTypes = []any{
 	(*Sizes)(nil),            // 26: opdock.v1.Sizes
 	(*Fold)(nil),             // 27: opdock.v1.Fold
 	(*Require)(nil),          // 28: opdock.v1.Require
-	(*Open)(nil),             // 29: opdock.v1.Open
-	(*Close)(nil),            // 30: opdock.v1.Close
-	(*InferQuestion)(nil),    // 31: opdock.v1.InferQuestion
-	(*Form)(nil),             // 32: opdock.v1.Form
-	(*Facts)(nil),            // 33: opdock.v1.Facts
-	(*InferAnswer)(nil),      // 34: opdock.v1.InferAnswer
-	(*LeastSize)(nil),        // 35: opdock.v1.LeastSize
-	(*MergedDims)(nil),       // 36: opdock.v1.MergedDims
-	(*SubgraphQuestion)(nil), // 37: opdock.v1.SubgraphQuestion
-	(*FoldQuestion)(nil),     // 38: opdock.v1.FoldQuestion
-	(*FoldNode)(nil),         // 39: opdock.v1.FoldNode
-	(*FoldAnswer)(nil),       // 40: opdock.v1.FoldAnswer
-	(*Recipe)(nil),           // 41: opdock.v1.Recipe
-	(*Kernel)(nil),           // 42: opdock.v1.Kernel
-	nil,                      // 43: opdock.v1.FoldNode.DataEntry
-	(*onnx.NodeProto)(nil),   // 44: onnx.NodeProto
-	(*onnx.TensorProto)(nil), // 45: onnx.TensorProto
+	(*Quantize)(nil),         // 29: opdock.v1.Quantize
+	(*Pack)(nil),             // 30: opdock.v1.Pack
+	(*Open)(nil),             // 31: opdock.v1.Open
+	(*Close)(nil),            // 32: opdock.v1.Close
+	(*InferQuestion)(nil),    // 33: opdock.v1.InferQuestion
+	(*Form)(nil),             // 34: opdock.v1.Form
+	(*Facts)(nil),            // 35: opdock.v1.Facts
+	(*InferAnswer)(nil),      // 36: opdock.v1.InferAnswer
+	(*LeastSize)(nil),        // 37: opdock.v1.LeastSize
+	(*MergedDims)(nil),       // 38: opdock.v1.MergedDims
+	(*SubgraphQuestion)(nil), // 39: opdock.v1.SubgraphQuestion
+	(*FoldQuestion)(nil),     // 40: opdock.v1.FoldQuestion
+	(*FoldNode)(nil),         // 41: opdock.v1.FoldNode
+	(*FoldAnswer)(nil),       // 42: opdock.v1.FoldAnswer
+	(*Recipe)(nil),           // 43: opdock.v1.Recipe
+	(*Kernel)(nil),           // 44: opdock.v1.Kernel
+	nil,                      // 45: opdock.v1.FoldNode.DataEntry
+	(*onnx.NodeProto)(nil),   // 46: onnx.NodeProto
+	(*onnx.TensorProto)(nil), // 47: onnx.TensorProto
 }
 var file_wire_plugin_proto_depIdxs = []int32{
 	8,  // 0: opdock.v1.Description.rules:type_name -> opdock.v1.Rule
@@ -3766,17 +3971,17 @@ var file_wire_plugin_proto_depIdxs = []int32{
 	9,  // 2: opdock.v1.Rule.pattern:type_name -> opdock.v1.Pattern
 	1,  // 3: opdock.v1.Pattern.kind:type_name -> opdock.v1.PatternKind
 	11, // 4: opdock.v1.Match.nodes:type_name -> opdock.v1.MatchedNode
-	44, // 5: opdock.v1.MatchedNode.node:type_name -> onnx.NodeProto
+	46, // 5: opdock.v1.MatchedNode.node:type_name -> onnx.NodeProto
 	14, // 6: opdock.v1.Questions.questions:type_name -> opdock.v1.Question
 	15, // 7: opdock.v1.Answers.answers:type_name -> opdock.v1.Answer
 	23, // 8: opdock.v1.Question.lower:type_name -> opdock.v1.LowerQuestion
 	23, // 9: opdock.v1.Question.alias:type_name -> opdock.v1.LowerQuestion
-	31, // 10: opdock.v1.Question.infer:type_name -> opdock.v1.InferQuestion
-	38, // 11: opdock.v1.Question.fold:type_name -> opdock.v1.FoldQuestion
+	33, // 10: opdock.v1.Question.infer:type_name -> opdock.v1.InferQuestion
+	40, // 11: opdock.v1.Question.fold:type_name -> opdock.v1.FoldQuestion
 	24, // 12: opdock.v1.Answer.lower:type_name -> opdock.v1.LowerAnswer
-	34, // 13: opdock.v1.Answer.infer:type_name -> opdock.v1.InferAnswer
+	36, // 13: opdock.v1.Answer.infer:type_name -> opdock.v1.InferAnswer
 	17, // 14: opdock.v1.Answer.failure:type_name -> opdock.v1.Failure
-	40, // 15: opdock.v1.Answer.fold:type_name -> opdock.v1.FoldAnswer
+	42, // 15: opdock.v1.Answer.fold:type_name -> opdock.v1.FoldAnswer
 	16, // 16: opdock.v1.Answer.guards:type_name -> opdock.v1.Condition
 	16, // 17: opdock.v1.Condition.operands:type_name -> opdock.v1.Condition
 	2,  // 18: opdock.v1.Failure.kind:type_name -> opdock.v1.FailureKind
@@ -3791,34 +3996,36 @@ var file_wire_plugin_proto_depIdxs = []int32{
 	22, // 27: opdock.v1.LowerQuestion.layouts:type_name -> opdock.v1.Layout
 	10, // 28: opdock.v1.LowerQuestion.match:type_name -> opdock.v1.Match
 	25, // 29: opdock.v1.LowerAnswer.steps:type_name -> opdock.v1.Step
-	44, // 30: opdock.v1.Step.node:type_name -> onnx.NodeProto
+	46, // 30: opdock.v1.Step.node:type_name -> onnx.NodeProto
 	20, // 31: opdock.v1.Step.call:type_name -> opdock.v1.Call
-	45, // 32: opdock.v1.Step.constant:type_name -> onnx.TensorProto
+	47, // 32: opdock.v1.Step.constant:type_name -> onnx.TensorProto
 	26, // 33: opdock.v1.Step.sizes:type_name -> opdock.v1.Sizes
-	29, // 34: opdock.v1.Step.open:type_name -> opdock.v1.Open
-	30, // 35: opdock.v1.Step.close:type_name -> opdock.v1.Close
+	31, // 34: opdock.v1.Step.open:type_name -> opdock.v1.Open
+	32, // 35: opdock.v1.Step.close:type_name -> opdock.v1.Close
 	27, // 36: opdock.v1.Step.fold:type_name -> opdock.v1.Fold
 	28, // 37: opdock.v1.Step.require:type_name -> opdock.v1.Require
-	33, // 38: opdock.v1.InferQuestion.subgraphs:type_name -> opdock.v1.Facts
-	44, // 39: opdock.v1.Form.node:type_name -> onnx.NodeProto
-	17, // 40: opdock.v1.InferAnswer.failure:type_name -> opdock.v1.Failure
-	37, // 41: opdock.v1.InferAnswer.asks:type_name -> opdock.v1.SubgraphQuestion
-	35, // 42: opdock.v1.InferAnswer.assumed:type_name -> opdock.v1.LeastSize
-	36, // 43: opdock.v1.InferAnswer.merged:type_name -> opdock.v1.MergedDims
-	32, // 44: opdock.v1.FoldNode.form:type_name -> opdock.v1.Form
-	43, // 45: opdock.v1.FoldNode.data:type_name -> opdock.v1.FoldNode.DataEntry
-	41, // 46: opdock.v1.FoldAnswer.recipes:type_name -> opdock.v1.Recipe
-	42, // 47: opdock.v1.Recipe.kernels:type_name -> opdock.v1.Kernel
-	5,  // 48: opdock.v1.Kernel.kind:type_name -> opdock.v1.KernelKind
-	6,  // 49: opdock.v1.Plugin.Describe:input_type -> opdock.v1.DescribeRequest
-	12, // 50: opdock.v1.Plugin.Ask:input_type -> opdock.v1.Questions
-	7,  // 51: opdock.v1.Plugin.Describe:output_type -> opdock.v1.Description
-	13, // 52: opdock.v1.Plugin.Ask:output_type -> opdock.v1.Answers
-	51, // [51:53] is the sub-list for method output_type
-	49, // [49:51] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	29, // 38: opdock.v1.Step.quantize:type_name -> opdock.v1.Quantize
+	30, // 39: opdock.v1.Step.pack:type_name -> opdock.v1.Pack
+	35, // 40: opdock.v1.InferQuestion.subgraphs:type_name -> opdock.v1.Facts
+	46, // 41: opdock.v1.Form.node:type_name -> onnx.NodeProto
+	17, // 42: opdock.v1.InferAnswer.failure:type_name -> opdock.v1.Failure
+	39, // 43: opdock.v1.InferAnswer.asks:type_name -> opdock.v1.SubgraphQuestion
+	37, // 44: opdock.v1.InferAnswer.assumed:type_name -> opdock.v1.LeastSize
+	38, // 45: opdock.v1.InferAnswer.merged:type_name -> opdock.v1.MergedDims
+	34, // 46: opdock.v1.FoldNode.form:type_name -> opdock.v1.Form
+	45, // 47: opdock.v1.FoldNode.data:type_name -> opdock.v1.FoldNode.DataEntry
+	43, // 48: opdock.v1.FoldAnswer.recipes:type_name -> opdock.v1.Recipe
+	44, // 49: opdock.v1.Recipe.kernels:type_name -> opdock.v1.Kernel
+	5,  // 50: opdock.v1.Kernel.kind:type_name -> opdock.v1.KernelKind
+	6,  // 51: opdock.v1.Plugin.Describe:input_type -> opdock.v1.DescribeRequest
+	12, // 52: opdock.v1.Plugin.Ask:input_type -> opdock.v1.Questions
+	7,  // 53: opdock.v1.Plugin.Describe:output_type -> opdock.v1.Description
+	13, // 54: opdock.v1.Plugin.Ask:output_type -> opdock.v1.Answers
+	53, // [53:55] is the sub-list for method output_type
+	51, // [51:53] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_wire_plugin_proto_init() }
@@ -3850,6 +4057,8 @@ func file_wire_plugin_proto_init() {
 		(*Step_Inline)(nil),
 		(*Step_Fold)(nil),
 		(*Step_Require)(nil),
+		(*Step_Quantize)(nil),
+		(*Step_Pack)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -3857,7 +4066,7 @@ func file_wire_plugin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_plugin_proto_rawDesc), len(file_wire_plugin_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   38,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

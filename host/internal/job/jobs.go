@@ -3,6 +3,7 @@ package job
 import (
 	"context"
 
+	"github.com/opdock/opdock/host/internal/app/config"
 	"github.com/opdock/opdock/host/internal/author/trial"
 	"github.com/opdock/opdock/host/internal/ir/target"
 	"github.com/opdock/opdock/host/internal/job/annotate"
@@ -27,7 +28,7 @@ func Export() Job[export.Options, *export.Result] {
 	return Job[export.Options, *export.Result]{
 		Name: "export",
 		Do: func(ctx context.Context, s *registry.Session, o export.Options) (_ *export.Result, err error) {
-			if o.Opset, err = s.Target().ChooseOpset(o.Opset, s.DefaultOpset()); err != nil {
+			if o.Opset, err = s.Target().ChooseOpset(o.Opset, defaultOpset(s, o)); err != nil {
 				return nil, err
 			}
 			return export.Run(ctx, s, o)
@@ -36,6 +37,15 @@ func Export() Job[export.Options, *export.Result] {
 		Target:   func(o export.Options) (*target.Target, error) { return o.Load(target.Any()) },
 		Settings: func(o export.Options) registry.Settings { return contrib(o.Contrib) },
 	}
+}
+
+// defaultOpset is the configured one. Standard ONNX has no integers of four bits at the built-in default, so for those it is raised.
+func defaultOpset(s *registry.Session, o export.Options) int {
+	const fourBitsSince = 21
+	if o.Weights == "int4" && o.Target == "" && !o.Contrib && s.DefaultOpset() == config.Default().DefaultOpset {
+		return fourBitsSince
+	}
+	return s.DefaultOpset()
 }
 
 // Convert simplifies an ONNX file, and fits it to an opset and a target.

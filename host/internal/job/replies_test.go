@@ -96,7 +96,7 @@ func (r replayer) run(t *testing.T, data []byte) (failures error) {
 	}()
 	output := filepath.Join(r.dir, "out.onnx")
 	if slices.ContainsFunc(answers.GetAnswers(), func(a *wire.Answer) bool { return a.GetLower() != nil }) {
-		m, _, err := export.Lower(t.Context(), s, oneCall(), lowering.Options{Opset: 18, Strict: true})
+		m, _, err := export.Lower(t.Context(), s, oneCall(), nil, lowering.Options{Opset: 18, Strict: true})
 		if err == nil {
 			out, beginErr := publish.Begin(publish.Target{Path: output})
 			plugintest.Check(t, beginErr)

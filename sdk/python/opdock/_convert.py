@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opdock._diagnostics import Diagnostic, OpdockError, warn
 from opdock._files import workspace
-from opdock._host import Host, StrPath, absolute, target_fields
+from opdock._host import Host, StrPath, absolute, target_fields, weight_errors
 from opdock._infer import fields_of
+from opdock._runtime import open_session
 
 if TYPE_CHECKING:
     import onnx
@@ -32,6 +33,8 @@ class ConvertResult(NamedTuple):
     nodes: int
     operators: dict[str, tuple[int, int]]
     changes: dict[str, int]
+    # With `weights`, the relative errors of the tensors that lost the most, by name.
+    weight_errors: dict[str, float]
 
 
 def convert(
@@ -43,6 +46,7 @@ def convert(
     target: StrPath | None = None,
     forbid: Sequence[str] = (),
     plain: bool = False,
+    weights: str | None = None,
     external_data: bool = False,
     verify: bool = False,
     inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
@@ -52,7 +56,8 @@ def convert(
     plugin_dirs: Sequence[StrPath] = (),
 ) -> ConvertResult:
     """Simplifies a model, or the model in a file, and writes it to the ONNX file `f`. `dims` fixes input dims by name.
-    `opset`, `target`, `forbid` and `plain` fit it to what will run it.
+    `opset`, `target`, `forbid` and `plain` fit it to what will run it. `weights` stores large weights as "int4",
+    "int8" or "float16"; `verify` then compares the model before that step, unless a `tolerance` is given.
 
     `verify` runs both models in ONNX Runtime, and raises `VerificationError` if they are further apart than
     `tolerance`. It makes inputs of a few sizes, unless `inputs` gives arrays by name, or a list of such dicts.
@@ -74,22 +79,27 @@ def convert(
             "dims": dims and dict(dims),
             "opset": opset,
             **target_fields(target, forbid, plain),
+            "weights": weights,
             "external_data": external_data,
         }
         in_place = source.exists() and Path(f).exists() and source.samefile(f)
-        if verify and in_place:  # The original must outlive a failure.
-            _convert_and_verify(host, request, scratch(), inputs, tolerance)
-        if verify and not in_place:
+        rounded = bool(weights) and tolerance is None
+        if verify and (in_place or rounded):  # The original must outlive a failure.
+            _convert_and_verify(
+                host, {**request, "weights": None} if rounded else request, scratch(), inputs, tolerance
+            )
+        if verify and not (in_place or rounded):
             reply = _convert_and_verify(host, request, Path(f), inputs, tolerance)
         else:
             reply = host.run("convert", {**request, "output": absolute(f)})
+        if verify and rounded:
+            open_session(absolute(f))
     for diagnostic in reply.get("diagnostics") or ():
         warn(Diagnostic.from_json(diagnostic), 1)
     operators = {row["op"]: (row["before"], row["after"]) for row in reply["operators"]}
     data_files = [Path(name) for name in reply.get("data_files", ())]
-    return ConvertResult(
-        Path(f), data_files, reply["opset"], reply["nodes_before"], reply["nodes"], operators, reply["changes"]
-    )
+    counts = reply["opset"], reply["nodes_before"], reply["nodes"]
+    return ConvertResult(Path(f), data_files, *counts, operators, reply["changes"], weight_errors(reply))
 
 
 def _convert_and_verify(

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opdock._diagnostics import Diagnostic, warn
 from opdock._files import check_traced_output, workspace, write_traced
-from opdock._host import Host, StrPath, absolute, target_fields
+from opdock._host import Host, StrPath, absolute, target_fields, weight_errors
+from opdock._runtime import open_session
 
 if TYPE_CHECKING:
     from opdock._example import Example
@@ -29,6 +30,8 @@ class ExportResult(NamedTuple):
     inputs: dict[str, str]
     outputs: dict[str, str]
     guards: list[str]
+    # With `weights`, the relative errors of the tensors that lost the most, by name.
+    weight_errors: dict[str, float]
 
 
 def export(
@@ -51,6 +54,7 @@ def export(
     target: StrPath | None = None,
     forbid: Sequence[str] = (),
     plain: bool = False,
+    weights: str | None = None,
     unchecked: bool = False,
     training: Any = False,
     dims: Mapping[str, int] | None = None,
@@ -67,7 +71,8 @@ def export(
     `verify` runs the file in ONNX Runtime on the example and at other sizes, and raises `VerificationError` if it is
     further from PyTorch than `tolerance`. `contrib` allows ONNX Runtime's fused operators, and `dims` fixes dynamic
     dims by name. `unchecked` leaves the checks of the guards out of the model, and `training` allows active dropout.
-    `target`, `forbid` and `plain` fit the model to what will run it.
+    `target`, `forbid` and `plain` fit the model to what will run it. `weights` stores large weights as "int4", "int8"
+    or "float16"; `verify` then holds the model to PyTorch before that step, unless a `tolerance` is given.
     """
     if not isinstance(f, str | os.PathLike):
         raise TypeError('f must be the path to write, as in opdock.export(model, args, "model.onnx")')
@@ -82,6 +87,7 @@ def export(
         "external_data": external_data,
         "contrib": contrib,
         **target_fields(target, forbid, plain),
+        "weights": weights,
         "unchecked": unchecked or None,
         # torch.onnx.export takes a TrainingMode, all of whose members are true.
         "training": (bool(training) and getattr(training, "name", "") != "EVAL") or None,
@@ -108,7 +114,9 @@ def export(
         warn(Diagnostic(summary, guards, severity="note"), 1)
     inputs, outputs = ({port["name"]: port["type"] for port in reply[side]} for side in ("inputs", "outputs"))
     data_files = [Path(name) for name in reply.get("data_files", ())]
-    return ExportResult(Path(f), data_files, reply["opset"], reply["nodes"], inputs, outputs, guards)
+    return ExportResult(
+        Path(f), data_files, reply["opset"], reply["nodes"], inputs, outputs, guards, weight_errors(reply)
+    )
 
 
 def trace(
@@ -161,8 +169,12 @@ def _export_live(
             check_reply(trial, captured.graph, example)
         reply = host.run("export", request)
         if verify:
+            if request["weights"] and tolerance is None:
+                open_session(request["output"])
+                request = {**request, "weights": None, "opset": reply["opset"], "output": str(folder / "exact.onnx")}
+            verified = reply if request["output"] == str(output) else host.run("export", request)
             probing = {**request, "output": str(folder / "probed.onnx"), "probe": True}
-            check(captured, example, state, reply, tolerance, lambda: host.run("export", probing))
+            check(captured, example, state, verified, tolerance, lambda: host.run("export", probing))
     return reply
 
 

@@ -85,6 +85,11 @@ def _post(path: str, job: str, body: bytes) -> dict[str, Any]:
         connection.close()
 
 
+def weight_errors(reply: dict[str, Any]) -> dict[str, float]:
+    """Returns the relative errors that a reply lists, by the weight's name."""
+    return {loss["name"]: loss["error"] for loss in reply.get("weights", {}).get("worst", ())}
+
+
 def target_fields(target: StrPath | None, forbid: Sequence[str], plain: bool) -> dict[str, Any]:
     """Returns the fields of a request that say what will run the model."""
     name = target and os.fspath(target)

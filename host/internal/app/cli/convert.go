@@ -67,5 +67,6 @@ func (a *app) printConverted(r *convert.Result) error {
 	} else if len(r.Operators) == 0 {
 		fmt.Fprintln(table, "nothing changed")
 	}
+	defer a.printWeights(r.Weights)
 	return table.Flush()
 }

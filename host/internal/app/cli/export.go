@@ -75,6 +75,7 @@ func (a *app) printExport(result *export.Result) {
 	fmt.Fprintf(a.stdout, "wrote %s: opset %d, %d nodes, %s\n", diag.Printable(files), result.Opset, result.Nodes, byteSize(result.Bytes))
 	a.printPorts("input ", result.Inputs)
 	a.printPorts("output", result.Outputs)
+	a.printWeights(result.Weights)
 	a.printDiagnostics(result.Diagnostics)
 	if len(result.Guards) > 0 {
 		summary := "the model holds only where the program's guards do, and does not check them"

@@ -14,6 +14,7 @@ func targetFlags(cmd *cobra.Command, choice *target.Choice) {
 	flags := cmd.Flags()
 	flags.StringVar(&choice.Target, "target", "", "fit the model to a built-in target, or to that of a .toml file, by `NAME`")
 	flags.StringSliceVar(&choice.Forbid, "forbid", nil, "replace these `OPERATORS`, separated by commas")
+	flags.StringVar(&choice.Weights, "weights", "", "store large weights in a `FORMAT`: int4, int8 or float16")
 	flags.BoolVar(&choice.Plain, "plain", false, "leave out the nodes that only reproduce PyTorch on NaN, fully masked rows or the last digit")
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/opdock/opdock/host/internal/author/calltext"
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/host/internal/pass/rewrite"
 	"github.com/opdock/opdock/host/internal/pass/simplify"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
@@ -35,12 +36,18 @@ func rewriteGraph(ctx context.Context, s *registry.Session, calls []*calltext.Ca
 	if expands {
 		s.Aim(s.Target().Forbidding(only.Roots()))
 	}
+	var narrower *weights.Narrower
+	if only != nil && only.GetKind() == rewrite.Store {
+		storing := *s.Target()
+		storing.Weights, narrower = only.GetFormat(), weights.NewNarrower()
+		s.Aim(&storing)
+	}
 	m, err := Model(ctx, s, calls, o.Opset)
 	if err != nil {
 		return nil, err
 	}
 	result := &Result{Opset: o.Opset, Graph: true}
-	_, err = simplify.Run(ctx, s, m, simplify.Options{FromFile: true, Legalize: expands, Strict: true, Only: only, Watch: result.note})
+	_, err = simplify.Run(ctx, s, m, simplify.Options{FromFile: true, Legalize: expands, Strict: true, Only: only, Narrower: narrower, Watch: result.note})
 	if _, fault := errors.AsType[rewrite.Fault](err); fault {
 		return nil, FaultError{err}
 	} else if err != nil {

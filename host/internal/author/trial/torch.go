@@ -56,7 +56,7 @@ func lowerCall(ctx context.Context, s *registry.Session, call *calltext.Call, ru
 		return nil, withoutPlace(err)
 	}
 	audit := &lowering.Audit{Only: o.Rule}
-	m, guards, err := export.Lower(ctx, s, p, lowering.Options{Opset: o.Opset, Strict: true, Training: true, Unchecked: true, Audit: audit})
+	m, guards, err := export.Lower(ctx, s, p, nil, lowering.Options{Opset: o.Opset, Strict: true, Training: true, Unchecked: true, Audit: audit})
 	if audit.Faulted {
 		return nil, FaultError{withoutPlace(err)}
 	} else if err != nil {

@@ -24,6 +24,9 @@ const (
 	FoldOp    = "Fold"
 	RequireOp = "Require"
 	InlineOp  = "Inline"
+	// QuantizeOp and PackOp are those of a rule that stores weights.
+	QuantizeOp = "Quantize"
+	PackOp     = "Pack"
 )
 
 // GuardsKey is the entry of a model's metadata that lists the unproven guards of an exported program, a line each.

@@ -22,6 +22,8 @@ type Target struct {
 	FixedSizes bool `toml:"fixed_sizes"`
 	// Plain leaves out the nodes that only reproduce PyTorch on NaN, fully masked rows or the last digit.
 	Plain bool `toml:"plain"`
+	// Weights is the format in which large weights are stored, or "" to leave them as they are. Only a request sets it.
+	Weights string `toml:"-"`
 	// Settings gives plugin settings, by plugin.
 	Settings map[string]map[string]any `toml:"settings"`
 }
@@ -71,6 +73,8 @@ type Choice struct {
 	// Forbid and Plain add to what it says.
 	Forbid []string `json:"forbid,omitempty"`
 	Plain  bool     `json:"plain,omitempty"`
+	// Weights is the format in which large weights are stored, such as "int4".
+	Weights string `json:"weights,omitempty"`
 }
 
 // IsFile reports whether the choice names a file.
@@ -94,6 +98,6 @@ func (c Choice) Load(fallback *Target) (t *Target, err error) {
 		return nil, problems
 	}
 	t = t.Forbidding(forbid)
-	t.Plain = t.Plain || c.Plain
+	t.Plain, t.Weights = t.Plain || c.Plain, c.Weights
 	return t, nil
 }

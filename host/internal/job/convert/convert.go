@@ -10,6 +10,7 @@ import (
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/target"
+	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/host/internal/pass/infer"
 	"github.com/opdock/opdock/host/internal/pass/inline"
 	"github.com/opdock/opdock/host/internal/pass/simplify"
@@ -77,6 +78,10 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	narrower := weights.NewNarrower()
+	if report, err = storeWeights(ctx, s, model, o.Dims, narrower, changes, report); err != nil {
+		return nil, err
+	}
 	if err := checkDefaults(m.Graph, o.Dims); err != nil {
 		return nil, err
 	}
@@ -86,7 +91,32 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newResult(o.Output, m, written, before, countOps(file.Model.GetGraph()), changes, report), nil
+	result := newResult(o.Output, m, written, before, countOps(file.Model.GetGraph()), changes, report)
+	stored, warnings := simplify.ReportWeights(s, narrower)
+	result.Weights, result.Diagnostics = stored, append(result.Diagnostics, warnings...)
+	return result, nil
+}
+
+// storeWeights follows the rounds, which would widen small weights again. It adds to the changes, and returns the report
+// of inference on the model as it then is.
+func storeWeights(ctx context.Context, s *registry.Session, model *onnxio.Model, dims map[string]int64, narrower *weights.Narrower,
+	changes simplify.Changes, report *infer.Report) (*infer.Report, error) {
+	m := &model.Model
+	if s.Target().Weights == "" {
+		if tied, err := simplify.HasTies(ctx, m); !tied || err != nil {
+			return report, err
+		}
+	}
+	more, err := simplify.Run(ctx, s, m, simplify.Options{FromFile: true, Opset: m.Opsets[""], Legalize: true, Narrower: narrower})
+	if err != nil {
+		return nil, err
+	}
+	if changes.Add(more); s.Target().Weights != "" {
+		return infer.Model(ctx, s, m, infer.Options{Dims: dims, Proven: true, Body: model.Body})
+	}
+	more, report, err = simplifyInRounds(ctx, s, m, model.Body, dims, m.Opsets[""])
+	changes.Add(more)
+	return report, err
 }
 
 func chooseOpset(s *registry.Session, m *graph.Model, asked int) (int, error) {
@@ -124,8 +154,6 @@ func simplifyInRounds(ctx context.Context, s *registry.Session, m *graph.Model, 
 		} else if settled || round >= maxRounds/2 {
 			o.Legalize = needsLegalizing
 		}
-		for name, count := range more {
-			changes[name] += count
-		}
+		changes.Add(more)
 	}
 }

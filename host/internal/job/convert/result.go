@@ -7,6 +7,7 @@ import (
 	"github.com/opdock/opdock/host/internal/format/onnxio"
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/host/internal/pass/infer"
 	"github.com/opdock/opdock/sdk/onnx"
 )
@@ -23,8 +24,10 @@ type Result struct {
 	// Operators lists those whose count has changed, by name.
 	Operators []Operator `json:"operators"`
 	// Changes counts what was done, by the name of a rewrite rule or of one of the host's own steps.
-	Changes     map[string]int `json:"changes"`
-	Diagnostics diag.List      `json:"diagnostics,omitempty"`
+	Changes map[string]int `json:"changes"`
+	// Weights is set if any were narrowed.
+	Weights     *weights.Report `json:"weights,omitempty"`
+	Diagnostics diag.List       `json:"diagnostics,omitempty"`
 }
 
 // Operator gives the number of an operator's nodes.

@@ -14,6 +14,7 @@ import (
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/program"
+	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/host/internal/pass/autocast"
 	"github.com/opdock/opdock/host/internal/pass/lowering"
 	"github.com/opdock/opdock/host/internal/pass/simplify"
@@ -56,7 +57,8 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if o.Probe {
 		probes = addProbes(p, recorded)
 	}
-	m, guards, err := Lower(ctx, s, p, lowering.Options{Opset: o.Opset, Strict: o.Check, Training: o.Training, Unchecked: o.Unchecked})
+	narrower := weights.NewNarrower()
+	m, guards, err := Lower(ctx, s, p, narrower, lowering.Options{Opset: o.Opset, Strict: o.Check, Training: o.Training, Unchecked: o.Unchecked})
 	if err != nil {
 		return nil, err
 	}
@@ -64,15 +66,17 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	stored, warnings := simplify.ReportWeights(s, narrower)
 	return &Result{
 		Output: o.Output, DataFiles: written.DataFiles, Bytes: written.Bytes, Opset: o.Opset, Nodes: written.Nodes,
 		Inputs: describe(m.Graph.Inputs), Outputs: describe(m.Graph.Outputs), Probes: probes,
-		Guards: guards, Checked: len(guards) > 0 && !o.Unchecked, Diagnostics: p.Warnings,
+		Guards: guards, Checked: len(guards) > 0 && !o.Unchecked, Weights: stored, Diagnostics: append(p.Warnings, warnings...),
 	}, nil
 }
 
 // Lower turns a functional program into the model that is written, and lists the guards under which that holds.
-func Lower(ctx context.Context, s *registry.Session, p *program.Program, o lowering.Options) (m *graph.Model, guards []string, err error) {
+// Without a narrower, its weights stay as they are.
+func Lower(ctx context.Context, s *registry.Session, p *program.Program, narrower *weights.Narrower, o lowering.Options) (m *graph.Model, guards []string, err error) {
 	m, conditions, err := lowering.Run(ctx, s, p, o)
 	if err != nil {
 		return nil, nil, err
@@ -84,7 +88,7 @@ func Lower(ctx context.Context, s *registry.Session, p *program.Program, o lower
 		m.Metadata = map[string]string{graph.GuardsKey: strings.Join(guards, "\n")}
 	}
 	progress.Start(ctx, "simplifying", 0)
-	if _, err := simplify.Run(ctx, s, m, simplify.Options{Legalize: true, Strict: o.Strict}); err != nil {
+	if _, err := simplify.Run(ctx, s, m, simplify.Options{Legalize: true, Narrower: narrower, Strict: o.Strict}); err != nil {
 		return nil, nil, err
 	}
 	if o.Strict {

@@ -3,6 +3,7 @@ package export
 import (
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/target"
+	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/onnx"
 )
@@ -63,6 +64,8 @@ type Result struct {
 	Guards []string `json:"guards,omitempty"`
 	// Checked is set if the model checks them, so that a run outside them fails.
 	Checked bool `json:"checked,omitempty"`
+	// Weights is set if any were narrowed.
+	Weights *weights.Report `json:"weights,omitempty"`
 	// Diagnostics are warnings about the input.
 	Diagnostics diag.List `json:"diagnostics,omitempty"`
 }

@@ -108,7 +108,7 @@ func subjects(rules []*registry.Rule, match func(*registry.Rule) bool) []subject
 
 func sorted(list []subject) []subject {
 	side := func(s subject) int {
-		return map[wire.RuleKind]int{wire.RuleKind_RULE_KIND_SHAPE: 1, rewrite.Simplify: 2, rewrite.Fuse: 3, rewrite.Expand: 4}[s.kind]
+		return map[wire.RuleKind]int{wire.RuleKind_RULE_KIND_SHAPE: 1, rewrite.Simplify: 2, rewrite.Fuse: 3, rewrite.Store: 4, rewrite.Expand: 5}[s.kind]
 	}
 	slices.SortFunc(list, func(a, b subject) int {
 		return cmp.Or(cmp.Compare(side(a), side(b)), cmp.Compare(a.op, b.op), cmp.Compare(a.kind, b.kind))

@@ -185,6 +185,10 @@ func (a *assembly) add(ctx context.Context, step *wire.Step) error {
 		outputs, err = constant(kind.Constant)
 	case *wire.Step_Sizes:
 		outputs, err = a.addSizes(declared)
+	case *wire.Step_Quantize, *wire.Step_Pack:
+		if err = a.infer(ctx); err == nil {
+			outputs, err = a.addNarrowing(step, inputs)
+		}
 	default:
 		_, inline := kind.(*wire.Step_Inline)
 		if a.request.rewrite != nil && (inline || step.GetFold() != nil || step.GetRequire() != nil) {

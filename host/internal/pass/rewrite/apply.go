@@ -209,6 +209,9 @@ func (e *Engine) checkNodes(change *edit) (string, error) {
 		if n.Domain != graph.HostDomain && e.lacks(n.QualifiedOp()) && !change.tolerates(n) {
 			return "it needs " + n.QualifiedOp() + ", which the target lacks", nil
 		}
+		if n.IsHost(graph.QuantizeOp) || n.IsHost(graph.PackOp) {
+			return "", change.blame("it reads a quantized value that it has not packed")
+		}
 		if n.IsHost(graph.InlineOp) && change.branch(n) == nil {
 			return "", change.blame("it inlines a subgraph that the root lacks, or that does not stand in for the root")
 		}

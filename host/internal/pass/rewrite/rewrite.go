@@ -103,6 +103,11 @@ func (e *Engine) Try(rules Rules, n *graph.Node) (nodes []*graph.Node, replaced 
 	return nodes, replaced, err
 }
 
+// TryOrExplain is Try that gives the reasons of the rules that declined, if it leaves the node.
+func (e *Engine) TryOrExplain(rules Rules, n *graph.Node) (nodes []*graph.Node, replaced bool, reasons []string, err error) {
+	return e.try(rules, n, false)
+}
+
 // try also gives the reasons of the rules that declined. If tolerant, a replacement may have nodes that the target lacks.
 func (e *Engine) try(rules Rules, n *graph.Node, tolerant bool) (nodes []*graph.Node, replaced bool, reasons []string, err error) {
 	if len(n.Outputs) == 0 || n.Pinned {
@@ -245,8 +250,9 @@ func (e *Engine) record(at *site, nodes []*graph.Node) error {
 const (
 	Simplify = wire.RuleKind_RULE_KIND_SIMPLIFY
 	Fuse     = wire.RuleKind_RULE_KIND_FUSE
+	Store    = wire.RuleKind_RULE_KIND_STORE
 	Expand   = wire.RuleKind_RULE_KIND_EXPAND
 )
 
 // Kinds lists them in the order of their phases.
-func Kinds() []wire.RuleKind { return []wire.RuleKind{Simplify, Fuse, Expand} }
+func Kinds() []wire.RuleKind { return []wire.RuleKind{Simplify, Fuse, Store, Expand} }

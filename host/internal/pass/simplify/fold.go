@@ -38,6 +38,8 @@ type constantNotes struct {
 	interned bool
 	// derived marks one that was computed here, and heavy a weight or what is as large and computed from one.
 	derived, heavy bool
+	// packed marks one that a rule has given the form in which it is to be stored.
+	packed bool
 	// copied counts the bytes that were computed from it.
 	copied int64
 	// unfolded is the constant that a node's result equals, if that is larger than the worth, in bytes,
@@ -148,7 +150,7 @@ func isZero(d sym.Expr) bool { return d.Is(0) }
 // A node that grows stays, but its result is noted, since a later one may shrink it again.
 // So does one with undefined elements, which a later one may discard.
 func (p *simplifier) fromConstants(n *graph.Node) ([]*graph.Value, error) {
-	if slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && p.asConstant(v) == nil }) {
+	if slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && p.asConstant(v) == nil || p.isPacked(v) }) {
 		return nil, nil
 	}
 	constant := *n
@@ -160,7 +162,7 @@ func (p *simplifier) fromConstants(n *graph.Node) ([]*graph.Value, error) {
 	}
 	// Results are lazy, so finding them costs little, and only they tell a size that depends on the elements.
 	results, err := p.foldAnyway(&constant)
-	if results == nil || err != nil {
+	if results == nil || err != nil || p.wouldRepeat(n, results) {
 		return nil, err
 	}
 	var size int64
@@ -262,6 +264,9 @@ func (p *simplifier) foldAnyway(n *graph.Node) ([]*graph.Value, error) {
 }
 
 func (p *simplifier) evaluate(n *graph.Node) ([]*graph.Value, error) {
+	if n.IsHost(graph.QuantizeOp) || n.IsHost(graph.PackOp) {
+		return p.narrow(n)
+	}
 	results, err := p.evaluator.Evaluate(p.ctx, n)
 	for i, t := range results {
 		switch {
@@ -306,6 +311,8 @@ func (p *simplifier) derive(n *graph.Node, results []*weights.Tensor) (values []
 	return values, nil
 }
 
+const transposedSuffix = "_transposed"
+
 // foldedName names what n folds into after the largest weight that it reads.
 func foldedName(n *graph.Node) string {
 	name, largest := "", int64(-1)
@@ -315,7 +322,7 @@ func foldedName(n *graph.Node) string {
 		}
 	}
 	if name != "" && n.Attr("perm") != nil {
-		return name + "_transposed"
+		return name + transposedSuffix
 	}
 	return name
 }

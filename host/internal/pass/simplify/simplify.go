@@ -32,9 +32,11 @@ type Options struct {
 	Opset int
 	// Legalize takes it there, and replaces the operators that the session's target lacks.
 	Legalize bool
+	// Narrower, if set, has weights stored as the target says, and tied ones once. It then tells what they have lost.
+	Narrower *weights.Narrower
 	// Strict holds rewrite rules to what "opdock plugin check" does.
 	Strict bool
-	// Only, if set, is the one rewrite rule that is asked, apart from those that simplify before it fuses.
+	// Only, if set, is the one rewrite rule that is asked, apart from those that simplify before it fuses or stores.
 	Only *registry.Rule
 	// Watch is given to the rewrite engine.
 	Watch func(rule *registry.Rule, declined string)
@@ -43,12 +45,20 @@ type Options struct {
 // Changes counts what was done, by the name of a rewrite rule or of one of the host's own steps.
 type Changes map[string]int
 
+// Add counts more.
+func (c Changes) Add(more Changes) {
+	for name, count := range more {
+		c[name] += count
+	}
+}
+
 // The host's own steps.
 const (
 	changeDead    = "dead_node"
 	changeMerged  = "repeated_node"
 	changeFolded  = "constant"
 	changeDropped = "unread_output"
+	changeTied    = "repeated_weight"
 )
 
 type simplifier struct {
@@ -67,6 +77,8 @@ type simplifier struct {
 	// reasons is set in the phase that expands, and tells why each illegal node is left.
 	reasons      map[*graph.Node][]string
 	changedOpset bool
+	// storing is set in the phase that stores weights.
+	storing *storing
 
 	merger
 	constants map[weights.Key]*graph.Value
@@ -93,7 +105,7 @@ func Run(ctx context.Context, s *registry.Session, m *graph.Model, o Options) (C
 	p.engine = rewrite.New(s, m, p.foldDefined, o.Strict)
 	p.engine.Watch, p.engine.Forecast = o.Watch, p.forecast
 	outputs := slices.Clone(m.Graph.Outputs)
-	steps := []func() error{p.checkFixedSizes, p.prepare, p.simplifyAndFuse, p.computeSizes, p.legalize}
+	steps := []func() error{p.checkFixedSizes, p.prepare, p.simplifyAndFuse, p.store, p.computeSizes, p.legalize}
 	if changesOpset {
 		steps = slices.Insert(steps, 2, p.expandAll) // other rules take every node to be of the model's opset
 	}
@@ -188,7 +200,7 @@ func (p *simplifier) simplifyAndFuse() error {
 
 func (p *simplifier) rulesOf(kind wire.RuleKind) (rewrite.Rules, error) {
 	rules, err := p.session.Rewrites(kind, p.model.Opsets[""])
-	if p.Only != nil && (kind != rewrite.Simplify || p.Only.GetKind() != rewrite.Fuse) {
+	if p.Only != nil && (kind != rewrite.Simplify || p.Only.GetKind() != rewrite.Fuse && p.Only.GetKind() != rewrite.Store) {
 		rules = slices.DeleteFunc(rules, func(r *registry.Rule) bool { return r != p.Only })
 	}
 	return rewrite.Index(rules), err
@@ -266,6 +278,9 @@ func (p *simplifier) improve(n *graph.Node) (successors []*graph.Node, replaced 
 	traits, err := p.traitsOf(n)
 	if err != nil || n.Opaque() || n.Pinned || definesOutput(n) || p.outputNeedsItsNode(n) {
 		return nil, false, err
+	}
+	if p.storing != nil {
+		return p.storeAt(n)
 	}
 	if traits.OptionalOutputs {
 		p.dropUnreadOutputs(n)

@@ -288,7 +288,7 @@ func cancelOnChange(ctx context.Context, cancel context.CancelCauseFunc, f file)
 
 func checkDescription(d *wire.Description) error {
 	for i, rule := range d.GetRules() {
-		if kind := rule.GetKind(); kind < wire.RuleKind_RULE_KIND_LOWER || kind > wire.RuleKind_RULE_KIND_EXPAND || rule.GetOp() == "" || rule.GetSince() < 0 {
+		if kind := rule.GetKind(); kind < wire.RuleKind_RULE_KIND_LOWER || kind > wire.RuleKind_RULE_KIND_STORE || rule.GetOp() == "" || rule.GetSince() < 0 {
 			return fmt.Errorf("its rule %d is malformed: kind %d, operator %q, since opset %d", i, kind, rule.GetOp(), rule.GetSince())
 		}
 		if isRewrite(rule.GetKind()) && !isWellFormed(rule.GetPattern()) {

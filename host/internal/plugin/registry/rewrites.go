@@ -11,10 +11,11 @@ import (
 const maxPatternParts = 1000
 
 func isRewrite(kind wire.RuleKind) bool {
-	return kind == wire.RuleKind_RULE_KIND_SIMPLIFY || kind == wire.RuleKind_RULE_KIND_FUSE || kind == wire.RuleKind_RULE_KIND_EXPAND
+	return kind == wire.RuleKind_RULE_KIND_SIMPLIFY || kind == wire.RuleKind_RULE_KIND_FUSE || kind == wire.RuleKind_RULE_KIND_EXPAND ||
+		kind == wire.RuleKind_RULE_KIND_STORE
 }
 
-// IsRewrite reports whether the rule simplifies, fuses or expands.
+// IsRewrite reports whether the rule simplifies, fuses, expands or stores weights.
 func (r *Rule) IsRewrite() bool { return isRewrite(r.GetKind()) }
 
 // Rewrites returns the rewrite rules of a kind that are eligible at an opset, in the order in which they are tried.
