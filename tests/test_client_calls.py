@@ -1,5 +1,10 @@
 """Arguments, hooks and modes mean to the client what they mean to `torch.onnx.export`."""
 
+import gc
+import inspect
+import io
+
+import onnx
 import pytest
 import torch
 from torch import nn, randn
@@ -113,9 +118,8 @@ def test_tensors_that_are_negated_by_a_bit(client, tmp_path, dynamo, size):
 @pytest.mark.parametrize("layer", [nn.Dropout(0.5), nn.Dropout1d(0.5), nn.LSTM(4, 4, 2, dropout=0.5)], ids=type)
 def test_active_dropout_must_be_asked_for(client, tmp_path, dynamo, layer):
     args, path = (randn(2, 3, 4),), tmp_path / "m.onnx"
-    for training in (False, torch.onnx.TrainingMode.EVAL):
-        with pytest.raises(client.OpdockError, match=r"eval\(\)"):
-            client.export(layer, args, path, dynamo=dynamo, training=training)
+    with pytest.raises(client.OpdockError, match=r"eval\(\)"):
+        client.export(layer, args, path, dynamo=dynamo)
     if isinstance(layer, nn.Dropout):
         client.export(layer, args, path, dynamo=dynamo, training=True)
         assert 0 in Session(path).run([args[0].numpy()])[0]
@@ -195,3 +199,62 @@ def test_a_container_that_copies_its_tensors(client, tmp_path, dynamo, dynamic):
     assert list(result.inputs.values()) == ["f32[3]", "f32[3]", "f32[n]"]
     x, keys, values = randn(3), randn(3), randn(6)
     assert_gives(result, [x, keys, values], x * keys + values.sum())
+
+
+def test_a_training_mode_holds_for_the_export(client, tmp_path):
+    model, x, modes = nn.Sequential(nn.Dropout(0.5), nn.Identity().eval()), torch.ones(99), torch.onnx.TrainingMode
+    assert_gives(client.export(model, (x,), tmp_path / "m.onnx", training=modes.EVAL), [x], x)
+    assert [module.training for module in model.modules()] == [True, True, False]
+    result = client.export(model.eval(), (x,), tmp_path / "m.onnx", training=modes.TRAINING)
+    assert 0 in Session(result.path).run([x.numpy()])[0] and not model.training
+
+
+def test_each_argument_of_pytorch_is_taken_at_its_default(client, tmp_path):
+    parameters = inspect.signature(torch.onnx.export).parameters.values()
+    defaults = {p.name: p.default for p in parameters if p.kind == p.KEYWORD_ONLY}
+    x = randn(3)
+    assert_gives(client.export(nn.ReLU(), x, tmp_path / "m.onnx", **defaults), [x], x.relu())
+    with pytest.warns(client.OpdockWarning, match="do_constant_folding=False has no effect"):
+        client.export(nn.ReLU(), x, tmp_path / "m.onnx", verbose=True, do_constant_folding=False)
+    with pytest.raises(TypeError, match="opset_verison"):
+        client.export(nn.ReLU(), x, tmp_path / "m.onnx", opset_verison=11)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("export_params", False),
+        ("keep_initializers_as_inputs", True),
+        ("custom_translation_table", {torch.ops.aten.relu.default: abs}),
+        ("operator_export_type", torch.onnx.OperatorExportTypes.ONNX_ATEN),
+        ("export_modules_as_functions", {nn.ReLU}),
+        ("report", True),
+    ],
+)
+def test_an_argument_that_would_change_the_model_is_refused_by_name(client, tmp_path, name, value):
+    with pytest.raises(client.OpdockError, match=f"{name}.* is not supported"):
+        client.export(nn.ReLU(), randn(3), tmp_path / "m.onnx", **{name: value})
+
+
+def test_dynamic_shapes_come_before_dynamic_axes(client, tmp_path):
+    dynamic = {"dynamic_shapes": ({0: "n"},), "dynamic_axes": {"input": {0: "m"}}}
+    assert client.export(nn.ReLU(), (randn(3),), tmp_path / "m.onnx", **dynamic).inputs == {"input": "f32[n]"}
+
+
+def test_custom_opsets_give_a_domain_its_version(client, tmp_path):
+    custom = function_with(lambda g, x: g.op("acme::Same", x))
+    client.export(lambda x: custom(x), (randn(2),), tmp_path / "m.onnx", custom_opsets={"acme": 7})
+    assert {entry.domain: entry.version for entry in onnx.load(tmp_path / "m.onnx").opset_import}["acme"] == 7
+
+
+def test_an_export_without_a_path(client, tmp_path):
+    model, x, file = nn.Linear(40, 30), randn(2, 40), io.BytesIO()
+    client.export(model, (x,), file)
+    result = client.export(model, (x,))
+    assert result.model_proto.SerializeToString() == file.getvalue()
+    saved = result.save(tmp_path / "m.onnx", external_data=True)
+    folder = result.path.parent
+    del result
+    gc.collect()
+    assert saved.data_files and not folder.exists()
+    assert_gives(saved, [x], model(x))

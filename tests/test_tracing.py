@@ -117,6 +117,18 @@ def test_a_number_that_is_both_subtracted_and_stored(client, tmp_path):
     client.export(Last(), (torch.tensor([2, 4]),), tmp_path / "m.onnx", dynamo=False, verify=True)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x + 1) * torch.tensor(1).to(x),
+        lambda x: torch.maximum(x * 0.5, torch.tensor(0.5, dtype=torch.float64)),
+        lambda x: (x + 2) * torch.stack([torch.tensor(2), torch.tensor(3)]).sum(),
+    ],
+)
+def test_a_number_and_an_equal_tensor(client, tmp_path, function):
+    client.export(function, (randn(3),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=False, verify=True)
+
+
 def test_torchscript_modules(client, tmp_path):
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.Flatten(), nn.Linear(16, 2)).eval()
     x, path = randn(2, 3, 4, 4), tmp_path / "m.onnx"

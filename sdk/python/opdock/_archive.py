@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._export.serde import serialize
+
+from opdock import _private
+from opdock._state import patched
 
 _WEIGHTS = "data/weights/"
 _LARGE = 1 << 16  # bytes
-_CANONICALIZE = serialize.canonicalize
 
 
 def save(program: torch.export.ExportedProgram, path: Path, keep_example: bool) -> None:
@@ -38,11 +39,10 @@ def save(program: torch.export.ExportedProgram, path: Path, keep_example: bool) 
                 if getattr(node.target, "namespace", None) == "onnx_symbolic":
                     _respell_rows(node, undo)
         # PyTorch tests itself by making a canonical copy, which it throws away. That is most of a save's time.
-        undo.callback(setattr, serialize, "canonicalize", _CANONICALIZE)
-        serialize.canonicalize = lambda ep, constants=None: ep
+        undo.enter_context(patched(_private.serialize, "canonicalize", lambda ep, constants=None: ep))
         torch.export.save(program, outline)
 
-    writer: Any = torch._C.PyTorchFileWriter(str(path), False, 64)  # No checksums; the usual alignment.
+    writer = _private.ArchiveWriter(str(path), False, 64)  # No checksums; the usual alignment.
     with zipfile.ZipFile(outline) as saved:
         for entry in saved.namelist():
             name, content = entry.partition("/")[2], saved.read(entry)

@@ -1,7 +1,7 @@
 """Turns a live model into a graph that is known to do what the model does."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -14,7 +14,7 @@ from opdock._program import Program
 from opdock._sizes import Space
 from opdock._state import Snapshot
 from opdock._survey import Capture, ExampleError, FrozenError, Survey, outcome
-from opdock._symbolic import SymbolicInTraceError, symbolic_functions
+from opdock._symbolic import symbolic_functions
 from opdock._tracing import Rehearse, Trace
 
 _MOST_GROWN_EXAMPLES = 3
@@ -45,46 +45,39 @@ class Captured(NamedTuple):
     points: list[Point] | None
 
 
-def capture(example: Example, state: Snapshot, dynamo: bool | None, opset: int, rehearse: Rehearse) -> Captured:
-    """Captures a model, through `torch.export` if that can hold it and otherwise by tracing."""
-    model = example.model
-    if isinstance(model, torch.export.ExportedProgram):  # There is no module to compare it with.
-        program = Program(model, example)
-        if example.dynamic and (frozen := program.frozen(example)):
-            raise FrozenError(*frozen)
-        return Captured(program, [], None)
-    modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
-    if dynamo is False or (dynamo is None and _needs_tracing(example, modules)):
-        try:
-            return traced(example, state, rehearse)
-        except SymbolicInTraceError as refusal:  # Only a program has the sizes that such a node must declare.
-            try:
-                return _exported(example, state, opset)
-            except Exception as error:
-                raise refusal from error
-    try:
-        return _exported(example, state, opset)
-    except Exception as error:
-        # Quantized functions, and a time axis behind a batch axis, show only once they are met.
-        if dynamo is None and (_is_about_quantization(error) or _froze_time(error, modules)):
-            return traced(example, state, rehearse)
-        raise
+class Settings(NamedTuple):
+    """What each way of capturing is told."""
+
+    # The version of each domain. That of the standard operators is under "".
+    opsets: Mapping[str, int]
+    rehearse: Rehearse
 
 
-def traced(example: Example, state: Snapshot, rehearse: Rehearse) -> Captured:
+def given(example: Example, settings: Settings) -> Captured:
+    """Takes the user's own program. There is no module to compare it with."""
+    program = Program(example.model, example)
+    if example.dynamic and (frozen := program.frozen(example)):
+        raise FrozenError(*frozen)
+    return Captured(program, [], None)
+
+
+def traced(example: Example, settings: Settings) -> Captured:
     """Traces a model. An axis of size 1 would be squeezed and broadcast for good, so larger examples come first."""
+    state = Snapshot(example.model)
     examples = itertools.chain(_grown(example, state), [example])
     with symbolic_functions(None):
-        return _first_right(examples, lambda each: Trace(each, state, rehearse), example, state)
+        return _first_right(examples, lambda each: Trace(each, state, settings.rehearse), example, state)
 
 
-def _exported(example: Example, state: Snapshot, opset: int) -> Captured:
+def exported(example: Example, settings: Settings, strict: bool = False) -> Captured:
+    """Captures a model with `torch.export`."""
+    state = Snapshot(example.model)
     # At size 1, PyTorch often fixes an axis. That is no error if it may choose, so then the larger example is first.
     chooses = any(example.size(slot) < 2 and not example.must_be_dynamic(slot) for slot in example.dynamic)
     larger = _grown(example, state)
     examples = itertools.chain(larger, [example]) if chooses else itertools.chain([example], larger)
-    with symbolic_functions(opset):
-        return _first_right(examples, lambda each: Program.of(each, state), example, state)
+    with symbolic_functions(settings.opsets):
+        return _first_right(examples, lambda each: Program.of(each, state, strict), example, state)
 
 
 def _first_right(
@@ -117,28 +110,3 @@ def _grown(example: Example, state: Snapshot) -> Iterator[Example]:
     examples = (next(example.variants(space.sizes_at(point), varied=False)) for point in space.grown())
     taken = (each for each in examples if not isinstance(outcome(Example.call, each, state), Exception))
     yield from itertools.islice(taken, _MOST_GROWN_EXAMPLES)
-
-
-def _needs_tracing(example: Example, modules: list[torch.nn.Module]) -> bool:
-    if isinstance(example.model, torch.jit.ScriptFunction) or any(tensor.is_quantized for tensor in example.tensors):
-        return True
-    dynamic = {axis for axes in example.axes for axis in axes}
-    for module in modules:
-        packages = [cls.__module__.split(".") for cls in type(module).__mro__ if cls.__module__.startswith("torch.ao.")]
-        if any("quantized" in package and "reference" not in package for package in packages):
-            return True
-        if isinstance(module, torch.jit.ScriptModule) or hasattr(module, "fake_quant_enabled"):
-            return True
-        if isinstance(module, torch.nn.RNNBase) and dynamic - ({0} if module.batch_first else set()):
-            return True
-    return False
-
-
-def _is_about_quantization(error: BaseException) -> bool:
-    headline = str(error).partition("\n")[0].lower()  # The rest may quote the model's source.
-    return any(word in headline for word in ("quantize", "qint", "quint"))
-
-
-def _froze_time(error: BaseException, modules: list[torch.nn.Module]) -> bool:
-    froze = isinstance(error, FrozenError) or "specialized" in str(error)
-    return froze and any(isinstance(module, torch.nn.RNNBase) for module in modules)

@@ -11,12 +11,12 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import _pytree as pytree
 
 from opdock._callers import calls_a_cache, validates
 from opdock._copies import Choice, choices
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._formula import Formula
+from opdock._private import pytree
 from opdock._state import patched
 from opdock._traced_file import Place, TracedFile, Value
 

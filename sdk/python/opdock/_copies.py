@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import _pytree as pytree
 
+from opdock._private import pytree
 from opdock._traced_file import Place, TracedFile, Value
 
 _MAY_COPY = {"reshape", "reshape_as", "flatten", "ravel", "contiguous"}

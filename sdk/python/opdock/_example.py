@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import torch
 from torch.export import Dim
-from torch.utils import _pytree as pytree
 
 from opdock._diagnostics import Diagnostic, warn
+from opdock._private import pytree
 from opdock._resize import resized
 
 Key = str | int
@@ -98,8 +98,6 @@ class Example:
         by_signature: bool = False,
     ) -> None:
         """`by_signature` orders the keywords as the model's parameters are, as PyTorch's older exporter does."""
-        if dynamic_shapes is not None and dynamic_axes is not None:
-            raise ValueError("give dynamic_shapes or dynamic_axes, not both")
         self.model = model
         given = _call_of(model, args, kwargs, by_signature)
         self._leaves, self._structure = pytree.tree_flatten(given)
@@ -120,7 +118,8 @@ class Example:
         # PyTorch takes the shapes of those both under the parameter's name and under their own.
         by_name = isinstance(self._dynamic_shapes, Mapping)
         self._read_shapes(named | keywords if by_name else named, self._dynamic_shapes)
-        self._read_axes(dynamic_axes or {}, input_names or ())
+        if dynamic_shapes is None:  # PyTorch also goes by dynamic_shapes alone if it is given both.
+            self._read_axes(dynamic_axes or {}, input_names or ())
         self.axes = list(self._axes.values())
         self.dynamic: dict[Slot, Any] = {
             (position, axis): dim

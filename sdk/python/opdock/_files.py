@@ -41,6 +41,11 @@ def workspace(beside: Path) -> Iterator[Path]:
         yield folder
 
 
+def temporary() -> contextlib.AbstractContextManager[Path]:
+    """Makes such a folder among the temporary files."""
+    return workspace(Path(tempfile.gettempdir()) / "model.onnx")
+
+
 def _remove_abandoned(parent: Path) -> None:
     """Removes the folders whose cleaner died with its process, as in a power cut."""
     for path in parent.glob(f"{_PREFIX}*/{_LOCK}"):

@@ -1,22 +1,23 @@
 """Captures a model with `torch.export`, and runs the program node by node."""
 
+import contextlib
 import functools
+import io
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
 import sympy  # type: ignore[import-untyped]
 import torch
-from torch._export.utils import _compiling_state_context
 from torch.export.graph_signature import InputKind, OutputKind, SymIntArgument, TensorArgument
-from torch.fx.experimental import _config
-from torch.utils import _pytree as pytree
-from torch.utils._sympy.printers import PythonPrinter
 
+from opdock import _private
 from opdock._archive import save
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example, Observer, Slot, dim_name
 from opdock._formula import Formula
+from opdock._private import pytree
 from opdock._sizes import Space
 from opdock._state import Snapshot
 
@@ -37,13 +38,14 @@ class Program:
         self.quantized = any("quant" in str(node.target) for node in program.graph.nodes if node.op == "call_function")
 
     @classmethod
-    def of(cls, example: Example, state: Snapshot) -> Self:
+    def of(cls, example: Example, state: Snapshot, strict: bool = False) -> Self:
         """Captures a module or a function."""
         module = example.model if isinstance(example.model, torch.nn.Module) else _module_of(example.model)
         # Otherwise PyTorch fixes a dynamic axis whose example has size 1.
-        oblivious = example.has_small_axis() or _config.backed_size_oblivious
-        with state, _config.patch(backed_size_oblivious=oblivious):  # type: ignore[attr-defined]
-            program = torch.export.export(module, example.args, example.kwargs, dynamic_shapes=example.dynamic_shapes())
+        oblivious = example.has_small_axis() or _private.size_settings.backed_size_oblivious
+        shapes = example.dynamic_shapes()
+        with state, _private.size_settings.patch(backed_size_oblivious=oblivious), _quiet_if_it_fails():
+            program = torch.export.export(module, example.args, example.kwargs, dynamic_shapes=shapes, strict=strict)
         arguments = pytree.tree_leaves([(node.args, node.kwargs) for node in program.graph.nodes])
         if any(x in (torch.quint8, torch.qint8, torch.qint32) for x in arguments if isinstance(x, torch.dtype)):
             raise OpdockError(Diagnostic("a program cannot hold quantized tensors", fix="dynamo=False, to trace it"))
@@ -70,7 +72,7 @@ class Program:
         environment: Any = next(iter(sizes.values())).node.shape_env
 
         def formula(expression: Any) -> Formula:
-            return Formula(PythonPrinter().doprint(environment.replace(expression).xreplace(merged)))
+            return Formula(_private.PythonPrinter().doprint(environment.replace(expression).xreplace(merged)))
 
         space = Space(self._example, fixed | {slot: formula(size.node.expr).text for slot, size in sizes.items()})
         computed = dict.fromkeys(_sizes_in(self._program.graph_module))
@@ -113,7 +115,7 @@ class Program:
 
     def run_model(self, example: Example) -> list[Any]:
         """Returns the model's results, while it is told that `torch.export` is running it."""
-        with _compiling_state_context(), torch.enable_grad():
+        with _private.as_if_exporting(), torch.enable_grad():
             return example.call()
 
     def space_at(self, example: Example) -> Space:
@@ -145,6 +147,14 @@ class Program:
                 yield [name if name.isidentifier() else "" for name in names]
             elif isinstance(argument, SymIntArgument):
                 yield []
+
+
+@contextlib.contextmanager
+def _quiet_if_it_fails() -> Iterator[None]:
+    """PyTorch prints its unfinished graph, which would look like a failure when the next way of capturing succeeds."""
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        yield
+    print(said.getvalue(), end="", file=sys.stderr)
 
 
 def _is_symbolic(size: Any) -> bool:

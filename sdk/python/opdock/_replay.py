@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
+from opdock import _private
 from opdock._diagnostics import Diagnostic, OpdockError
-from opdock._traced_file import Place, TracedFile, Value
+from opdock._private import pytree
+from opdock._traced_file import NUMBER_TYPES, Place, TracedFile, Value
 
 _STRUCTURE: dict[str, Callable[..., Any]] = {
     "prim::ListConstruct": lambda *items: list(items),
@@ -138,9 +139,9 @@ class Replay:
     def _call(self, node: Any, inputs: list[Any]) -> Any:
         op = self._operator(node)
         schema = op._schema
-        if schema.name.startswith("aten::index_put") and isinstance(inputs[2], int | float):
-            # A constant that stands for a Python number reads back as one, which only arithmetic takes for a tensor.
-            inputs[2] = torch.tensor(inputs[2], dtype=_example(inputs[0]).dtype)
+        inputs = [
+            _as_declared(schema, argument, x, inputs) for argument, x in zip(schema.arguments, inputs, strict=True)
+        ]
         given = list(zip(schema.arguments, inputs, strict=True))
         result = op(
             *(_example(x) for argument, x in given if not argument.kwarg_only),
@@ -174,6 +175,23 @@ def _example(x: Any) -> Any:
     if isinstance(x, list):
         return [_example(item) for item in x]
     return x.example if isinstance(x, Value) else x
+
+
+def _as_declared(schema: Any, argument: Any, x: Any, inputs: list[Any]) -> Any:
+    """The tracer keeps one constant for a Python number and an equal tensor, and that reads back as the number.
+
+    Only arithmetic takes a number for a tensor.
+    """
+    if isinstance(x, list) and str(argument.type) == "List[Tensor]":
+        return [
+            torch.tensor(item, dtype=NUMBER_TYPES[type(item)]) if type(item) in NUMBER_TYPES else item for item in x
+        ]
+    if type(x) not in NUMBER_TYPES or str(argument.type) not in ("Tensor", "Optional[Tensor]"):
+        return x
+    name = schema.name.removeprefix("aten::")
+    if _private.takes_numbers_as_tensors(name) and name not in ("to", "_to_copy"):
+        return x
+    return torch.tensor(x, dtype=_example(inputs[0]).dtype if name.startswith("index_put") else NUMBER_TYPES[type(x)])
 
 
 def _is_default(argument: Any, x: Any) -> bool:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 import torch
 
+from opdock import _private
+
 
 def resized(tensor: torch.Tensor, sizes: Mapping[int, int], varied: bool) -> torch.Tensor:
     """Returns a tensor with these sizes at these axes, and with its axes in the same order in memory.
@@ -13,7 +15,8 @@ def resized(tensor: torch.Tensor, sizes: Mapping[int, int], varied: bool) -> tor
     """
     if tensor.is_quantized and tensor.qscheme() == torch.per_tensor_affine:
         stored = resized(tensor.int_repr(), sizes, varied)
-        return torch._make_per_tensor_quantized_tensor(stored, tensor.q_scale(), tensor.q_zero_point())
+        made: torch.Tensor = _private.quantized_from_integers(stored, tensor.q_scale(), tensor.q_zero_point())
+        return made
     if tensor.is_quantized or tensor.layout != torch.strided or tensor.is_meta:
         return tensor
     shape = [sizes.get(axis, size) for axis, size in enumerate(tensor.shape)]

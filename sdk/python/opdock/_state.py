@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.onnx._internal.exporter import _flags
+
+from opdock import _private
 
 # Buffers are always copied. Parameters are seldom written to and may fill the memory, so only the smallest are.
 _PARAMETER_BYTES = 64 << 20
@@ -31,7 +32,7 @@ def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
 def exporting() -> Iterator[None]:
     """Makes `torch.onnx.is_in_onnx_export()` true, and puts the random generators back afterwards."""
     with contextlib.ExitStack() as undo:
-        undo.enter_context(patched(_flags, "_is_onnx_exporting", True))
+        undo.enter_context(patched(_private.onnx_flags, "_is_onnx_exporting", True))
         # No capture takes the fast path of PyTorch's transformer layers, which gives other numbers under padding.
         undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)
@@ -39,6 +40,22 @@ def exporting() -> Iterator[None]:
         undo.callback(np.random.set_state, np.random.get_state())
         undo.enter_context(seeded(0))
         yield
+
+
+@contextlib.contextmanager
+def in_mode(model: Any, training: bool | None) -> Iterator[None]:
+    """Puts a module in training or evaluation mode for a while. None leaves it as it is."""
+    with contextlib.ExitStack() as undo:
+        if training is not None and isinstance(model, torch.nn.Module):
+            for module in filter(lambda module: hasattr(module, "training"), model.modules()):  # Not a frozen one.
+                undo.callback(setattr, module, "training", module.training)
+            model.train(training)
+        yield
+
+
+def as_if_tracing() -> contextlib.AbstractContextManager[None]:
+    """Makes `torch.jit.is_tracing()` true."""
+    return patched(_private.core, "_is_tracing", lambda: True)
 
 
 @contextlib.contextmanager
@@ -100,7 +117,7 @@ class Snapshot:
         for container, contents in self._containers:
             if not _same(now := _contents(container), contents):
                 before = set(map(id, contents))
-                new = torch.utils._pytree.tree_leaves([item for item in now if id(item) not in before])
+                new = _private.pytree.tree_leaves([item for item in now if id(item) not in before])
                 if any(isinstance(item, torch.Tensor) for item in new):
                     return True
         return False

@@ -2,19 +2,18 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx
 import torch
 from onnx import helper, numpy_helper
 from torch.autograd.function import FunctionCtx
-from torch.onnx.ops import _TORCH_DTYPE_TO_ONNX_DTYPE as _ONNX_TYPES
 
+from opdock import _private
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._state import patched
 
-_TORCH_TYPES: dict[int, Any] = {number: dtype for dtype, number in _ONNX_TYPES.items()}
 _FIX = "call torch.onnx.ops.symbolic in the module, or remove the symbolic method to export forward"
 
 
@@ -23,14 +22,16 @@ class SymbolicInTraceError(OpdockError):
 
 
 @contextlib.contextmanager
-def symbolic_functions(opset: int | None) -> Iterator[None]:
-    """Replaces each call of such a function with its nodes. Without an opset, as in a trace, it refuses them."""
+def symbolic_functions(opsets: Mapping[str, int] | None) -> Iterator[None]:
+    """Replaces each call of such a function with its nodes. `opsets` gives the domains' versions.
 
+    Without those, as in a trace, it refuses the calls.
+    """
     with contextlib.ExitStack() as undo:
         # `apply` may have been bound long ago, but it looks `forward` up on each call.
         def replace(function: Any, /, **_: Any) -> None:
             if hasattr(function, "symbolic"):
-                undo.enter_context(patched(function, "forward", staticmethod(_spelled(function, opset))))
+                undo.enter_context(patched(function, "forward", staticmethod(_spelled(function, opsets))))
 
         for function in _subclasses(torch.autograd.Function):
             replace(function)
@@ -42,19 +43,19 @@ def _subclasses(base: Any) -> list[Any]:
     return [found for child in base.__subclasses__() for found in (*_subclasses(child), child)]
 
 
-def _spelled(function: Any, opset: int | None) -> Any:
+def _spelled(function: Any, opsets: Mapping[str, int] | None) -> Any:
     forward = getattr(function.forward, "original", function.forward)
     summary = f"cannot export the symbolic method of {function.__qualname__}"
 
     @functools.wraps(forward)
     def replacement(*args: Any, **kwargs: Any) -> Any:
-        if opset is None:
+        if opsets is None:
             raise SymbolicInTraceError(Diagnostic(f"{summary} from a traced graph", fix=_FIX))
         # Only the types and shapes of these count. The forward may be a dummy, and must not write to the real inputs.
         results = forward(*(x.clone() if isinstance(x, torch.Tensor) else x for x in args), **kwargs)
         given = [_Value(x) if isinstance(x, torch.Tensor) else x for x in args if not isinstance(x, FunctionCtx)]
         try:
-            builder = _Builder(opset)
+            builder = _Builder(opsets)
             return builder.emit(function.symbolic(builder, *given, **kwargs), results)
         except Exception as error:  # It may use any part of the older exporter.
             raise OpdockError(Diagnostic(summary, [str(error)], _FIX)) from error
@@ -80,8 +81,8 @@ class _Value:
 class _Builder:
     """Stands in for the graph `g` of the older exporter."""
 
-    def __init__(self, opset: int) -> None:
-        self.opset = opset
+    def __init__(self, opsets: Mapping[str, int]) -> None:
+        self.opset, self._opsets = opsets[""], opsets
         self._nodes: list[tuple[str, list[_Value], dict[str, Any], list[_Value]]] = []
 
     def op(self, name: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
@@ -116,7 +117,7 @@ class _Builder:
                 dtypes, shapes = [like[x].dtype for x in outputs], [list(like[x].shape) for x in outputs]
             else:
                 raise ValueError(f"nothing gives the shape of a result of {name}, as the function does not return it")
-            version = 1 if "::" in name else self.opset
+            version = self._opsets.get(name.rpartition("::")[0], 1)
             if len(outputs) == 1:
                 outputs[0].tensor = torch.onnx.ops.symbolic(
                     name, tensors, attrs, dtype=dtypes[0], shape=shapes[0], version=version
@@ -137,15 +138,16 @@ class _Builder:
         names, outputs = [f"x{i}" for i in range(len(inputs))], [f"y{i}" for i in range(len(like))]
         node, schema = helper.make_node(op, names, outputs, **attrs), onnx.defs.get_schema(op, self.opset)
         data = {name: _constant(x.tensor) for name, x in zip(names, inputs, strict=True) if x.constant}
+        torch_types = {number: dtype for dtype, number in _private.onnx_types.items()}
 
         def infer(spell: Any) -> list[tuple[torch.dtype, list[Any]]]:
             types = {
-                name: helper.make_tensor_type_proto(_ONNX_TYPES[x.tensor.dtype], [*map(spell, x.tensor.shape)])
+                name: helper.make_tensor_type_proto(_private.onnx_types[x.tensor.dtype], [*map(spell, x.tensor.shape)])
                 for name, x in zip(names, inputs, strict=True)
             }
             imports = [helper.make_opsetid("", self.opset)]
             found = onnx.shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)
-            return [(_TORCH_TYPES[found[y].tensor_type.elem_type], _dims(found[y], sizes)) for y in outputs]
+            return [(torch_types[found[y].tensor_type.elem_type], _dims(found[y], sizes)) for y in outputs]
 
         dtypes, shapes = [], []
         symbolic = infer(lambda size: size if isinstance(size, int) else str(size))
@@ -168,7 +170,7 @@ def _constant(tensor: Any) -> onnx.TensorProto:
     real = getattr(tensor, "constant", tensor)  # A fake tensor has its elements only if they are few.
     if real is None:
         return onnx.TensorProto()
-    with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
+    with _private.without_dispatch_modes(), _private.without_function_modes():
         return numpy_helper.from_array(real.numpy(force=True))
 
 

@@ -29,7 +29,7 @@ _TYPES = {
     torch.float32: TensorProto.FLOAT,
     torch.float64: TensorProto.DOUBLE,
 }
-_NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _CONVOLUTION_FIELDS = ("stride", "padding", "dilation", "output_padding", "groups")
 
 
@@ -164,8 +164,8 @@ class TracedFile:
             node.output.append(value.name)
             if isinstance(example, torch.Tensor):
                 dtype, rank = torch.float32 if example.is_quantized else example.dtype, example.dim()
-            elif type(example) in _NUMBER_TYPES:
-                dtype, rank = _NUMBER_TYPES[type(example)], 0
+            elif type(example) in NUMBER_TYPES:
+                dtype, rank = NUMBER_TYPES[type(example)], 0
             else:
                 raise OpdockError(Diagnostic(f"cannot export {qualified}: it gives a Python object", place.describe()))
             self._graph.value_info.append(helper.make_tensor_value_info(value.name, _type(dtype, place), [None] * rank))

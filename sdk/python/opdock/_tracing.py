@@ -8,17 +8,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.jit._recursive import wrap_cpp_module
-from torch.jit._script import RecursiveScriptModule
-from torch.jit._trace import TracerWarning, trace
 
+from opdock import _private
 from opdock._conditions import Conditions, Reading, Readings
 from opdock._diagnostics import Diagnostic
 from opdock._example import Example, Observer, dim_name, leaves
 from opdock._formula import Formula, dims_of
 from opdock._replay import Replay
 from opdock._sizes import Space
-from opdock._state import Snapshot, patched
+from opdock._state import Snapshot, as_if_tracing
 from opdock._traced_file import Place, TracedFile, Value, integers
 
 # Is given a function that saves a traced graph, and returns the reply to exporting that. Nothing is kept.
@@ -31,8 +29,8 @@ class _FlatCall(torch.nn.Module):
     def __init__(self, example: Example, note: Callable[[str, torch.Tensor], None], readings: Readings) -> None:
         super().__init__()
         # A frozen module can become a submodule only once it is wrapped as a loaded one is.
-        scripted = isinstance(example.model, RecursiveScriptModule)
-        self.model = wrap_cpp_module(example.model._c) if scripted else example.model
+        scripted = isinstance(example.model, _private.RecursiveScriptModule)
+        self.model = _private.wrap_cpp_module(example.model._c) if scripted else example.model
         self.arguments, self.note, self.readings = example.arguments, note, readings
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -54,10 +52,9 @@ def _trace(example: Example) -> tuple[Any, list[tuple[str, torch.Tensor]], list[
     with torch.no_grad(), warnings.catch_warnings():
         for category in (DeprecationWarning, FutureWarning):  # They are about the tracer, not about the model.
             warnings.filterwarnings("ignore", category=category, message=".*torch.jit")
-        warnings.simplefilter("ignore", TracerWarning)  # What they warn of becomes a guard or a refusal.
-        tracer: Any = trace
+        warnings.simplefilter("ignore", _private.TracerWarning)  # What they warn of becomes a guard or a refusal.
         call = _FlatCall(example, lambda key, tensor: results.append((key, tensor)), readings)
-        return tracer(call, tuple(example.tensors), check_trace=False), results, readings.found
+        return _private.trace(call, tuple(example.tensors), check_trace=False), results, readings.found
 
 
 class Trace:
@@ -85,7 +82,7 @@ class Trace:
             returned = next(self._graph.outputs()).node()
             for position in reversed(range(len(results), len(outputs))):
                 returned.removeInput(position)
-            torch._C._jit_pass_dce(self._graph)
+            _private.remove_dead_nodes(self._graph)
             file, _, outputs = self._replay(example)
         for output in outputs:
             file.add_output(output)
@@ -122,7 +119,7 @@ class Trace:
 
         A real trace is the last resort, as its sizes are tensors, and that may itself be what changed the results.
         """
-        with contextlib.suppress(Exception), patched(torch._C, "_is_tracing", lambda: True):
+        with contextlib.suppress(Exception), as_if_tracing():
             results = (other := example.copy()).call()
             example.tensors[:] = other.tensors
             return results

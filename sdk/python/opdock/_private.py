@@ -1,0 +1,46 @@
+"""The private functions, classes and modules of PyTorch that the client uses. Any release may remove one.
+
+Each is looked up on first use, so one that is gone fails only the way of capturing that needs it, and by name.
+"""
+
+import pkgutil
+from typing import Any
+
+import torch
+
+from opdock._diagnostics import Diagnostic, OpdockError
+
+_PATHS = {
+    "pytree": "torch.utils._pytree",
+    "onnx_flags": "torch.onnx._internal.exporter._flags",
+    "onnx_types": "torch.onnx.ops:_TORCH_DTYPE_TO_ONNX_DTYPE",
+    "quantized_from_integers": "torch:_make_per_tensor_quantized_tensor",
+    # For torch.export.
+    "as_if_exporting": "torch._export.utils:_compiling_state_context",
+    "size_settings": "torch.fx.experimental._config",
+    "PythonPrinter": "torch.utils._sympy.printers:PythonPrinter",
+    "serialize": "torch._export.serde.serialize",
+    "ArchiveWriter": "torch._C:PyTorchFileWriter",
+    "without_dispatch_modes": "torch.utils._python_dispatch:_disable_current_modes",
+    "without_function_modes": "torch._C:DisableTorchFunction",
+    # For tracing.
+    "trace": "torch.jit._trace:trace",
+    "TracerWarning": "torch.jit._trace:TracerWarning",
+    "RecursiveScriptModule": "torch.jit._script:RecursiveScriptModule",
+    "wrap_cpp_module": "torch.jit._recursive:wrap_cpp_module",
+    "remove_dead_nodes": "torch._C:_jit_pass_dce",
+    "takes_numbers_as_tensors": "torch._C:_should_allow_numbers_as_tensors",
+    "core": "torch._C",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PATHS:
+        raise AttributeError(name)
+    try:
+        found = pkgutil.resolve_name(_PATHS[name])
+    except (ImportError, AttributeError):
+        summary = f"opdock needs {_PATHS[name].replace(':', '.')}, which PyTorch {torch.__version__} does not have"
+        raise OpdockError(Diagnostic(summary, fix="a newer opdock, or an older PyTorch")) from None
+    globals()[name] = found
+    return found

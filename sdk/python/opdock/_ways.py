@@ -1,0 +1,106 @@
+"""Tries each way of capturing a model until one gives an export, and otherwise says why none did."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from opdock._capture import Captured, Settings, exported, given, traced
+from opdock._diagnostics import Diagnostic, OpdockError
+from opdock._example import Example
+from opdock._survey import ExampleError, FrozenError
+from opdock._symbolic import SymbolicInTraceError
+
+Way = Callable[[Example, Settings], Captured]
+
+_EXPORT, _STRICT, _TRACE = "torch.export", "torch.export with strict=True", "tracing"
+
+
+def export_somehow(
+    example: Example, settings: Settings, dynamo: bool | None, export: Callable[[Captured], dict[str, Any]]
+) -> tuple[Captured, dict[str, Any]]:
+    """Returns the first capture that `export` takes, and the reply."""
+    failures: dict[str, Exception] = {}
+    for name, way in _ways(example, dynamo, failures):
+        captured = None
+        try:
+            captured = way(example, settings)
+            return captured, export(captured)
+        except Exception as error:  # PyTorch and the model may fail in any way.
+            if captured and not _is_about_the_graph(error):
+                raise
+            failures[name] = error
+    raise _merged(failures)
+
+
+def _ways(example: Example, dynamo: bool | None, failures: Mapping[str, Exception]) -> Iterator[tuple[str, Way]]:
+    """Yields the ways to try. `failures` grows meanwhile."""
+    if isinstance(example.model, torch.export.ExportedProgram):
+        yield _EXPORT, given
+        return
+    modules = list(example.model.modules()) if isinstance(example.model, torch.nn.Module) else []
+    if dynamo is False or (dynamo is None and _only_traces(example, modules)):
+        yield _TRACE, traced
+        if isinstance(failures[_TRACE], SymbolicInTraceError):  # Only a program has the sizes that its nodes declare.
+            yield _EXPORT, exported
+        return
+    order = [(_EXPORT, exported), (_TRACE, traced)]
+    yield from order[:1] if dynamo else order[::-1] if _has_dynamic_time(example, modules) else order
+    if not isinstance(failures[_EXPORT], OpdockError):
+        yield _STRICT, functools.partial(exported, strict=True)
+
+
+def _only_traces(example: Example, modules: list[torch.nn.Module]) -> bool:
+    """Reports whether the model is TorchScript or is quantized."""
+    if isinstance(example.model, torch.jit.ScriptFunction) or any(tensor.is_quantized for tensor in example.tensors):
+        return True
+    for kind in set(map(type, modules)):
+        packages = [cls.__module__.split(".") for cls in kind.__mro__ if cls.__module__.startswith("torch.ao.")]
+        if any("quantized" in package and "reference" not in package for package in packages):
+            return True
+    return any(isinstance(m, torch.jit.ScriptModule) or hasattr(m, "fake_quant_enabled") for m in modules)
+
+
+def _has_dynamic_time(example: Example, modules: list[torch.nn.Module]) -> bool:
+    """Reports whether an RNN's time axis may be dynamic, which `torch.export` would fix."""
+    dynamic = {axis for axes in example.axes for axis in axes}
+    return any(isinstance(m, torch.nn.RNNBase) and dynamic - ({0} if m.batch_first else set()) for m in modules)
+
+
+def _is_about_the_graph(error: Exception) -> bool:
+    """Tells a failed export that another capture may mend from one that is about files, names or settings."""
+    if isinstance(error, OpdockError):
+        return isinstance(error, ExampleError | FrozenError) or any(d.operator for d in error.diagnostics)
+    return not isinstance(error, OSError)
+
+
+def _merged(failures: Mapping[str, Exception]) -> Exception:
+    """Returns one error with each cause once."""
+    causes: dict[str, tuple[str, Diagnostic]] = {}
+    for way, error in failures.items():
+        for diagnostic in error.diagnostics if isinstance(error, OpdockError) else [_described(error)]:
+            # Two captures need not have the same number of nodes.
+            causes.setdefault(re.sub(r" \(\d+ nodes?\)$", "", diagnostic.summary), (way, diagnostic))
+    first_way, first = next(iter(failures.items()))
+    if all(way == first_way for way, _ in causes.values()):
+        return first
+    listed = (d._replace(summary=f"{way}: {d.summary}") for way, d in causes.values())
+    merged = OpdockError(Diagnostic("cannot export the model: each way of capturing it failed"), *listed)
+    merged.__cause__ = ExceptionGroup("the error of each way", list(failures.values()))
+    return merged
+
+
+def _described(error: Exception) -> Diagnostic:
+    """Gives the start of an error of PyTorch's, which may go on for pages, and where the model's code met it."""
+    import traceback
+
+    headline, *rest = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
+    frames = traceback.walk_tb(error.__traceback__)
+    places = [
+        f'File "{frame.f_code.co_filename}", line {line}'
+        for frame, line in frames
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in ("torch", "opdock", "contextlib")
+    ]
+    return Diagnostic(f"{type(error).__name__}: {headline}", [*rest[:2], *places[-1:]])

@@ -1,0 +1,53 @@
+"""Where one way of capturing fails, the client tries the next."""
+
+import pytest
+import torch
+from torch import randn
+
+from oracle.compare import compare
+from oracle.runtime import Session
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+
+
+def assert_matches(result, function, *inputs):
+    compare(Session(result.path).run([x.numpy() for x in inputs]), [function(*inputs).numpy()])
+
+
+def test_what_torch_export_cannot_capture_is_traced(client, tmp_path, capfd):
+    def function(x):
+        if not x.isfinite().all():
+            raise ValueError
+        return x * 2
+
+    assert_matches(client.export(function, (randn(3),), tmp_path / "m.onnx"), function, randn(3))
+    assert capfd.readouterr().err == ""
+
+
+def test_a_graph_that_the_host_refuses_gives_way_to_the_next(client, tmp_path):
+    def function(x):
+        if torch.jit.is_tracing():
+            return (x * 2).round() / 2
+        return torch.fake_quantize_per_tensor_affine(x, 0.5, 0, -128, 127)
+
+    assert_matches(client.export(function, (randn(9),), tmp_path / "m.onnx", opset=9), function, randn(9))
+
+
+def test_one_message_has_each_cause(client, tmp_path):
+    with pytest.raises(client.OpdockError, match="each way of capturing it failed") as failure:
+        client.export(lambda x: x if x.sum() > 0 else -x, (randn(3),), tmp_path / "m.onnx")
+    _, exported, traced, strict = failure.value.diagnostics
+    assert exported.summary.startswith("torch.export: GuardOnDataDependentSymNode")
+    assert traced.summary == "tracing: cannot trace Python code that reads the data of a tensor"
+    assert strict.summary.startswith("torch.export with strict=True")
+    assert all("test_client_ways.py" in str(cause) for cause in (exported, traced))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_private_name_that_is_gone(client, tmp_path, monkeypatch):
+    from opdock import _private
+
+    monkeypatch.delitem(vars(_private), "trace", raising=False)
+    monkeypatch.delattr("torch.jit._trace.trace")
+    with pytest.raises(client.OpdockError, match=r"needs torch.jit._trace.trace, which PyTorch \S+ does not have"):
+        client.trace(torch.nn.ReLU(), (randn(3),), tmp_path / "m.onnx")
