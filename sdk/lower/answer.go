@@ -30,6 +30,7 @@ func Answer(rule Rule, q *wire.LowerQuestion, settings string, decoder *wire.Dec
 		case rule.Rewrite != nil:
 			m := newMatch(b, rule.Parts)
 			results = rule.Rewrite(b, m)
+			results = slices.Concat(results, m.replacements)
 			m.checkRead(q.GetStrict())
 		case rule.WriteBack != nil:
 			results = []Value{rule.WriteBack(b, c, b.inputs[len(b.inputs)-1])}

@@ -17,15 +17,17 @@ import (
 // the root's outputs. It may build them from any value of the match but those.
 //
 // A rule reads each attribute of the matched nodes or passes it to Ignore. If it passes over one that is not at
-// its default, the match is left as it is.
+// its default, the match is left as it is. Traced nodes are exempt, since a rule looks at few of them.
 type Match struct {
 	b     *Builder
 	index map[*pattern.Pattern]int
 	nodes []*MatchedNode
+	// replacements parallels the match's replaceable values.
+	replacements []Value
 }
 
 func newMatch(b *Builder, index map[*pattern.Pattern]int) Match {
-	m := Match{b: b, index: index}
+	m := Match{b: b, index: index, replacements: make([]Value, len(b.question.GetMatch().GetReplaceable()))}
 	for _, n := range b.question.GetMatch().GetNodes() {
 		node := n.GetNode()
 		m.nodes = append(m.nodes, &MatchedNode{
@@ -62,8 +64,34 @@ func (m Match) Root() *MatchedNode { return m.nodes[0] }
 // Nodes returns the matched nodes. The root is the first.
 func (m Match) Nodes() []*MatchedNode { return m.nodes }
 
-// Wanted reports whether anything outside the match reads an output of the root, or a pattern.Result.
-// The rule may return None in place of one that is not wanted.
+// Producer returns the node of the match, traced or not, that computes v. It is nil if there is none.
+func (m Match) Producer(v Value) *MatchedNode {
+	for _, n := range m.nodes {
+		if !v.IsNone() && v.deferred == nil && slices.Contains(n.wire.GetOutputs(), v.id) {
+			return n
+		}
+	}
+	return nil
+}
+
+// Replaceable reports whether v is a traced value that is read outside the match, and only after the root.
+func (m Match) Replaceable(v Value) bool { return m.replaceableAt(v) >= 0 }
+
+// Replace has the readers of a Replaceable value read another, which must not be computed from it.
+func (m Match) Replace(v, with Value) {
+	at := m.replaceableAt(v)
+	if at < 0 {
+		outcome.Bug("the rule replaces a value that is not replaceable")
+	}
+	m.replacements[at] = with
+}
+
+func (m Match) replaceableAt(v Value) int {
+	return slices.IndexFunc(m.b.question.GetMatch().GetReplaceable(), func(id int32) bool { return m.b.matched(id) == v })
+}
+
+// Wanted reports whether anything outside the match reads an output of the root, a pattern.Result, or any value that
+// a traced match computes. The rule may return None in place of one that is not wanted.
 func (m Match) Wanted(v Value) bool { return m.b.wanted(v) }
 
 func (b *Builder) wanted(v Value) bool {
@@ -76,7 +104,7 @@ func (m Match) IsConstant(v Value) bool {
 }
 
 func (m Match) checkRead(strict bool) {
-	for _, n := range m.nodes {
+	for _, n := range m.nodes[:len(m.nodes)-int(m.b.question.GetMatch().GetTraced())] {
 		for _, a := range n.wire.GetNode().GetAttribute() {
 			if n.read[a.GetName()] || a.GetType() == onnx.AttributeProto_GRAPH || proto.Equal(a, n.byDefault(a.GetName())) {
 				continue

@@ -106,6 +106,26 @@ func (p *Pattern) Result() *Pattern { return p.with(func(p *wire.Pattern) { p.Re
 // LikeRoot requires the value to have the type and dims of the root's first output.
 func (p *Pattern) LikeRoot() *Pattern { return p.with(func(p *wire.Pattern) { p.LikeRoot = true }) }
 
+// NotReadBy keeps an Op from matching if a node of these operators reads its result. Roots are tried in the graph's
+// order, so this is how one waits for a longer alternative, whose root comes later.
+func (p *Pattern) NotReadBy(ops string) *Pattern {
+	return p.with(func(p *wire.Pattern) { p.NotReadBy = strings.Split(ops, "|") })
+}
+
+// Traced, on the outermost pattern, adds to a match the nodes of these operators from which its inputs are computed,
+// up to the nearest 256. It is for what has too many spellings for a pattern: the rule follows lower.Match.Producer instead.
+func (p *Pattern) Traced(ops string) *Pattern {
+	return p.with(func(p *wire.Pattern) { p.Traced = strings.Split(ops, "|") })
+}
+
+// Through matches p, or up to that many Shared nodes of these operators in a row, the first of which reads p.
+func Through(ops string, most int, p *Pattern) *Pattern {
+	if most == 0 {
+		return p
+	}
+	return Either(p, Op(ops, Through(ops, most-1, p), Rest).Commutative().Shared())
+}
+
 func (p *Pattern) with(change func(*wire.Pattern)) *Pattern {
 	changed := &Pattern{own: proto.CloneOf(p.own), operands: p.operands}
 	change(changed.own)

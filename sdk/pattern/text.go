@@ -59,6 +59,8 @@ func (f formatter) spell(p *wire.Pattern) string {
 	for _, operand := range p.GetOperands() {
 		operands = append(operands, f.part(operand))
 	}
+	add(len(p.GetTraced()) > 0, "traced")
+	add(len(p.GetNotReadBy()) > 0, "not_read_by "+strings.Join(p.GetNotReadBy(), "|"))
 	add(p.GetResult(), "result")
 	add(p.GetShared(), "shared")
 	add(p.GetCommutative() && !commutes(p.GetOps()), "commutative")

@@ -749,11 +749,15 @@ type Pattern struct {
 	Output int32 `protobuf:"varint,8,opt,name=output,proto3" json:"output,omitempty"`
 	// What the value must be: a constant; no constant; a constant with one element; a small constant whose elements
 	// are all this number; a tensor with the type and dims of the root's first output.
-	Constant      bool     `protobuf:"varint,9,opt,name=constant,proto3" json:"constant,omitempty"`
-	Computed      bool     `protobuf:"varint,10,opt,name=computed,proto3" json:"computed,omitempty"`
-	Scalar        bool     `protobuf:"varint,11,opt,name=scalar,proto3" json:"scalar,omitempty"`
-	Number        *float64 `protobuf:"fixed64,12,opt,name=number,proto3,oneof" json:"number,omitempty"`
-	LikeRoot      bool     `protobuf:"varint,13,opt,name=like_root,json=likeRoot,proto3" json:"like_root,omitempty"`
+	Constant bool     `protobuf:"varint,9,opt,name=constant,proto3" json:"constant,omitempty"`
+	Computed bool     `protobuf:"varint,10,opt,name=computed,proto3" json:"computed,omitempty"`
+	Scalar   bool     `protobuf:"varint,11,opt,name=scalar,proto3" json:"scalar,omitempty"`
+	Number   *float64 `protobuf:"fixed64,12,opt,name=number,proto3,oneof" json:"number,omitempty"`
+	LikeRoot bool     `protobuf:"varint,13,opt,name=like_root,json=likeRoot,proto3" json:"like_root,omitempty"`
+	// On the last part: the match takes in the nodes of these operators from which its inputs are computed.
+	Traced []string `protobuf:"bytes,14,rep,name=traced,proto3" json:"traced,omitempty"`
+	// No node of these operators reads the node's first output.
+	NotReadBy     []string `protobuf:"bytes,15,rep,name=not_read_by,json=notReadBy,proto3" json:"not_read_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -879,6 +883,20 @@ func (x *Pattern) GetLikeRoot() bool {
 	return false
 }
 
+func (x *Pattern) GetTraced() []string {
+	if x != nil {
+		return x.Traced
+	}
+	return nil
+}
+
+func (x *Pattern) GetNotReadBy() []string {
+	if x != nil {
+		return x.NotReadBy
+	}
+	return nil
+}
+
 // Where a pattern fits. Values are given by their numbers, and -1 is none.
 type Match struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -889,7 +907,12 @@ type Match struct {
 	BoundNodes  []int32 `protobuf:"varint,3,rep,packed,name=bound_nodes,json=boundNodes,proto3" json:"bound_nodes,omitempty"`
 	Constants   []int32 `protobuf:"varint,4,rep,packed,name=constants,proto3" json:"constants,omitempty"`
 	// The replaced values that nothing outside the match reads. The result for one may be -1.
-	Unread        []int32 `protobuf:"varint,5,rep,packed,name=unread,proto3" json:"unread,omitempty"`
+	// If the pattern is traced, it has such values of all the nodes.
+	Unread []int32 `protobuf:"varint,5,rep,packed,name=unread,proto3" json:"unread,omitempty"`
+	// How many of the nodes, at the end of the list, are traced.
+	Traced int32 `protobuf:"varint,6,opt,name=traced,proto3" json:"traced,omitempty"`
+	// The values of traced nodes that the rule may replace. Its last results are for these, with -1 for one that stays.
+	Replaceable   []int32 `protobuf:"varint,7,rep,packed,name=replaceable,proto3" json:"replaceable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -955,6 +978,20 @@ func (x *Match) GetConstants() []int32 {
 func (x *Match) GetUnread() []int32 {
 	if x != nil {
 		return x.Unread
+	}
+	return nil
+}
+
+func (x *Match) GetTraced() int32 {
+	if x != nil {
+		return x.Traced
+	}
+	return 0
+}
+
+func (x *Match) GetReplaceable() []int32 {
+	if x != nil {
+		return x.Replaceable
 	}
 	return nil
 }
@@ -3630,7 +3667,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\apattern\x18\x0e \x03(\v2\x12.opdock.v1.PatternR\apattern\x12\x12\n" +
 	"\x04pure\x18\x0f \x01(\bR\x04pure\x12)\n" +
 	"\x10optional_outputs\x18\x10 \x01(\bR\x0foptionalOutputs\x12\x16\n" +
-	"\x06format\x18\x18 \x01(\tR\x06format\"\x83\x03\n" +
+	"\x06format\x18\x18 \x01(\tR\x06format\"\xbb\x03\n" +
 	"\aPattern\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.opdock.v1.PatternKindR\x04kind\x12\x1a\n" +
 	"\boperands\x18\x02 \x03(\x05R\boperands\x12\x10\n" +
@@ -3646,15 +3683,19 @@ const file_wire_plugin_proto_rawDesc = "" +
 	" \x01(\bR\bcomputed\x12\x16\n" +
 	"\x06scalar\x18\v \x01(\bR\x06scalar\x12\x1b\n" +
 	"\x06number\x18\f \x01(\x01H\x00R\x06number\x88\x01\x01\x12\x1b\n" +
-	"\tlike_root\x18\r \x01(\bR\blikeRootB\t\n" +
-	"\a_number\"\xaf\x01\n" +
+	"\tlike_root\x18\r \x01(\bR\blikeRoot\x12\x16\n" +
+	"\x06traced\x18\x0e \x03(\tR\x06traced\x12\x1e\n" +
+	"\vnot_read_by\x18\x0f \x03(\tR\tnotReadByB\t\n" +
+	"\a_number\"\xe9\x01\n" +
 	"\x05Match\x12,\n" +
 	"\x05nodes\x18\x01 \x03(\v2\x16.opdock.v1.MatchedNodeR\x05nodes\x12!\n" +
 	"\fbound_values\x18\x02 \x03(\x05R\vboundValues\x12\x1f\n" +
 	"\vbound_nodes\x18\x03 \x03(\x05R\n" +
 	"boundNodes\x12\x1c\n" +
 	"\tconstants\x18\x04 \x03(\x05R\tconstants\x12\x16\n" +
-	"\x06unread\x18\x05 \x03(\x05R\x06unread\"~\n" +
+	"\x06unread\x18\x05 \x03(\x05R\x06unread\x12\x16\n" +
+	"\x06traced\x18\x06 \x01(\x05R\x06traced\x12 \n" +
+	"\vreplaceable\x18\a \x03(\x05R\vreplaceable\"~\n" +
 	"\vMatchedNode\x12#\n" +
 	"\x04node\x18\x01 \x01(\v2\x0f.onnx.NodeProtoR\x04node\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x05R\aversion\x12\x16\n" +

@@ -63,7 +63,8 @@ func (r *Replacement) Operators() (ops []string) {
 
 // Build asks a rewrite rule. It is safe for concurrent use. An error is the rule's fault, or ends the job.
 func (r *Replacer) Build(ctx context.Context, q Question) (*Replacement, error) {
-	asked := &request{opset: r.top.opset, call: &wire.Call{Results: int32(len(q.Replaced))}, inputs: q.Values, rewrite: &q, excluded: q.Excluded}
+	results := len(q.Replaced) + len(q.Match.GetReplaceable())
+	asked := &request{opset: r.top.opset, call: &wire.Call{Results: int32(results)}, inputs: q.Values, rewrite: &q, excluded: q.Excluded}
 	f, err := r.top.build(ctx, asked, q.Rule, prefixOf([]byte(q.Key)))
 	_, refused := errors.AsType[*refusal](err)
 	switch blamed, faulted := errors.AsType[*fault](err); {

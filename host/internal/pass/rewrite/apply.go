@@ -39,6 +39,7 @@ func (e *Engine) apply(at *site, with *lowering.Replacement) (nodes []*graph.Nod
 	if change.nodes, change.results, err = e.replacer.Splice(with, at.allValues, at.root.Origin); err != nil {
 		return nil, err.Error(), nil
 	}
+	change.addChosen()
 	for _, check := range []func(*edit) (string, error){e.checkResults, anchorSizes, e.foldConstants, e.checkNodes} {
 		if declined, err := check(change); declined != "" || err != nil {
 			return nil, declined, err
@@ -47,6 +48,17 @@ func (e *Engine) apply(at *site, with *lowering.Replacement) (nodes []*graph.Nod
 	change.inherit()
 	nodes = change.commit()
 	return nodes, "", e.record(at, nodes)
+}
+
+// addChosen adds to the old values those of the replaceable ones for which the rule has a result.
+func (change *edit) addChosen() {
+	chosen := change.results[len(change.old):]
+	change.results = slices.Clone(change.results[:len(change.old)])
+	for i, v := range chosen {
+		if v != nil {
+			change.old, change.results = append(change.old, change.replaceable[i]), append(change.results, v)
+		}
+	}
 }
 
 // checkResults holds the facts of the results against those of the values that they replace.
@@ -241,7 +253,7 @@ func (change *edit) tolerates(n *graph.Node) bool {
 // keepsReaderOfResult reports whether a matched node that depends on a further result would stay.
 // It comes before the root, and the result's replacement would not.
 func (change *edit) keepsReaderOfResult() bool {
-	later := slices.DeleteFunc(change.furtherResults(), func(v *graph.Value) bool { return v == nil })
+	later := slices.DeleteFunc(slices.Clone(change.old[len(change.root.Outputs):]), func(v *graph.Value) bool { return v == nil })
 	for i := 0; i < len(later); i++ {
 		for _, n := range change.allNodes[1:] {
 			if !slices.Contains(n.Inputs, later[i]) {
@@ -255,7 +267,7 @@ func (change *edit) keepsReaderOfResult() bool {
 		}
 	}
 	return slices.ContainsFunc(later, func(v *graph.Value) bool {
-		return !slices.Contains(change.old, v) && (change.isReadOutside(v) || change.reads(v))
+		return change.reads(v) || !slices.Contains(change.old, v) && change.isReadOutside(v)
 	})
 }
 

@@ -22,6 +22,11 @@ type match struct {
 	root   *graph.Node
 	values []*graph.Value
 	nodes  []*graph.Node
+
+	// These are set for a traced pattern. inside has the traced nodes and the others.
+	traced      []*graph.Node
+	replaceable []*graph.Value
+	inside      map[*graph.Node]bool
 }
 
 // matcher searches by backtracking. Each method calls then once it has matched, and undoes what it has bound
@@ -42,7 +47,9 @@ func (m *matcher) matches(parts []*wire.Pattern, root *graph.Node) []match {
 	m.absent = slices.Grow(m.absent[:0], len(parts))[:len(parts)]
 	m.asRoot(len(parts)-1, func() bool {
 		if m.isSelfContained() {
-			m.found = append(m.found, match{parts, root, slices.Clone(m.values), slices.Clone(m.nodes)})
+			found := match{parts: parts, root: root, values: slices.Clone(m.values), nodes: slices.Clone(m.nodes)}
+			found.trace()
+			m.found = append(m.found, found)
 		}
 		return len(m.found) == maxMatches
 	})
@@ -115,9 +122,7 @@ func (m *matcher) node(at int, n *graph.Node, then func() bool) bool {
 	switch {
 	case m.nodes[at] != nil:
 		return m.nodes[at] == n && then()
-	case !slices.Contains(p.GetOps(), n.QualifiedOp()) || n.Graph() != m.root.Graph() || n.Opaque():
-		return false
-	case n != m.root && len(n.Subgraphs) > 0:
+	case !slices.Contains(p.GetOps(), n.QualifiedOp()) || !m.mayHold(n) || isReadBy(n.Outputs[0], p.GetNotReadBy()):
 		return false
 	case !p.GetMoreInputs() && slices.ContainsFunc(n.Inputs[min(len(p.GetOperands()), len(n.Inputs)):], isPresent):
 		return false
@@ -125,6 +130,15 @@ func (m *matcher) node(at int, n *graph.Node, then func() bool) bool {
 	m.nodes[at], m.values[at] = n, n.Outputs[0]
 	defer func() { m.nodes[at], m.values[at] = nil, nil }()
 	return m.operands(p, n, nil, then)
+}
+
+// mayHold reports whether a node can be part of a match with this root.
+func (m *match) mayHold(n *graph.Node) bool {
+	return n.Graph() == m.root.Graph() && !n.Opaque() && (n == m.root || len(n.Subgraphs) == 0)
+}
+
+func isReadBy(v *graph.Value, ops []string) bool {
+	return v != nil && len(ops) > 0 && slices.ContainsFunc(v.Uses(), func(u graph.Use) bool { return slices.Contains(ops, u.Node.QualifiedOp()) })
 }
 
 func isPresent(v *graph.Value) bool { return v != nil }
@@ -162,7 +176,7 @@ func (m *match) isSelfContained() bool {
 }
 
 func (m *match) isReadOutside(v *graph.Value) bool {
-	return v != nil && slices.ContainsFunc(v.Uses(), func(u graph.Use) bool { return !slices.Contains(m.nodes, u.Node) })
+	return v != nil && slices.ContainsFunc(v.Uses(), func(u graph.Use) bool { return !m.inside[u.Node] && !slices.Contains(m.nodes, u.Node) })
 }
 
 // isReadBeforeRoot reports whether a node outside the match needs v before the replacement, at the root, can give it.
@@ -170,10 +184,7 @@ func (m *match) isReadBeforeRoot(v *graph.Value) bool {
 	g := m.root.Graph()
 	readers := map[*graph.Node]bool{}
 	for _, u := range v.Uses() {
-		reader := u.Node
-		for reader.Graph() != g {
-			reader = reader.Graph().Owner()
-		}
+		reader := ancestorIn(g, u.Node)
 		readers[reader] = readers[reader] || !slices.Contains(m.nodes, u.Node)
 	}
 	for _, n := range slices.Backward(g.Nodes) {

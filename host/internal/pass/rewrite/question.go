@@ -30,6 +30,7 @@ func newSite(rule *registry.Rule, m match) *site {
 			s.allNodes = append(s.allNodes, n)
 		}
 	}
+	s.allNodes = append(s.allNodes, m.traced...)
 	for _, n := range s.allNodes {
 		for _, list := range [][]*graph.Value{n.Inputs, n.Outputs} {
 			for _, v := range list {
@@ -82,18 +83,28 @@ func (s *site) appendKey(key []byte, facts *wire.Keys) []byte {
 		key = facts.Append(append(key, kind), v.Fact)
 	}
 	appendValues(s.unread())
+	appendValues(s.replaceable)
 	return key
 }
 
-// unread lists the replaced values that nothing outside the match reads.
+// unread lists the replaced values, or for a traced pattern all those computed, that nothing outside the match reads.
 func (s *site) unread() []*graph.Value {
-	return slices.DeleteFunc(s.replaced(), func(v *graph.Value) bool { return v == nil || s.isReadOutside(v) })
+	values := s.replaced()
+	if s.inside != nil {
+		for _, n := range s.allNodes[1:] {
+			values = append(values, n.Outputs...)
+		}
+	}
+	return slices.DeleteFunc(values, func(v *graph.Value) bool { return v == nil || s.isReadOutside(v) })
 }
 
 func (s *site) question(key string, versionOf func(*graph.Node) int) lowering.Question {
 	q := lowering.Question{
 		Key: key, Rule: s.rule, Replaced: s.numbers(s.replaced()), Excluded: s.excluded,
-		Match: &wire.Match{BoundValues: s.numbers(s.values), Unread: s.numbers(s.unread())},
+		Match: &wire.Match{
+			BoundValues: s.numbers(s.values), Unread: s.numbers(s.unread()),
+			Traced: int32(len(s.traced)), Replaceable: s.numbers(s.replaceable),
+		},
 	}
 	for _, n := range s.nodes {
 		q.Match.BoundNodes = append(q.Match.BoundNodes, int32(slices.Index(s.allNodes, n)))

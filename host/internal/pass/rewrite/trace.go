@@ -1,0 +1,66 @@
+package rewrite
+
+import (
+	"slices"
+
+	"github.com/opdock/opdock/host/internal/ir/graph"
+)
+
+const (
+	// maxTraced bounds the nodes that one match takes in beyond its pattern. The nearest come first.
+	maxTraced = 256
+	// maxDistance is how many nodes before the root a value may be computed, and still be replaced with it.
+	maxDistance = 512
+)
+
+// trace adds the nodes that the pattern asks for, and finds which of their values the rule may replace.
+func (m *match) trace() {
+	ops := m.parts[len(m.parts)-1].GetTraced()
+	if len(ops) == 0 {
+		return
+	}
+	m.inside = map[*graph.Node]bool{}
+	var queue []*graph.Node
+	for _, n := range m.nodes {
+		if n != nil && !m.inside[n] {
+			m.inside[n], queue = true, append(queue, n)
+		}
+	}
+	bound := len(queue)
+	for i := 0; i < len(queue) && len(queue) < bound+maxTraced; i++ {
+		for _, v := range queue[i].Inputs {
+			if v == nil || v.Producer() == nil {
+				continue
+			}
+			if n := v.Producer(); !m.inside[n] && slices.Contains(ops, n.QualifiedOp()) && m.mayHold(n) {
+				m.inside[n], queue = true, append(queue, n)
+			}
+		}
+	}
+	m.traced = queue[bound:]
+	m.findReplaceable()
+}
+
+// findReplaceable lists the traced values that are read outside the match, but only after its root.
+func (m *match) findReplaceable() {
+	g, recent := m.root.Graph(), map[*graph.Node]bool{}
+	for _, n := range g.Nodes[max(len(g.Nodes)-maxDistance, 0):] {
+		recent[n] = true
+	}
+	readsEarly := func(u graph.Use) bool { return !m.inside[u.Node] && recent[ancestorIn(g, u.Node)] }
+	for _, n := range m.traced {
+		for _, v := range n.Outputs {
+			if recent[n] && m.isReadOutside(v) && !slices.ContainsFunc(v.Uses(), readsEarly) {
+				m.replaceable = append(m.replaceable, v)
+			}
+		}
+	}
+}
+
+// ancestorIn returns n, or the node of g in whose subgraphs it lies.
+func ancestorIn(g *graph.Graph, n *graph.Node) *graph.Node {
+	for n.Graph() != g {
+		n = n.Graph().Owner()
+	}
+	return n
+}
