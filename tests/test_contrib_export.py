@@ -76,7 +76,7 @@ def test_a_huge_score_does_not_pass_the_causal_mask():
 
 
 def block(x, weight):
-    q = F.rms_norm(x, [32], weight).unflatten(2, (4, 8)).transpose(1, 2)
+    q = F.rms_norm(x + x.sin(), [32], weight).unflatten(2, (4, 8)).transpose(1, 2)
     grouped = attend(q, q[:, :2], q[:, 2:], is_causal=True, enable_gqa=True)
     return F.gelu(attend(q, q, q)), F.gelu(grouped, approximate="tanh")
 
@@ -88,7 +88,7 @@ ALL = dict.fromkeys(
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
 def test_a_block_is_fused(dtype):
-    assert fused(block, (torch.randn(2, 3, 32, dtype=dtype), torch.rand(32, dtype=dtype))) == ALL
+    assert fused(block, (torch.randn(2, 3, 32, dtype=dtype), torch.rand(32, dtype=dtype)), opsets=(9, 18)) == ALL
 
 
 def test_empty_inputs_at_run_time():
@@ -108,22 +108,6 @@ def test_opset_9_repeats_heads_that_it_cannot_pad():
 def test_the_default_is_standard_onnx():
     for model in assert_exports(block, (torch.randn(2, 3, 32), torch.rand(32)), opsets=(11, 23)).values():
         assert {node.domain for node in model.graph.node} == {entry.domain for entry in model.opset_import} == {""}
-
-
-def test_rms_norm_of_any_rank():
-    def forms(x, weight):
-        return (
-            F.rms_norm(x, [6], weight[0]),
-            F.rms_norm(x, [4, 6], weight, eps=0.1),
-            F.rms_norm(x[:, 0], [6]),
-            F.rms_norm(x[:, 0], [4, 6], weight),
-            F.rms_norm(x[:, 0, 0], [6], weight[1]),
-            F.rms_norm(x[0, 0, 0], [6]),
-        )
-
-    first, other = ((torch.randn(batch, 3, 4, 6), torch.randn(4, 6)) for batch in (2, 1))
-    counts = fused(forms, first, dynamic_shapes=[{0: FREE}, None], other_inputs=[other])
-    assert counts == {"SkipSimplifiedLayerNormalization": 6}
 
 
 def test_what_is_not_equivalent_stays_standard():

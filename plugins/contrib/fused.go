@@ -1,52 +1,153 @@
 package main
 
 import (
-	"github.com/opdock/opdock/plugins/internal/layer"
-	"github.com/opdock/opdock/plugins/internal/numeric"
+	"slices"
+
+	"github.com/opdock/opdock/plugins/internal/fusion"
 	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
-	"github.com/opdock/opdock/sdk/sym"
+	"github.com/opdock/opdock/sdk/pattern"
 )
 
-// fuse is the setting that allows ONNX Runtime's own operators in an exported model.
-const fuse = "fuse"
+// The settings that allow ONNX Runtime's own operators. fuse has those that are faster on a CPU, and the others add to it.
+const (
+	fuse          = "fuse"
+	skipLayerNorm = "skip_layer_norm"
+	mixtures      = "experts"
+)
+
+var (
+	gated, slope = pattern.Computed().LikeRoot(), pattern.Scalar()
+	loneNorm     = fusion.NormOf(pattern.Computed().LikeRoot())
+
+	addends            = [2]*pattern.Pattern{pattern.Computed().LikeRoot(), pattern.Computed().LikeRoot()}
+	residual           = pattern.Op("Add", addends[0], addends[1]).Result()
+	normWeight, offset = pattern.Any(), pattern.Any()
+	spelledAfterSum    = fusion.NormOf(pattern.Either(residual, pattern.Op("Cast", residual)))
+	// A norm of float16 is computed in float32, and cast back before its weight or after.
+	weightedAfterSum = pattern.Either(
+		pattern.Op("Mul", pattern.Optional(pattern.Op("Cast", spelledAfterSum.Root)), normWeight),
+		pattern.Op("Cast", pattern.Op("Mul", spelledAfterSum.Root, pattern.Optional(pattern.Op("Cast", normWeight).Shared()))),
+	)
+	// A norm that may yet take in a weight or a bias waits for that.
+	rmsAfterSum   = pattern.Op("RMSNormalization", residual, normWeight).NotReadBy("Mul")
+	layerAfterSum = pattern.Either(
+		pattern.Op("LayerNormalization", residual, normWeight, offset),
+		pattern.Op("LayerNormalization", residual, normWeight).NotReadBy("Mul|Add"),
+	)
+)
 
 var fused = []sdk.Rule{
-	sdk.Lower("aten::gelu.default", gelu).If(fuse).Example("aten::gelu(x: f32[B,8])"),
-	sdk.Lower("aten::rms_norm.default", rmsNorm).If(fuse),
-	sdk.Lower("aten::_fused_rms_norm.default", rmsNorm).If(fuse),
+	sdk.Fuse("runtime_gelu", fusion.Gelus, runtimeGelu).If(fuse),
+	fusion.HalfRule("half_runtime_gelu", "com.microsoft::Gelu|com.microsoft::FastGelu").If(fuse),
+	sdk.Fuse("quick_gelu", pattern.Op("Mul", gated, pattern.Op("Sigmoid", pattern.Op("Mul", gated, slope))), quickGelu).If(fuse).
+		Example("Mul(x: f32[B,8], Sigmoid(Mul(x, f32[]=1.702)))"),
+	sdk.Fuse("usual_norm", loneNorm.Root, respellNorm).If(fuse),
+	sdk.Fuse("skip_rms_norm", pattern.Either(rmsAfterSum, weightedAfterSum), skipRMSNorm).If(fuse).
+		Example("Mul(Div(s: Add(x: f32[B,S,8], y: f32[B,S,8]), Sqrt(Add(ReduceMean(Pow(s, f32[]=2), axes=[-1]), f32[]=1e-6))), f32[8]=...)"),
+	sdk.Fuse("skip_layer_norm", layerAfterSum, fuseSkipLayerNorm).If(skipLayerNorm).Since(17).
+		Example("LayerNormalization(Add(x: f32[B,S,8], y: f32[B,S,8]), f32[8]=..., f32[8]=...)"),
+	sdk.Fuse("sum_before_norm", layerAfterSum, keepSumApart).If(fuse).Since(17).
+		Example("LayerNormalization(Add(x: f32[B,S,8], y: f32[B,S,8]), f32[8]=..., f32[8]=...)"),
 }
 
-func gelu(b *lower.Builder, c lower.Call) lower.Value {
-	x, approximate := c.Tensor("self"), c.String("approximate")
+func runtimeGelu(b *lower.Builder, m lower.Match) lower.Value {
+	x, approximate := fusion.ReadGelu(b, m)
 	switch {
+	case b.Has("Gelu"):
+		b.Decline("the standard operator is as fast")
 	case approximate == "none":
-		return numeric.Activation("com.microsoft::Gelu", nil)(b, x)
-	case approximate != "tanh":
-		b.Fail("approximate is %q, and not none or tanh", approximate)
+		return b.Op("com.microsoft::Gelu", x)
 	case x.Rank() == 0:
 		b.Decline("FastGelu does not take a scalar")
 	}
-	return numeric.Activation("com.microsoft::FastGelu", nil)(b, x)
+	return b.Op("com.microsoft::FastGelu", x)
 }
 
-// rmsNorm adds a skip connection of zeros. ONNX Runtime's form without one, SimplifiedLayerNormalization,
-// sits in the default domain, where onnx's checker rejects it.
-func rmsNorm(b *lower.Builder, c lower.Call) []lower.Value {
-	if c.Wanted(1) {
-		b.Decline("SkipSimplifiedLayerNormalization is used only where the statistic is not needed")
+func quickGelu(b *lower.Builder, m lower.Match) lower.Value {
+	alpha, known := m.Value(slope).Const()
+	if t := m.Value(gated).Type(); !known || t != dtype.Float32 && t != dtype.Float16 {
+		b.Decline("QuickGelu is not run on %s", t)
 	}
-	n := layer.ReadNorm(b, c)
-	x, weight, _ := n.Fused(b)
-	dims := n.Input.Dims()
-	width := sym.Product(dims[n.Axis:]...)
-	// The kernel takes rank 2 or 3, and repeats a skip of rank 2 over the batch.
-	skip := []sym.Expr{sym.Product(dims[:n.Axis]...), width}
-	if len(dims) == 3 && n.Axis == 2 {
-		skip = dims[1:]
-	} else {
-		x, weight = b.Reshape(x, skip...), b.Reshape(weight, width)
+	return b.Op("com.microsoft::QuickGelu", m.Value(gated), lower.Attrs{"alpha": alpha})
+}
+
+// respellNorm writes a norm that the opset has no operator for in the one way that ONNX Runtime fuses as it loads a model.
+// Its own operators for that are in the default domain, where onnx's checker rejects them.
+func respellNorm(b *lower.Builder, m lower.Match) lower.Value {
+	n := loneNorm.Read(b, m)
+	usual := []string{"Add", "Div", "Pow", "ReduceMean", "Sqrt"}
+	op, torch := "RMSNormalization", "aten::rms_norm"
+	if n.Centered {
+		op, torch, usual = "LayerNormalization", "aten::layer_norm", []string{"Add", "Div", "Pow", "ReduceMean", "ReduceMean", "Sqrt", "Sub"}
 	}
-	y := b.Op("com.microsoft::SkipSimplifiedLayerNormalization", x, b.Full(x.Type(), 0, skip...), weight, lower.Attrs{"epsilon": n.Epsilon})
-	return []lower.Value{b.Cast(b.Reshape(y, dims...), n.Input.Type()), {}}[:c.Results()]
+	var ops []string
+	for _, node := range m.Nodes() {
+		ops = append(ops, node.Op())
+	}
+	if slices.Sort(ops); b.Has(op) || slices.Equal(ops, usual) || n.Input.Type() != dtype.Float32 {
+		b.Decline("it needs no other spelling")
+	}
+	return b.Call(torch, n.Input, n.Input.Dims()[n.Axis:], n.Weight, lower.Named{"eps": n.Epsilon})
+}
+
+// skipNorm returns a norm of the last axis of the match's sum, and that sum.
+func skipNorm(b *lower.Builder, m lower.Match, op string, axis int, epsilon float64, parameters ...lower.Value) []lower.Value {
+	x := m.Value(addends[0])
+	if t := x.Type(); x.Rank() != 2 && x.Rank() != 3 || axis != x.Rank()-1 || t != dtype.Float32 && t != dtype.Float16 {
+		b.Decline("the kernel takes the last axis of floats of rank 2 or 3")
+	}
+	if _, fixed := x.Dim(-1).Const(); !fixed || x.Count().Is(0) || len(m.Root().Outputs()) > 1 {
+		b.Decline("it may have no width, or its statistics are read")
+	}
+	args := []any{x, m.Value(addends[1]), lower.Attrs{"epsilon": epsilon}}
+	for _, v := range parameters {
+		if !v.IsNone() {
+			if v.Type() != x.Type() {
+				b.Decline("its weight has another type")
+			}
+			args = append(args, fusion.AsParameter(b, m, v, x, axis))
+		}
+	}
+	if !m.Wanted(m.Value(residual)) {
+		return []lower.Value{b.Op(op, args...), {}}
+	}
+	results := b.OpN(4, op, args...)
+	return []lower.Value{results[0], results[3]}
+}
+
+func skipRMSNorm(b *lower.Builder, m lower.Match) []lower.Value {
+	const op = "com.microsoft::SkipSimplifiedLayerNormalization"
+	if n := m.Node(rmsAfterSum); n != nil {
+		return skipNorm(b, m, op, lower.Axis(n.Int("axis"), n.Input(0).Rank()), n.Float("epsilon"), n.Input(1))
+	}
+	n := spelledAfterSum.Read(b, m)
+	if n.Centered || !n.Weight.IsNone() || n.Input.Type().Bits() < m.Value(residual).Type().Bits() {
+		b.Decline("it is no RMS norm with one weight")
+	}
+	for _, node := range m.Nodes() {
+		node.Ignore("to")
+	}
+	weight := m.Value(normWeight)
+	if m.Value(residual).Type() == dtype.Float16 && weight.Type() == dtype.Float32 && m.IsConstant(weight) {
+		weight = fusion.Halved(b, weight)
+	}
+	return skipNorm(b, m, op, n.Axis, n.Epsilon, weight)
+}
+
+func fuseSkipLayerNorm(b *lower.Builder, m lower.Match) []lower.Value {
+	n := m.Root()
+	return skipNorm(b, m, "com.microsoft::SkipLayerNormalization", lower.Axis(n.Int("axis"), n.Input(0).Rank()), n.Float("epsilon"), n.Input(1), n.Input(2))
+}
+
+// keepSumApart writes the Add as a Sum. ONNX Runtime would otherwise join it with the norm into a SkipLayerNormalization,
+// whose CPU kernel takes several times as long as the two.
+func keepSumApart(b *lower.Builder, m lower.Match) []lower.Value {
+	if x := m.Value(addends[0]); x.Rank() != 3 || x.Type() != dtype.Float32 {
+		b.Decline("ONNX Runtime leaves it as it is")
+	}
+	norm := m.Root().Copy()
+	norm.Inputs[0] = b.Op("Sum", m.Value(addends[0]), m.Value(addends[1]))
+	return append(b.Emit(norm), norm.Inputs[0])
 }

@@ -4,6 +4,7 @@ package main
 import (
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/experts"
 	"github.com/opdock/opdock/sdk"
 )
 
@@ -12,7 +13,7 @@ func main() {
 		attention,
 		fused,
 		layerExpansions, attentionExpansions,
-		storeRules,
+		experts.Fusions(mixtures), storeRules,
 		shapeRules,
 	)})
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/experts"
 	"github.com/opdock/opdock/plugins/internal/store"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -21,6 +22,7 @@ func storeAs(format string) []sdk.Rule {
 		sdk.Store("packed_table_"+format, format, store.Lookups, func(b *lower.Builder, m lower.Match) lower.Value {
 			return packedLookup(b, store.ReadTable(b, m, format), store.Bits(format))
 		}).If(fuse).Example("Gather(f32[64,32]=..., i: i64[B,S])"),
+		experts.Quantized(format).If(fuse),
 		sdk.Store("folded_layer_"+format, format, store.Layers, func(b *lower.Builder, m lower.Match) []lower.Value {
 			if n := m.Root(); (n.Op() == "MatMul" || n.Op() == "Gemm") && m.IsConstant(n.Input(1)) && n.Input(1).Rank() == 2 {
 				store.Leave(b) // the target lacks MatMulNBits, and may have the standard form

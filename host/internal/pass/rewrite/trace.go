@@ -9,6 +9,8 @@ import (
 const (
 	// maxTraced bounds the nodes that one match takes in beyond its pattern. The nearest come first.
 	maxTraced = 256
+	// A matched node with more inputs than this, as one that joins a layer's experts, raises the bound by as many for each.
+	manyInputs = 8
 	// maxDistance is how many nodes before the root a value may be computed, and still be replaced with it.
 	maxDistance = 512
 )
@@ -26,8 +28,13 @@ func (m *match) trace() {
 			m.inside[n], queue = true, append(queue, n)
 		}
 	}
-	bound := len(queue)
-	for i := 0; i < len(queue) && len(queue) < bound+maxTraced; i++ {
+	bound, most := len(queue), maxTraced
+	for _, n := range queue {
+		if len(n.Inputs) > manyInputs {
+			most += manyInputs * len(n.Inputs)
+		}
+	}
+	for i := 0; i < len(queue) && len(queue) < bound+most; i++ {
 		for _, v := range queue[i].Inputs {
 			if v == nil || v.Producer() == nil {
 				continue
