@@ -10,10 +10,10 @@ from pathlib import Path
 
 from bench import report
 from bench.timing import Figures
-from oracle.models.catalog import DEEP, GROUPS, NAMED, PUBLISHED
+from oracle.models.catalog import DEEP, FURTHER, GROUPS, NAMED, PUBLISHED
 
 _ROOT = Path(__file__).resolve().parents[2]
-_PARTS = ("export", "infer", "convert", "full-size", "weights", "scaling")
+_PARTS = ("export", "infer", "convert", "full-size", "weights", "scaling", "run")
 # Architectures that no profile was taken on.
 _UNTUNED = ("regnet_y", "roberta", "bart")
 # More of those, for inference alone: the default exporter takes minutes over them.
@@ -22,6 +22,10 @@ _UNTUNED_DEEP = ("densenet121", *DEEP)
 
 def _measure(part: str, chosen: list[str], jobs: list[str], folder: Path) -> Figures:
     models = [name for given in chosen for name in GROUPS.get(given, [given])]
+    if part == "run":
+        from bench import running
+
+        return running.measure(models or [*NAMED, *FURTHER], folder)
     built = [*NAMED, *_UNTUNED, *(_UNTUNED_DEEP if part == "infer" else ())]
     models = models or (list(PUBLISHED) if part == "full-size" else built)
     files = [f"{name}-{exporter}" for name in models for exporter in ("traced", "dynamo")]

@@ -12,6 +12,8 @@ _SYMBOLIC = ("onnxruntime", "onnx-shape-inference")
 _SIMPLIFIERS = ("onnxsim", "onnxslim")
 # The targets for time beside a copy of the files, for memory on the 5 GB models, and for ten times the nodes.
 _BESIDE_COPY, _MOST_MEMORY, _GROWTH = 1.3, 300e6, 12
+# No written model is to take longer than this, beside the default exporter's file.
+_SLOWEST_RUN = 1.03
 # From so many nodes on, inference is to be as fast as onnx's.
 _MANY_NODES = 2000
 # The sets of models that are averaged apart, with their colours in the chart.
@@ -95,6 +97,11 @@ def summary(results: dict[str, Figures]) -> str:
     for title, header, lines in (
         ("Nodes", ["Work", "Beside", "Models", "Our nodes over theirs", "Worst", "Target"], _node_counts(results)),
         ("Weights", ["Work", "Models", "Time over `cp` and `sync`", "Worst", "Target", "Memory"], _weights(results)),
+        (
+            "Written models",
+            ["Opset", "Models", "Time over the default exporter's file", "Worst", "Target"],
+            _runs(results),
+        ),
         ("Growth", ["Job", "100,000 nodes take", "Time grows", "Memory", "Memory grows", "Target"], _growth(results)),
     ):
         if lines := list(lines):
@@ -121,6 +128,14 @@ def _weights(results: dict[str, Figures]) -> Iterator[list]:
                 memory = max(row["memory"] for row in found.values())
                 missed = ", missed" * (part == "weights" and memory > _MOST_MEMORY)
                 yield [f"{job.title()}, {models}", *_at_most(ratios, _BESIDE_COPY), _megabytes(memory) + missed]
+
+
+def _runs(results: dict[str, Figures]) -> Iterator[list]:
+    """Here the target is for the worst model, and not for the mean."""
+    speedups = _ratios(results.get("run", {}), "opdock", ("default",))
+    for opset in sorted({name.rsplit("-", 1)[1] for name in speedups}):
+        ratios = {name.removesuffix(f"-{opset}"): 1 / x for name, x in speedups.items() if name.endswith(f"-{opset}")}
+        yield [opset, *_at_most(ratios, None)[:-1], _target(_SLOWEST_RUN, max(ratios.values()) > _SLOWEST_RUN)]
 
 
 def _growth(results: dict[str, Figures]) -> Iterator[list]:

@@ -33,7 +33,10 @@ NAMES = EXPORTS + REWRITTEN + PUBLISHED
 
 
 def foreign_model(name: str) -> Path:
-    """Returns the file for one of `NAMES`, or for MODEL-EXPORTER with any model of the catalog."""
+    """Returns the file for one of `NAMES`, or for MODEL-EXPORTER with any model of the catalog.
+
+    An exporter such as "dynamo23" writes that opset, and its file keeps its shapes, which a runtime optimises by.
+    """
     model, source = name.rsplit("-", 1)
     key = repr((_REVISION, [version(library) for library in _LIBRARIES], SPECS.get(model)))
     path = cache_root() / "foreign" / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:8]}" / "model.onnx"
@@ -59,22 +62,24 @@ def strip_shapes(graph: onnx.GraphProto) -> None:
 
 
 def _make(model: str, source: str, path: Path) -> None:
+    exporter, opset = ("dynamo", source[len("dynamo") :]) if source.startswith("dynamo") else (source, "")
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder) / "draft.onnx"
         if source == "published":
             draft, feeds = _minilm()
-        elif source in ("dynamo", "traced"):
-            feeds = _export(model, source == "dynamo", draft)
+        elif exporter in ("dynamo", "traced"):
+            feeds = _export(model, exporter == "dynamo", draft, int(opset) if opset else None)
         else:
             feeds = _rewrite(model, source, draft)
         proto = onnx.load_from_string(draft.read_bytes())
         onnx.load_external_data_for_model(proto, str(draft.parent))
-    strip_shapes(proto.graph)
+    if not opset:
+        strip_shapes(proto.graph)
     onnx.save(proto, path, save_as_external_data=True, location="model.onnx.data")
     save_runs(path, [Run(inputs, []) for inputs in feeds])
 
 
-def _export(name: str, dynamo: bool, path: Path) -> Feeds:
+def _export(name: str, dynamo: bool, path: Path, opset: int | None) -> Feeds:
     import torch
     from torch.utils._pytree import tree_leaves
 
@@ -87,9 +92,8 @@ def _export(name: str, dynamo: bool, path: Path) -> Feeds:
         if name in EAGER_ATTENTION:
             eager = SPECS[name].options | {"attn_implementation": "eager"}
             model = getattr(builders, SPECS[name].builder)(SPECS[name].model, **eager)
-        torch.onnx.export(
-            model.module, model.inputs, path, input_names=names, dynamic_shapes=model.dynamic_shapes, verbose=False
-        )
+        options = {"dynamic_shapes": model.dynamic_shapes, "opset_version": opset, "verbose": False}
+        torch.onnx.export(model.module, model.inputs, path, input_names=names, **options)
     else:
         axes = dict(zip(names, dynamic_axes(feeds), strict=True))
         torch.onnx.export(
