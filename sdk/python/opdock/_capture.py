@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 
+from opdock._decompositions import Decompositions
 from opdock._diagnostics import OpdockError
 from opdock._example import Example, Observer
 from opdock._formula import Formula, Point
@@ -21,7 +22,7 @@ _MOST_GROWN_EXAMPLES = 3
 
 
 class Graph(Capture, Protocol):
-    """A program or a trace."""
+    """A recording, a program or a trace."""
 
     quantized: bool
     # The positions of the leaves that become the model's inputs.
@@ -51,14 +52,26 @@ class Settings(NamedTuple):
     # The version of each domain. That of the standard operators is under "".
     opsets: Mapping[str, int]
     rehearse: Rehearse
+    decompositions: Decompositions
 
 
 def given(example: Example, settings: Settings) -> Captured:
     """Takes the user's own program. There is no module to compare it with."""
-    program = Program(example.model, example)
+    program = Program(example.model, example, settings.decompositions)
     if example.dynamic and (frozen := program.frozen(example)):
         raise FrozenError(*frozen)
     return Captured(program, [], None)
+
+
+def recorded(example: Example, settings: Settings, as_trace: bool) -> Captured:
+    """Records one run of a model whose sizes are fixed."""
+    from opdock._recording import Recording  # Its classes are made from private ones of PyTorch's.
+
+    with symbolic_functions(None):
+        recording = Recording(example, settings.decompositions, as_trace)
+        if not recording.repeats:  # It may only have filled a cache.
+            Survey(recording, example, Snapshot(example.model))
+    return Captured(recording, [], [])
 
 
 def traced(example: Example, settings: Settings) -> Captured:
@@ -66,7 +79,9 @@ def traced(example: Example, settings: Settings) -> Captured:
     state = Snapshot(example.model)
     examples = itertools.chain(_grown(example, state), [example])
     with symbolic_functions(None):
-        return _first_right(examples, lambda each: Trace(each, state, settings.rehearse), example, state)
+        return _first_right(
+            examples, lambda each: Trace(each, state, settings.rehearse, settings.decompositions), example, state
+        )
 
 
 def exported(example: Example, settings: Settings, strict: bool = False) -> Captured:
@@ -77,7 +92,9 @@ def exported(example: Example, settings: Settings, strict: bool = False) -> Capt
     larger = _grown(example, state)
     examples = itertools.chain(larger, [example]) if chooses else itertools.chain([example], larger)
     with symbolic_functions(settings.opsets):
-        return _first_right(examples, lambda each: Program.of(each, state, strict), example, state)
+        return _first_right(
+            examples, lambda each: Program.of(each, state, settings.decompositions, strict), example, state
+        )
 
 
 def _first_right(

@@ -4,25 +4,17 @@ The tracer follows tensors, and sizes as tensors. Once Python takes a number fro
 trace holds only where that number stays the same. For a size that is a guard, and for data a refusal.
 """
 
-import contextlib
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from opdock._callers import calls_a_cache, validates
 from opdock._copies import Choice, choices
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._formula import Formula
 from opdock._private import pytree
-from opdock._state import patched
+from opdock._readings import Reading
 from opdock._traced_file import Place, TracedFile, Value
-
-_TO_PYTHON = {"__bool__", "__int__", "__index__", "__float__", "__complex__", "item", "tolist", "numpy", "__array__"}
-_TO_PYTHON_FROM_ALL = {"equal", "allclose", "is_nonzero", "__contains__"}
-_FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "floor_divide": "//", "mod": "%", "remainder": "%"} | {
     "eq": "==",
@@ -40,78 +32,6 @@ _FORMS = {name: f"({{}} {sign} {{}})" for name, sign in _INFIX.items()} | {
 }
 _OPPOSITES = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 _SAME_NUMBER = {"scalar_tensor", "clone", "detach", "lift_fresh", "to", "Int", "IntImplicit", "ScalarImplicit"}
-
-
-class Reading(NamedTuple):
-    """A tensor that Python took a number from."""
-
-    tensor: torch.Tensor
-    # Whether it only asked if the number is zero.
-    truth: bool
-    # Whether the results are the same for all data, as when the other answer would have raised an error.
-    harmless: bool
-    place: Place
-
-
-class Readings(torch.overrides.TorchFunctionMode):
-    """Notes each reading during a trace. The noted tensors are copies, which the trace must keep as outputs."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.found: list[Reading] = []
-
-    @contextlib.contextmanager
-    def noting(self) -> Iterator[None]:
-        """Notes readings for a while. A set or a dict finds a size by its value, but a tensor by its identity."""
-
-        def hashed(tensor: torch.Tensor) -> int:
-            if tensor.dtype == torch.int64 and tensor.dim() == 0 and not calls_a_cache(frame := _caller()):
-                self.found.append(Reading(tensor.clone(), False, True, _place(frame)))
-            return id(tensor)
-
-        with self, patched(torch.Tensor, "__hash__", hashed):
-            yield
-
-    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        read: Sequence[Any] = ()
-        if name in _TO_PYTHON:
-            read = args[:1]
-        elif name in _TO_PYTHON_FROM_ALL:
-            read = args
-        elif name == "__len__" and args[0].dim():
-            read = [args[0].size(0)]
-        elif name in _FROM_LISTS:
-            read = [x for items in args if isinstance(items, list | tuple) for x in pytree.tree_leaves(list(items))]
-        for tensor in read:
-            if isinstance(tensor, torch.Tensor):
-                frame = _caller()
-                self.found.append(Reading(tensor.clone(), name == "__bool__", validates(frame), _place(frame)))
-        if getattr(func, "__module__", "") == "torch._ops.quantized" and _is_in_place(func, args, kwargs):
-            # No schema shows this write, so the tracer would drop it if the result is not used.
-            written = args[0].view_as(args[0])
-            result = func(*args, **kwargs)
-            if result.data_ptr() == written.data_ptr():  # Some ignore the argument.
-                written.copy_(result.clone())
-            return result
-        return func(*args, **kwargs)
-
-
-def _is_in_place(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    schema = getattr(getattr(operator, "default", operator), "_schema", None)
-    names = [argument.name for argument in schema.arguments] if schema else []
-    return bool(args and (dict(zip(names, args, strict=False)) | kwargs).get("inplace"))
-
-
-def _caller() -> FrameType:
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__") in ("torch", "torch._tensor", "torch.overrides"):
-        frame = frame.f_back
-    return frame
-
-
-def _place(frame: FrameType) -> Place:
-    return Place(stack=f'File "{frame.f_code.co_filename}", line {frame.f_lineno}')
 
 
 class _Term(NamedTuple):
@@ -150,7 +70,9 @@ class Conditions:
         for reading, value in zip(readings, outputs[len(outputs) - len(readings) :], strict=True):
             term = self._term(value)
             if not (term.data and reading.harmless):
+                first = len(self._found)
                 self._require(term, reading.tensor, reading.truth, reading.place)
+                self._found[first:] = [found._replace(hidden=reading.hidden) for found in self._found[first:]]
 
     def over_dims(self, resolve: Callable[[list[tuple[Value, int]]], list[str | None]]) -> list[Condition]:
         """Returns the conditions over the inputs' dims. `resolve` gives tensors' sizes over those, where it can."""

@@ -4,7 +4,7 @@ import copy
 import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain, count
+from itertools import chain, count, dropwhile
 from typing import Any, Self
 
 import torch
@@ -37,6 +37,12 @@ def leaves(value: Any, path: tuple[Key, ...] = ()) -> Iterator[tuple[tuple[Key, 
         yield path, value
     for key, item in items or ():
         yield from leaves(item, (*path, key))
+
+
+def keyed_leaves(results: Any) -> Iterator[tuple[str, Any]]:
+    """Yields each leaf of a model's results, after its path from the first key on."""
+    for path, leaf in leaves(results):
+        yield "_".join(map(str, dropwhile(lambda key: isinstance(key, int), path))), leaf
 
 
 def _outline(value: Any, positions: Iterator[int]) -> Any:
@@ -134,11 +140,26 @@ class Example:
         args, kwargs = pytree.tree_unflatten(replaced, self._structure)
         return args, kwargs
 
-    def call(self) -> list[Any]:
-        """Calls the model, which may write to the tensors, and returns the leaves of its result."""
+    def result(self, tensors: Sequence[torch.Tensor]) -> Any:
+        """Calls the model with these tensors, which it may write to."""
         model = self.model.module() if isinstance(self.model, torch.export.ExportedProgram) else self.model
-        args, kwargs = self.arguments(self.tensors)
-        return [leaf for _, leaf in leaves(model(*args, **kwargs)) if leaf is not None]
+        args, kwargs = self.arguments(tensors)
+        return model(*args, **kwargs)
+
+    def call(self) -> list[Any]:
+        """Calls the model with the example's own tensors, and returns the leaves of its result."""
+        return [leaf for _, leaf in leaves(self.result(self.tensors)) if leaf is not None]
+
+    def by_name(self) -> dict[str, Any]:
+        """Returns the arguments in the order of the call, by the names of their parameters."""
+        return {
+            **inspect.signature(getattr(self.model, "forward", self.model)).bind_partial(*self.args).arguments
+        } | self.kwargs
+
+    def is_fixed(self) -> bool:
+        """Reports whether no axis and no number is dynamic."""
+        given = pytree.tree_leaves(self._dynamic_shapes)
+        return not self.dynamic and all(x is None or isinstance(x, int) or x == Dim.STATIC for x in given)
 
     def flat(self) -> list[Any]:
         """Returns the leaves of the arguments."""

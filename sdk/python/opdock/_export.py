@@ -104,6 +104,7 @@ def export(
     unchecked: bool = False,
     training: Any = False,
     dims: Mapping[str, int] | None = None,
+    decompositions: Mapping[Any, Callable[..., Any]] | None = None,
     custom_opsets: Mapping[str, int] | None = None,
     socket: StrPath | None = None,
     config: StrPath | None = None,
@@ -121,6 +122,7 @@ def export(
     dims by name. `unchecked` leaves the checks of the guards out of the model, and `training` allows active dropout.
     `target`, `forbid` and `plain` fit the model to what will run it. `weights` stores large weights as "int4", "int8"
     or "float16"; `verify` then holds the model to PyTorch before that step, unless a `tolerance` is given.
+    `decompositions` maps an operator to a function, written in PyTorch, that replaces it.
     """
     if not (f is None or isinstance(f, str | os.PathLike) or hasattr(f, "write")):
         raise TypeError('f must be a path or an open file, as in opdock.export(model, args, "model.onnx")')
@@ -146,18 +148,20 @@ def export(
         output = Path(path) if path is not None else files.enter_context(temporary()) / "model.onnx"
         request["output"] = absolute(output if path is None else path)
         if isinstance(model, str | os.PathLike):
-            if verify or dynamic_shapes or dynamic_axes:
-                raise ValueError("verify, dynamic_shapes and dynamic_axes take a module or a program, not a path")
+            if verify or dynamic_shapes or dynamic_axes or decompositions:
+                live = "verify, dynamic_shapes, dynamic_axes and decompositions"
+                raise ValueError(f"{live} take a module or a program, not a path")
             request["input"] = absolute(model)
             reply = host.run("export", request)
         else:
             from opdock._capture import Settings
+            from opdock._decompositions import by_overload
             from opdock._example import Example
             from opdock._state import exporting, in_mode
 
             example = Example(model, args, kwargs, input_names, dynamic_shapes, dynamic_axes, dynamo is False)
             opsets = {**(custom_opsets or {}), "": request["opset"] or _DEFAULT_OPSET}
-            settings = Settings(opsets, functools.partial(_rehearse, host, output))
+            settings = Settings(opsets, functools.partial(_rehearse, host, output), by_overload(decompositions or {}))
             # Beside the output there is room for the weights, and a daemon can see them.
             request["input"] = str(files.enter_context(workspace(output)) / "captured")
             with exporting(), in_mode(model, {"EVAL": False, "TRAINING": True}.get(mode)):
@@ -214,7 +218,7 @@ def trace(
     example = Example(model, args, kwargs, input_names, dynamic_shapes, dynamic_axes)
     rehearse = functools.partial(_rehearse, Host(socket, config, plugin_dirs), Path(f))
     with exporting():
-        captured = traced(example, Settings({}, rehearse))
+        captured = traced(example, Settings({}, rehearse, {}))
     write_traced(Path(f), lambda path: captured.graph.save(path, captured.guards))
 
 

@@ -14,6 +14,7 @@ from torch.export.graph_signature import InputKind, OutputKind, SymIntArgument, 
 
 from opdock import _private
 from opdock._archive import save
+from opdock._decompositions import Decompositions, decomposing, decomposing_export
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example, Observer, Slot, dim_name
 from opdock._formula import Formula
@@ -30,26 +31,34 @@ class Program:
 
     knows_assumptions = False
 
-    def __init__(self, program: torch.export.ExportedProgram, example: Example) -> None:
-        self._example, self._program = example, program
+    def __init__(self, program: torch.export.ExportedProgram, example: Example, decompositions: Decompositions) -> None:
+        self._is_given = example.model is program
+        if (
+            self._is_given
+            and decompositions
+            and any(n.target in decompositions for n in _nodes_in(program.graph_module))
+        ):
+            program = program.run_decompositions(dict(decompositions))
+        self._example, self._program, self._decompositions = example, program, decompositions
         self._inputs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
         self._fakes = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
         self.fed = [i for i, given in enumerate(self._inputs) if isinstance(given, TensorArgument | SymIntArgument)]
         self.quantized = any("quant" in str(node.target) for node in program.graph.nodes if node.op == "call_function")
 
     @classmethod
-    def of(cls, example: Example, state: Snapshot, strict: bool = False) -> Self:
+    def of(cls, example: Example, state: Snapshot, decompositions: Decompositions, strict: bool = False) -> Self:
         """Captures a module or a function."""
         module = example.model if isinstance(example.model, torch.nn.Module) else _module_of(example.model)
         # Otherwise PyTorch fixes a dynamic axis whose example has size 1.
         oblivious = example.has_small_axis() or _private.size_settings.backed_size_oblivious
         shapes = example.dynamic_shapes()
-        with state, _private.size_settings.patch(backed_size_oblivious=oblivious), _quiet_if_it_fails():
+        settings = _private.size_settings.patch(backed_size_oblivious=oblivious)
+        with state, settings, decomposing_export(decompositions), _quiet_if_it_fails():
             program = torch.export.export(module, example.args, example.kwargs, dynamic_shapes=shapes, strict=strict)
         arguments = pytree.tree_leaves([(node.args, node.kwargs) for node in program.graph.nodes])
         if any(x in (torch.quint8, torch.qint8, torch.qint32) for x in arguments if isinstance(x, torch.dtype)):
             raise OpdockError(Diagnostic("a program cannot hold quantized tensors", fix="dynamo=False, to trace it"))
-        return cls(program, example)
+        return cls(program, example, decompositions)
 
     @functools.cached_property
     def space(self) -> Space:
@@ -98,7 +107,7 @@ class Program:
             return f"inputs[{self.fed.index(slot[0])}]" + ("" if slot[1] is None else f".shape[{slot[1]}]")
 
         # From the example, the host can tell whether the user's own capture has mixed up inputs that shared memory.
-        given = pytree.tree_leaves(self._program.example_inputs) if self._example.model is self._program else []
+        given = pytree.tree_leaves(self._example.model.example_inputs) if self._is_given else []
         storages = [x.untyped_storage() for x in given if type(x) is torch.Tensor and x.layout == torch.strided]
         save(self._program, path, keep_example=len(set(map(id, storages))) < len(storages))
         texts = [self.space.spelled(guard, source) for guard in guards]
@@ -115,12 +124,12 @@ class Program:
 
     def run_model(self, example: Example) -> list[Any]:
         """Returns the model's results, while it is told that `torch.export` is running it."""
-        with _private.as_if_exporting(), torch.enable_grad():
+        with _private.as_if_exporting(), torch.enable_grad(), decomposing(self._decompositions):
             return example.call()
 
     def space_at(self, example: Example) -> Space:
         """Captures the model again, and returns the dims and the conditions of that program."""
-        return self.of(example.with_small_axes_fixed(), Snapshot(example.model)).space
+        return self.of(example.with_small_axes_fixed(), Snapshot(example.model), self._decompositions).space
 
     def feeds(self, example: Example) -> list[torch.Tensor]:
         """Returns an example as the exported model's inputs."""
@@ -161,11 +170,15 @@ def _is_symbolic(size: Any) -> bool:
     return isinstance(size, torch.SymInt) and bool(size.node.expr.free_symbols)
 
 
-def _sizes_in(root: torch.nn.Module) -> Iterator[Any]:
+def _nodes_in(root: torch.nn.Module) -> Iterator[torch.fx.Node]:
     for module in root.modules():
-        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
-            for fake in pytree.tree_leaves(node.meta.get("val")):
-                yield from (size.node._expr for size in getattr(fake, "shape", ()) if isinstance(size, torch.SymInt))
+        yield from module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ()
+
+
+def _sizes_in(root: torch.nn.Module) -> Iterator[Any]:
+    for node in _nodes_in(root):
+        for fake in pytree.tree_leaves(node.meta.get("val")):
+            yield from (size.node._expr for size in getattr(fake, "shape", ()) if isinstance(size, torch.SymInt))
 
 
 def _said_not_to_be_small(guard: Any) -> Any:

@@ -4,6 +4,7 @@ Running it tells what the graph leaves out: the types, ranks and strides of the 
 Lists, tuples, attributes and arithmetic on constants are evaluated here, and never reach the file.
 """
 
+import contextlib
 import operator
 import re
 from collections.abc import Callable
@@ -12,10 +13,14 @@ from typing import Any
 
 import torch
 
-from opdock import _private
+from opdock import _carrier, _private
+from opdock._decompositions import Decompositions
 from opdock._diagnostics import Diagnostic, OpdockError
+from opdock._example import Example
 from opdock._private import pytree
-from opdock._traced_file import NUMBER_TYPES, Place, TracedFile, Value
+from opdock._readings import Reading
+from opdock._traced_file import NUMBER_TYPES, Place, TracedFile, Value, is_default
+from opdock._tracer import run_tracer
 
 _STRUCTURE: dict[str, Callable[..., Any]] = {
     "prim::ListConstruct": lambda *items: list(items),
@@ -55,16 +60,22 @@ _PACKAGE = f"{Path(__file__).parent}/"
 _FRAME = re.compile(r'^(.+)\((\d+)\): \S+$|^\s*File "(.+)", line (\d+)', re.MULTILINE)
 
 
+class _KeptError(Exception):
+    """A decomposition leaves a call as it is."""
+
+
 class Replay:
     """One run of a graph. A value is a `Value` if the file computes it, and otherwise a Python object."""
 
-    def __init__(self, file: TracedFile) -> None:
-        self._file = file
+    def __init__(self, file: TracedFile, decompositions: Decompositions) -> None:
+        # What the decompositions have read, each with its value.
+        self.readings: list[tuple[Reading, Any]] = []
+        self._file, self._decompositions = file, decompositions
         self._values: dict[int, Any] = {}
         self._paths: dict[int, str] = {}
         self._operators: dict[str, Any] = {}
 
-    def run(self, module: Any, graph: Any, inputs: list[Value]) -> list[Any]:
+    def run(self, module: Any, graph: Any, inputs: list[Any]) -> list[Any]:
         """Returns the results of a traced module's inlined graph, which gives a tuple."""
         self._bind(graph.inputs(), [module._c, *inputs])
         return list(self._block(graph)[0])
@@ -106,8 +117,11 @@ class Replay:
             x, place = inputs[0], _place(node)
             sizes = enumerate(x.example.shape)
             result = [self._file.call("aten::size.int", {"self": x, "dim": i}, size, place) for i, size in sizes]
+        elif kind == _carrier.NAME:
+            op, arguments = _carrier.unpacked(inputs[0], inputs[1], lambda x: self._unboxed(x, _place(node)))
+            result = pytree.tree_leaves(self._call(op, node, list(arguments.values())))
         else:
-            result = self._call(node, inputs)
+            result = self._call(self._operator(node), node, inputs)
         return result if node.outputsSize() > 1 else [result][: node.outputsSize()]
 
     def _attribute(self, node: Any, owner: Any) -> Any:
@@ -125,24 +139,29 @@ class Replay:
         boxed.size = number if tensor.dtype == torch.int64 else None
         return boxed
 
+    def _unboxed(self, x: Any, place: Place) -> Any:
+        if not isinstance(x, Value):
+            return x.item()
+        return x.size or self._file.call("aten::item", {"self": x}, x.example.item(), place)
+
     def _operator(self, node: Any) -> Any:
         text = node.schema()
         if text not in self._operators:
             if text == "(no schema)" or "..." in text:
                 kind = f"the Python function {node.pyname()}" if node.kind() == "prim::PythonOp" else node.kind()
                 raise _refusal(node, f"cannot export {kind} from a traced graph", "write it with PyTorch's operators")
-            namespace, name = node.kind().split("::")
-            overload = text.partition("(")[0].partition(".")[2] or "default"
-            self._operators[text] = getattr(getattr(getattr(torch.ops, namespace), name), overload)
+            self._operators[text] = _carrier.overload(text.partition("(")[0])
         return self._operators[text]
 
-    def _call(self, node: Any, inputs: list[Any]) -> Any:
-        op = self._operator(node)
+    def _call(self, op: Any, node: Any, inputs: list[Any]) -> Any:
         schema = op._schema
         inputs = [
             _as_declared(schema, argument, x, inputs) for argument, x in zip(schema.arguments, inputs, strict=True)
         ]
         given = list(zip(schema.arguments, inputs, strict=True))
+        if op in self._decompositions:
+            with contextlib.suppress(_KeptError):
+                return self._decomposed(op, given, _place(node))
         result = op(
             *(_example(x) for argument, x in given if not argument.kwarg_only),
             **{argument.name: _example(x) for argument, x in given if argument.kwarg_only},
@@ -161,11 +180,38 @@ class Replay:
         if schema.is_mutable and isinstance(inputs[0], Value):
             inputs[0].size = None
 
-        arguments = {argument.name: _spelled(argument, x) for argument, x in given if not _is_default(argument, x)}
+        arguments = {argument.name: _spelled(argument, x) for argument, x in given if not is_default(argument, x)}
         value = self._file.call(f"{schema.name}.{schema.overload_name}", arguments, result, place)
         if arguments.get("inplace") and result is _example(inputs[0]):  # The schema does not show this write.
             return self._file.call("aten::copy_", {"self": inputs[0], "src": value}, result, place)
         return value
+
+    def _decomposed(self, op: Any, given: list[tuple[Any, Any]], place: Place) -> Any:
+        """Traces the user's function for a call, and runs that graph in its place."""
+        args = [_spelled(argument, x) for argument, x in given if not argument.kwarg_only]
+        while args and is_default(*given[len(args) - 1]):
+            args.pop()
+        kwargs = {arg.name: _spelled(arg, x) for arg, x in given if arg.kwarg_only and not is_default(arg, x)}
+        leaves, structure = pytree.tree_flatten((args, kwargs))
+        fed = {at: x for at, x in enumerate(leaves) if isinstance(x, Value | torch.Tensor)}
+        inputs = [x if isinstance(_example(x), torch.Tensor) else self._boxed(x, place) for x in fed.values()]
+        returned = []
+
+        def call(*tensors: torch.Tensor) -> Any:
+            replaced = dict(enumerate(leaves)) | dict(zip(fed, tensors, strict=True))
+            args, kwargs = pytree.tree_unflatten(replaced.values(), structure)
+            returned.append(self._decompositions[op](*args, **kwargs))
+            if returned[0] is NotImplemented:
+                raise _KeptError
+            return returned[0], tensors  # The tracer drops a write to an input that is not returned.
+
+        run = run_tracer(Example(call, _example(inputs), None, None, None, None).copy())
+        inner = type(self)(self._file, {other: f for other, f in self._decompositions.items() if other is not op})
+        outputs = inner.run(run.module, run.module.inlined_graph, inputs)
+        read = zip(run.readings, outputs[len(run.results) :], strict=True)
+        self.readings += [*((reading._replace(hidden=True), x) for reading, x in read), *inner.readings]
+        results = iter(outputs)
+        return pytree.tree_map(lambda x: None if x is None else next(results), returned[0])
 
     def _python(self, name: str, operands: list[Any], result: Any, place: Place) -> Any:
         return self._file.call(f"operator::{name}", dict(zip("ab", operands, strict=False)), result, place)
@@ -194,15 +240,6 @@ def _as_declared(schema: Any, argument: Any, x: Any, inputs: list[Any]) -> Any:
     return torch.tensor(x, dtype=_example(inputs[0]).dtype if name.startswith("index_put") else NUMBER_TYPES[type(x)])
 
 
-def _is_default(argument: Any, x: Any) -> bool:
-    plain = x is None or isinstance(x, int | float | str)
-    return (
-        plain
-        and argument.has_default_value()
-        and (type(x), x) == (type(argument.default_value), argument.default_value)
-    )
-
-
 def _spelled(argument: Any, x: Any) -> Any:
     """TorchScript gives types, layouts and memory formats as numbers."""
     declared = argument.real_type
@@ -215,7 +252,7 @@ def _place(node: Any) -> Place:
     frames = []
     for match in _FRAME.finditer(node.sourceRange()):  # The innermost is first.
         file, line = filter(None, match.groups())
-        if file == f"{_PACKAGE}_conditions.py":  # Each call passes through there.
+        if file == f"{_PACKAGE}_readings.py":  # Each call passes through there.
             continue
         if file.startswith(_PACKAGE):
             break

@@ -1,12 +1,13 @@
 """Runs a model as an exporter does, and leaves it as it was."""
 
 import contextlib
+import operator
 import random
 import sys
 import types
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from opdock import _private
 
 # Buffers are always copied. Parameters are seldom written to and may fill the memory, so only the smallest are.
 _PARAMETER_BYTES = 64 << 20
+_ATOMS = {str, int, float, bool, type(None)}
+_CONTAINERS = (dict, list, set, deque)
 
 
 @contextlib.contextmanager
@@ -75,17 +78,27 @@ class Snapshot:
     Leaving a `with` block puts all that back.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, parameter_bytes: int = _PARAMETER_BYTES) -> None:
         self._containers: list[tuple[Any, list[Any]]] = []
+        # Most of a module's containers are for hooks that it does not have.
+        self._empty: list[Any] = []
         self._generators: list[tuple[torch.Generator, torch.Tensor]] = []
+        # The ids of the containers that hold the modules' buffers and parameters.
+        self._weights: set[int] = set()
         tensors: list[torch.Tensor] = []
         pending, seen = [model, *_captured_by(model)], {}
         while pending:
             item = pending.pop()
-            if id(item) in seen:
+            if type(item) in _ATOMS or id(item) in seen:
                 continue
             seen[id(item)] = item
-            if isinstance(item, torch.Tensor):
+            if isinstance(item, _CONTAINERS):
+                if item:
+                    self._containers.append((item, _contents(item)))
+                    pending += self._containers[-1][1]
+                else:
+                    self._empty.append(item)
+            elif isinstance(item, torch.Tensor):
                 tensors.append(item)
             elif isinstance(item, torch.Generator):
                 self._generators.append((item, item.get_state()))
@@ -93,17 +106,17 @@ class Snapshot:
                 pending += [*item.parameters(), *item.buffers()]
             elif isinstance(item, torch.export.ExportedProgram):
                 pending += [*item.state_dict.values(), *item.constants.values()]
-            elif isinstance(item, dict | list | set | deque):
-                self._containers.append((item, _contents(item)))
-                pending += self._containers[-1][1]
             elif isinstance(item, tuple):
                 pending += item
             elif _has_state(item):
                 pending.append(vars(item))
+                if isinstance(item, torch.nn.Module):
+                    self._weights |= {id(item._buffers), id(item._parameters)}
 
         self._memory: dict[tuple[torch.device, int], tuple[torch.Tensor, torch.Tensor]] = {}
-        budget = _PARAMETER_BYTES
-        for tensor in sorted(filter(_has_memory, tensors), key=lambda tensor: tensor.untyped_storage().nbytes()):
+        budget = parameter_bytes
+        tensors = [x for x in tensors if (budget or type(x) is not torch.nn.Parameter) and _has_memory(x)]
+        for tensor in sorted(tensors, key=lambda tensor: tensor.untyped_storage().nbytes()):
             storage, parameter = tensor.untyped_storage(), isinstance(tensor, torch.nn.Parameter)
             key = tensor.device, storage.data_ptr()
             if key not in self._memory and (not parameter or storage.nbytes() <= budget):
@@ -114,25 +127,33 @@ class Snapshot:
 
     def replaced_a_tensor(self) -> bool:
         """Reports whether the model now holds a tensor that it did not."""
-        for container, contents in self._containers:
-            if not _same(now := _contents(container), contents):
-                before = set(map(id, contents))
-                new = _private.pytree.tree_leaves([item for item in now if id(item) not in before])
-                if any(isinstance(item, torch.Tensor) for item in new):
-                    return True
+        for container, contents in self._changed():
+            before = set(map(id, contents))
+            new = _private.pytree.tree_leaves([item for item in _contents(container) if id(item) not in before])
+            if any(isinstance(item, torch.Tensor) for item in new):
+                return True
         return False
 
-    def __enter__(self) -> None:
-        pass
+    def replaced_a_buffer(self) -> bool:
+        """Reports whether a module now has another buffer or parameter than it had."""
+        return any(id(container) in self._weights for container, _ in self._changed())
+
+    def _changed(self) -> list[tuple[Any, list[Any]]]:
+        """Returns each container that has changed, with what it held."""
+        filled: list[tuple[Any, list[Any]]] = [(container, []) for container in filter(None, self._empty)]
+        return filled + [(held, before) for held, before in self._containers if not _same(_contents(held), before)]
+
+    def __enter__(self) -> Self:
+        return self
 
     def __exit__(self, *_: object) -> None:
-        for container, contents in self._containers:
-            if not _same(_contents(container), contents):
-                container.clear()
-                if isinstance(container, dict):
-                    container.update(zip(contents[::2], contents[1::2], strict=True))
-                else:
-                    (container.update if isinstance(container, set) else container.extend)(contents)
+        for container, contents in self._changed():
+            container.clear()
+            if isinstance(container, dict):
+                keys = len(contents) // 2
+                container.update(zip(contents[:keys], contents[keys:], strict=True))
+            else:
+                (container.update if isinstance(container, set) else container.extend)(contents)
         for generator, state in self._generators:
             generator.set_state(state)
         for memory, saved in self._memory.values():
@@ -141,11 +162,11 @@ class Snapshot:
 
 
 def _contents(container: Any) -> list[Any]:
-    return [part for item in container.items() for part in item] if isinstance(container, dict) else list(container)
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
 def _same(now: list[Any], before: list[Any]) -> bool:
-    return len(now) == len(before) and all(a is b for a, b in zip(now, before, strict=True))
+    return len(now) == len(before) and all(map(operator.is_, now, before))
 
 
 def _captured_by(function: Any) -> list[Any]:

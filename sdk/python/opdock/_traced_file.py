@@ -1,6 +1,7 @@
 """Writes a traced graph as an ONNX file of PyTorch's operators. docs/python.md describes the format."""
 
 import dataclasses
+import functools
 import json
 import math
 from pathlib import Path
@@ -62,11 +63,22 @@ def integers(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.int_repr() if tensor.is_quantized else tensor
 
 
+def is_default(argument: Any, x: Any) -> bool:
+    """Reports whether a call may leave out an argument of its operator's schema."""
+    plain = x is None or isinstance(x, int | float | str)
+    return (
+        plain
+        and argument.has_default_value()
+        and (type(x), x) == (type(argument.default_value), argument.default_value)
+    )
+
+
 class TracedFile:
     """A graph being built. A quantized tensor is held as the float32 numbers that it stands for."""
 
-    def __init__(self, observe: Observer) -> None:
-        self.quantized = False
+    def __init__(self, observe: Observer, fixed: bool = False) -> None:
+        """`fixed` says that each result always has the sizes that it has on the example."""
+        self.quantized, self._fixed = False, fixed
         # Each call's operator, arguments, results and place.
         self.calls: list[tuple[str, dict[str, Any], list[Value], Place]] = []
         self._observe = observe
@@ -163,12 +175,13 @@ class TracedFile:
             value = self._define(name, example)
             node.output.append(value.name)
             if isinstance(example, torch.Tensor):
-                dtype, rank = torch.float32 if example.is_quantized else example.dtype, example.dim()
+                dtype, shape = torch.float32 if example.is_quantized else example.dtype, example.shape
             elif type(example) in NUMBER_TYPES:
-                dtype, rank = NUMBER_TYPES[type(example)], 0
+                dtype, shape = NUMBER_TYPES[type(example)], torch.Size()
             else:
                 raise OpdockError(Diagnostic(f"cannot export {qualified}: it gives a Python object", place.describe()))
-            self._graph.value_info.append(helper.make_tensor_value_info(value.name, _type(dtype, place), [None] * rank))
+            dims = shape if self._fixed else (None,) * len(shape)
+            self._graph.value_info.add(name=value.name, type=_tensor_type(_type(dtype, place), dims))
             return value
 
         outputs = None if result is None else _map(output, result)
@@ -284,6 +297,11 @@ def _type(dtype: torch.dtype, place: Place) -> int:
     if dtype not in _TYPES:
         raise OpdockError(Diagnostic(f"cannot export a traced tensor of {dtype}", place.describe()))
     return _TYPES[dtype]
+
+
+@functools.lru_cache(maxsize=1024)
+def _tensor_type(element: int, dims: tuple[int | None, ...]) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(element, dims)
 
 
 def _map(function: Any, x: Any) -> Any:

@@ -1,8 +1,6 @@
 """Captures a model with TorchScript's tracer."""
 
 import contextlib
-import itertools
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,51 +8,20 @@ from typing import Any
 import torch
 
 from opdock import _private
-from opdock._conditions import Conditions, Reading, Readings
+from opdock._conditions import Conditions
+from opdock._decompositions import Decompositions
 from opdock._diagnostics import Diagnostic
-from opdock._example import Example, Observer, dim_name, leaves
+from opdock._example import Example, Observer, dim_name
 from opdock._formula import Formula, dims_of
+from opdock._readings import Reading
 from opdock._replay import Replay
 from opdock._sizes import Space
 from opdock._state import Snapshot, as_if_tracing
 from opdock._traced_file import Place, TracedFile, Value, integers
+from opdock._tracer import run_tracer
 
 # Is given a function that saves a traced graph, and returns the reply to exporting that. Nothing is kept.
 Rehearse = Callable[[Callable[[Path], None]], dict[str, Any]]
-
-
-class _FlatCall(torch.nn.Module):
-    """The tracer takes and gives only tensors. After the model's results come those that Python read."""
-
-    def __init__(self, example: Example, note: Callable[[str, torch.Tensor], None], readings: Readings) -> None:
-        super().__init__()
-        # A frozen module can become a submodule only once it is wrapped as a loaded one is.
-        scripted = isinstance(example.model, _private.RecursiveScriptModule)
-        self.model = _private.wrap_cpp_module(example.model._c) if scripted else example.model
-        self.arguments, self.note, self.readings = example.arguments, note, readings
-
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        args, kwargs = self.arguments(tensors)
-        with self.readings.noting():
-            results = self.model(*args, **kwargs)
-        outputs = []
-        for path, leaf in leaves(results):
-            if leaf is not None:
-                outputs.append(leaf if isinstance(leaf, torch.Tensor) else torch.tensor(leaf))
-                self.note("_".join(map(str, itertools.dropwhile(lambda key: isinstance(key, int), path))), outputs[-1])
-        return *outputs, *(reading.tensor for reading in self.readings.found)
-
-
-def _trace(example: Example) -> tuple[Any, list[tuple[str, torch.Tensor]], list[Reading]]:
-    """Returns the traced module, the key and the value of each result, and what Python read."""
-    results: list[tuple[str, torch.Tensor]] = []
-    readings = Readings()
-    with torch.no_grad(), warnings.catch_warnings():
-        for category in (DeprecationWarning, FutureWarning):  # They are about the tracer, not about the model.
-            warnings.filterwarnings("ignore", category=category, message=".*torch.jit")
-        warnings.simplefilter("ignore", _private.TracerWarning)  # What they warn of becomes a guard or a refusal.
-        call = _FlatCall(example, lambda key, tensor: results.append((key, tensor)), readings)
-        return _private.trace(call, tuple(example.tensors), check_trace=False), results, readings.found
 
 
 class Trace:
@@ -62,15 +29,16 @@ class Trace:
 
     knows_assumptions = True
 
-    def __init__(self, example: Example, state: Snapshot, rehearse: Rehearse) -> None:
+    def __init__(self, example: Example, state: Snapshot, rehearse: Rehearse, decompositions: Decompositions) -> None:
+        self._decompositions = decompositions
         self._example, self._state, self._rehearse = example, state, rehearse
         self.space, self.fed = Space.asked(example), example.positions
         with state:
-            self._module, results, readings = _trace(example.copy())
+            self._module, results, readings = run_tracer(example.copy())
         self._output_keys = [key for key, _ in results]
         self._graph = self._module.inlined_graph
-        file, inputs, outputs = self._replay(example)
-        conditions = Conditions(file, inputs, outputs, readings)
+        file, inputs, outputs, inner = self._replay(example)
+        conditions = Conditions(file, inputs, outputs + [x for _, x in inner], readings + [read for read, _ in inner])
         self._conditions = conditions.over_dims(lambda axes: self._sizes(axes, file, inputs, rehearse))
         for formula, _, hidden in self._conditions:
             if hidden and formula.names:
@@ -83,7 +51,7 @@ class Trace:
             for position in reversed(range(len(results), len(outputs))):
                 returned.removeInput(position)
             _private.remove_dead_nodes(self._graph)
-            file, _, outputs = self._replay(example)
+            file, _, outputs, _ = self._replay(example)
         for output in outputs:
             file.add_output(output)
         self._file, self.quantized = file, file.quantized
@@ -123,11 +91,11 @@ class Trace:
             results = (other := example.copy()).call()
             example.tensors[:] = other.tensors
             return results
-        return [tensor for _, tensor in _trace(example)[1]]
+        return [tensor for _, tensor in run_tracer(example).results]
 
     def space_at(self, example: Example) -> Space:
         """Traces the model again, and returns the dims and the conditions of that trace."""
-        return Trace(example, self._state, self._rehearse).space
+        return Trace(example, self._state, self._rehearse, self._decompositions).space
 
     def feeds(self, example: Example) -> list[torch.Tensor]:
         """Returns an example as the exported model's inputs."""
@@ -137,14 +105,18 @@ class Trace:
         """Runs the graph, and shows `observe` each result."""
         self._replay(example, observe)
 
-    def _replay(self, example: Example, observe: Observer | None = None) -> tuple[TracedFile, list[Value], list[Any]]:
+    def _replay(
+        self, example: Example, observe: Observer | None = None
+    ) -> tuple[TracedFile, list[Value], list[Any], list[tuple[Reading, Any]]]:
+        """Returns the file, its inputs, the graph's results, and what decompositions read, each with its value."""
         file = TracedFile(observe or (lambda name, tensor: None))
         inputs = [
             file.add_input(name, tensor, {axis: dim_name(dim) for axis, dim in axes.items()})
             for name, tensor, axes in zip(example.names, example.copy().tensors, example.axes, strict=True)
         ]
         with self._state, torch.no_grad():
-            return file, inputs, Replay(file).run(self._module, self._graph, inputs)
+            replay = Replay(file, self._decompositions)
+            return file, inputs, replay.run(self._module, self._graph, inputs), replay.readings
 
     def _sizes(
         self, axes: list[tuple[Value, int]], file: TracedFile, inputs: list[Value], rehearse: Rehearse

@@ -2,12 +2,13 @@
 
 import functools
 import re
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 
-from opdock._capture import Captured, Settings, exported, given, traced
+from opdock._capture import Captured, Settings, exported, given, recorded, traced
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example
 from opdock._survey import ExampleError, FrozenError
@@ -15,7 +16,7 @@ from opdock._symbolic import SymbolicInTraceError
 
 Way = Callable[[Example, Settings], Captured]
 
-_EXPORT, _STRICT, _TRACE = "torch.export", "torch.export with strict=True", "tracing"
+_RECORD, _EXPORT, _STRICT, _TRACE = "recording", "torch.export", "torch.export with strict=True", "tracing"
 
 
 def export_somehow(
@@ -29,8 +30,12 @@ def export_somehow(
             captured = way(example, settings)
             return captured, export(captured)
         except Exception as error:  # PyTorch and the model may fail in any way.
+            if name == _RECORD:  # It is only a shortcut, and the other ways know better what is wrong.
+                continue
             if captured and not _is_about_the_graph(error):
                 raise
+            if isinstance(error, OpdockError):
+                error.diagnostics = error.args = tuple(map(_offering_decompositions, error.diagnostics))
             failures[name] = error
     raise _merged(failures)
 
@@ -41,7 +46,11 @@ def _ways(example: Example, dynamo: bool | None, failures: Mapping[str, Exceptio
         yield _EXPORT, given
         return
     modules = list(example.model.modules()) if isinstance(example.model, torch.nn.Module) else []
-    if dynamo is False or (dynamo is None and _only_traces(example, modules)):
+    only_traces = _only_traces(example, modules)
+    lazy = any(isinstance(module, torch.nn.modules.lazy.LazyModuleMixin) for module in modules)
+    if not (dynamo or only_traces or lazy) and example.is_fixed():
+        yield _RECORD, functools.partial(recorded, as_trace=dynamo is False)
+    if dynamo is False or (dynamo is None and only_traces):
         yield _TRACE, traced
         if isinstance(failures[_TRACE], SymbolicInTraceError):  # Only a program has the sizes that its nodes declare.
             yield _EXPORT, exported
@@ -76,6 +85,15 @@ def _is_about_the_graph(error: Exception) -> bool:
     return not isinstance(error, OSError)
 
 
+def _offering_decompositions(refusal: Diagnostic) -> Diagnostic:
+    """The host offers a plugin for an unsupported operator. In Python there is an easier way."""
+    plugin = "add a rule of your own"
+    if not refusal.operator or plugin not in refusal.fix:
+        return refusal
+    offer = f"decompositions={{torch.ops.{refusal.operator.replace('::', '.')}: function}}, written in PyTorch"
+    return refusal._replace(fix=refusal.fix.replace(plugin, f"{offer}, or {plugin}"))
+
+
 def _merged(failures: Mapping[str, Exception]) -> Exception:
     """Returns one error with each cause once."""
     causes: dict[str, tuple[str, Diagnostic]] = {}
@@ -94,8 +112,6 @@ def _merged(failures: Mapping[str, Exception]) -> Exception:
 
 def _described(error: Exception) -> Diagnostic:
     """Gives the start of an error of PyTorch's, which may go on for pages, and where the model's code met it."""
-    import traceback
-
     headline, *rest = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
     frames = traceback.walk_tb(error.__traceback__)
     places = [

@@ -2,7 +2,6 @@ package traced
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
@@ -46,9 +45,17 @@ func (r *reader) node(n *graph.Node) (*program.Node, error) {
 		if f == nil || f.Kind != fact.KindTensor || !f.Ranked {
 			return nil, r.damaged("it gives no type and rank for %q", out.Name)
 		}
-		node.Outputs[i] = r.define(out, fact.Tensor(f.Type, slices.Repeat([]sym.Expr{sym.Unknown()}, len(f.Dims))...))
+		node.Outputs[i] = r.define(out, f.Map(fixedOnly))
 	}
 	return node, nil
+}
+
+// fixedOnly keeps a result's dim if it is a number. Lowering then sends its questions ahead, and checks the answers.
+func fixedOnly(dim sym.Expr) sym.Expr {
+	if _, fixed := dim.Const(); fixed {
+		return dim
+	}
+	return sym.Unknown()
 }
 
 // link marks the inputs that the arguments take as Python numbers. It reports whether all that they refer to exists.

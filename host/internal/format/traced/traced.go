@@ -143,7 +143,7 @@ func (r *reader) start(inputs []*graph.Value, names program.Naming) (*program.Pr
 	}
 	p, _, err := program.New(signature, names)
 	if err == nil {
-		p.Examples = nil // the results have no recorded dims to check
+		p.Examples = map[string]int64{} // no recorded dim has a name
 	}
 	return p, err
 }

@@ -1,0 +1,53 @@
+"""Runs a model under TorchScript's tracer."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from opdock import _private
+from opdock._example import Example, keyed_leaves
+from opdock._readings import Reading, Readings
+
+
+class Run(NamedTuple):
+    """A traced module, the key and the value of each result, and what Python read."""
+
+    module: Any
+    results: list[tuple[str, torch.Tensor]]
+    readings: list[Reading]
+
+
+class _FlatCall(torch.nn.Module):
+    """The tracer takes and gives only tensors. After the model's results come those that Python read."""
+
+    def __init__(self, example: Example, note: Callable[[str, torch.Tensor], None], readings: Readings) -> None:
+        super().__init__()
+        # A frozen module can become a submodule only once it is wrapped as a loaded one is.
+        scripted = isinstance(example.model, _private.RecursiveScriptModule)
+        self.model = _private.wrap_cpp_module(example.model._c) if scripted else example.model
+        self.arguments, self.note, self.readings = example.arguments, note, readings
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        args, kwargs = self.arguments(tensors)
+        with self.readings.noting():
+            results = self.model(*args, **kwargs)
+        outputs = []
+        for key, leaf in keyed_leaves(results):
+            if leaf is not None:
+                outputs.append(leaf if isinstance(leaf, torch.Tensor) else torch.tensor(leaf))
+                self.note(key, outputs[-1])
+        return *outputs, *(reading.tensor for reading in self.readings.found)
+
+
+def run_tracer(example: Example) -> Run:
+    """Traces one call, which may write to the example."""
+    results: list[tuple[str, torch.Tensor]] = []
+    readings = Readings()
+    with torch.no_grad(), warnings.catch_warnings():
+        for category in (DeprecationWarning, FutureWarning):  # They are about the tracer, not about the model.
+            warnings.filterwarnings("ignore", category=category, message=".*torch.jit")
+        warnings.simplefilter("ignore", _private.TracerWarning)  # What they warn of becomes a guard or a refusal.
+        call = _FlatCall(example, lambda key, tensor: results.append((key, tensor)), readings)
+        return Run(_private.trace(call, tuple(example.tensors), check_trace=False), results, readings.found)
