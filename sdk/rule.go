@@ -35,6 +35,7 @@ type Rule struct {
 	mixedPrecision  bool
 	pure            bool
 	optionalOutputs bool
+	numbers         wire.Numbers
 	pattern         []*wire.Pattern
 	examples        []string
 
@@ -173,6 +174,19 @@ func (r Rule) MixedPrecision() Rule {
 	return r
 }
 
+// Complex marks a lowering rule or a view rule that takes complex tensors, numbers and types as well as real ones.
+// No other rule is asked about a call that has one. See lower.Builder.Parts.
+func (r Rule) Complex() Rule {
+	r.numbers = wire.Numbers_NUMBERS_BOTH
+	return r
+}
+
+// OnlyComplex is Complex for a lowering rule that leaves the real calls to other rules.
+func (r Rule) OnlyComplex() Rule {
+	r.numbers = wire.Numbers_NUMBERS_COMPLEX
+	return r
+}
+
 // Passes hints that a shape rule's first output usually has the type and dims of its first input, as is known
 // of shape.LikeInput. That saves calls between host and plugins, and changes no result.
 func (r Rule) Passes() Rule {
@@ -211,5 +225,6 @@ func (r Rule) describe() *wire.Rule {
 		Writes: r.writes, ReturnsWritten: r.returnsWritten, MayCopy: r.lowering.Aliases != nil, Strided: r.strided,
 		Schema: r.lowering.Schema, Passes: r.passes, Disjoint: r.disjoint, MixedPrecision: r.mixedPrecision,
 		Pattern: r.pattern, Pure: r.pure, OptionalOutputs: r.optionalOutputs, Format: r.format,
+		Numbers: r.numbers,
 	}
 }

@@ -5,10 +5,14 @@ import pytest
 import torch
 from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan
+from torch._higher_order_ops.associative_scan import associative_scan
 from torch.export import Dim
 
 from oracle import binary
 from oracle.assertions import assert_exports, assert_refused, op_types, save_program
+from oracle.capture import Function, record
+from oracle.store import save_runs
+from oracle.verify import verify
 
 ROWS = ({0: Dim.DYNAMIC},)
 OPSETS = (9, 11, 18)
@@ -129,3 +133,41 @@ def test_onnx_operators():
     models = assert_exports(attend, inputs, opsets=(23,))
     assert {"Attention", "RotaryEmbedding"} <= set(op_types(models[23]))
     assert_refused(attend, inputs, match="--opset 23")
+
+
+def test_vmap_becomes_a_loop_over_its_axis():
+    def function(x, y):
+        def of_row(row, column):
+            products = torch.vmap(lambda a: a * y.mean(1))(row) + column.repeat(x.shape[0])[:2]
+            return products.softmax(0).add_(y[0, 0]), y.sum()
+
+        return *torch.vmap(of_row, in_dims=(0, 1))(x, y), x.reshape(x.shape[0] * 3)
+
+    first, other = ([torch.randn(n, 3), torch.randn(2, n)] for n in (4, 5))
+    dynamic = {0: Dim("n")}, {1: Dim("n")}
+    assert_exports(function, first, opsets=OPSETS)
+    assert_exports(function, first, dynamic_shapes=dynamic, other_inputs=[other])
+
+
+@pytest.mark.parametrize("mode", ["pointwise", "generic"])
+def test_associative_scan(mode):
+    def function(a, b):
+        def combine(p, q):
+            return p[0] * q[0], p[1] * q[0] + q[1]
+
+        return associative_scan(combine, (a, b), 1, reverse=True, combine_mode=mode)
+
+    assert_exports(function, [torch.randn(2, 5), torch.randn(2, 5)])
+
+
+def test_a_repeated_region_is_inlined(tmp_path):
+    @torch.compiler.nested_compile_region
+    def block(x):
+        return x.sin() + 1
+
+    x, path = torch.randn(2, 3), tmp_path / "model.pt2"
+    program = torch.export.export(Function(lambda x: block(block(x))), (x,), strict=True)
+    assert "higher_order.invoke_subgraph" in str(program.graph)
+    torch.export.save(program, path)
+    save_runs(path, [record(lambda x: block(block(x)), [x], program)])
+    assert op_types(verify(path, 18).model) == ["Sin", "Add"] * 2

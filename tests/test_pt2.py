@@ -152,10 +152,12 @@ def test_autocast_leaves_a_quantizer_its_scales():
     assert_exports(program, [torch.arange(16.0).view(4, 4), torch.eye(4), torch.full((4,), 1e5)], opsets=(18,))
 
 
-def test_complex_tensors_are_refused():
-    assert_refused(
-        lambda x: torch.view_as_complex(x).abs(), [randn(3, 2)], match=r"(?s)complex tensor.*view_as_complex"
-    )
+def test_autocast_around_the_capture():
+    layers = torch.nn.Linear(3, 4), torch.nn.LayerNorm(4), torch.nn.Linear(4, 4), torch.nn.Softmax(-1)
+    whole = torch.arange(1.0, 10).view(3, 3), torch.arange(9.0).view(3, 3)  # So that nothing rounds.
+    with torch.autocast("cpu", dtype=torch.float16):
+        assert_exports(torch.nn.Sequential(*layers), [randn(2, 3)])
+        assert_exports(lambda x, w: torch.nn.functional.mse_loss(x.half() @ w, w) + x.half().prod(), whole)
 
 
 def test_weights_without_data_are_refused():

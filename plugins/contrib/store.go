@@ -16,6 +16,9 @@ var storeRules = slices.Concat(storeAs(store.Int4), storeAs(store.Int8))
 
 func storeAs(format string) []sdk.Rule {
 	return []sdk.Rule{
+		sdk.Store("packed_prequantized_"+format, "", store.Prequantized, func(b *lower.Builder, m lower.Match) lower.Value {
+			return repackedProduct(b, m, store.Bits(format))
+		}).If(fuse).Example(store.PrequantizedExample),
 		sdk.Store("packed_matrix_"+format, format, store.Products, func(b *lower.Builder, m lower.Match) lower.Value {
 			return packedProduct(b, m, store.Bits(format))
 		}).If(fuse).Example("MatMul(x: f32[B,S,64], f32[64,32]=...)"),
@@ -74,15 +77,37 @@ func packRows(b *lower.Builder, matrix, weight, gains lower.Value, bits int) pac
 func packedProduct(b *lower.Builder, m lower.Match, bits int) lower.Value {
 	// int8Activations lets the kernel round each block of its input to eight bits, which makes it several times faster.
 	const int8Activations = 4
-	p, n := store.ReadProduct(b, m), m.Root()
-	matrix, x, t := b.MoveAxis(p.Weight, p.Inner, 1), p.Input, p.Weight.Type()
+	p := store.ReadProduct(b, m)
+	matrix := b.MoveAxis(p.Weight, p.Inner, 1)
 	w := packRows(b, matrix, p.Weight, p.Gains, bits)
+	return timesPacked(b, m.Root(), w, lower.Attrs{
+		"K": store.Size(matrix.Dim(1)), "N": store.Size(matrix.Dim(0)), "bits": bits, "accuracy_level": int8Activations,
+	})
+}
+
+// repackedProduct is packedProduct for a matrix that came quantized. It rounds nothing, so the model's results stay.
+func repackedProduct(b *lower.Builder, m lower.Match, bits int) lower.Value {
+	given := store.ReadPrequantized(b, m, bits)
+	if !slices.Contains([]int{16, 32, 64, 128, 256}, given.Length) { // the kernel has no other blocks
+		store.Leave(b)
+	}
+	unsigned := func(v lower.Value, part string) lower.Value {
+		return b.PackRows(b.Cast(b.Add(b.Cast(v, dtype.Int32), 1<<(bits-1)), dtype.Uint8), bits, given.Levels, part)
+	}
+	scales := b.Pack(given.Scales, m.Root().Input(0).Type(), given.Levels, "scales")
+	w := packedRows{unsigned(given.Levels, ""), scales, unsigned(given.Zeros, "zero_points"), given.Length}
+	return timesPacked(b, m.Root(), w, lower.Attrs{
+		"K": store.Size(given.Levels.Dim(1)) * given.Length, "N": store.Size(given.Levels.Dim(0)), "bits": bits,
+	})
+}
+
+// timesPacked returns the result of a MatMul or a Gemm whose second factor is w.
+func timesPacked(b *lower.Builder, n *lower.MatchedNode, w packedRows, attrs lower.Attrs) lower.Value {
+	x, t := n.Input(0), n.Input(0).Type()
 	if n.Int("transA") != 0 {
 		x = b.Transpose(x, 1, 0)
 	}
-	y := b.Cast(b.Op("com.microsoft::MatMulNBits", b.Cast(x, kernelType(t)), w.levels, w.scales, w.zeros, lower.Attrs{
-		"K": store.Size(matrix.Dim(1)), "N": store.Size(matrix.Dim(0)), "bits": bits, "block_size": w.block, "accuracy_level": int8Activations,
-	}), t)
+	y := b.Cast(b.Op("com.microsoft::MatMulNBits", b.Cast(x, kernelType(t)), w.levels, w.scales, w.zeros, attrs, lower.Attrs{"block_size": w.block}), t)
 	if n.Op() != "Gemm" {
 		return y
 	}

@@ -4,13 +4,14 @@ package main
 import (
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/fourier"
 	"github.com/opdock/opdock/plugins/internal/fusion"
 	"github.com/opdock/opdock/sdk"
 )
 
 func main() {
 	sdk.Serve(sdk.Plugin{Name: "opset12", Version: sdk.Version, Rules: slices.Concat(
-		activations, movement, contractions, normalization, sampling, channelQuantization,
+		activations, movement, contractions, normalization, sampling, channelQuantization, fourier.OperatorRules(),
 		fusion.NormRules(),
 		shapeRules,
 	)})

@@ -13,6 +13,16 @@ import (
 
 func dropsNothing(_ *lower.Builder, c lower.Call) bool { return !c.Bool("train") || c.Float("p") == 0 }
 
+func isRealTensor(_ *lower.Builder, c lower.Call) bool { return !c.Tensor("self").Type().IsComplex() }
+
+// resolvesNothing declines a complex tensor, which is copied only if PyTorch has yet to conjugate it.
+func resolvesNothing(b *lower.Builder, c lower.Call) bool {
+	if !isRealTensor(b, c) {
+		b.Decline("whether it copies a complex tensor was not recorded")
+	}
+	return true
+}
+
 // convertsNothing leaves devices out of account: the reader of a program turns a move to another one into a copy.
 func convertsNothing(b *lower.Builder, c lower.Call) bool {
 	from := c.Tensor("self").Type()

@@ -60,7 +60,7 @@ func isClose(b *lower.Builder, c lower.Call) lower.Value {
 // floatClass returns the rule for a test of floats that has one answer for all integers.
 func floatClass(test numeric.Unary, ofIntegers bool) func(*lower.Builder, lower.Call) lower.Value {
 	return keepingType(func(b *lower.Builder, x lower.Value) lower.Value {
-		if !realItself(b, x).Type().IsFloat() {
+		if !x.Type().IsFloat() {
 			return b.Full(dtype.Bool, ofIntegers, x.Dims()...)
 		}
 		return test(b, x)
@@ -72,7 +72,7 @@ func isInfinity(sign int) numeric.Unary {
 }
 
 func isReal(b *lower.Builder, x lower.Value) lower.Value {
-	return b.Full(dtype.Bool, true, realItself(b, x).Dims()...)
+	return b.Full(dtype.Bool, true, x.Dims()...)
 }
 
 func passingOverNaN(extreme func(b *lower.Builder, x, y any) lower.Value) func(*lower.Builder, lower.Call) lower.Value {

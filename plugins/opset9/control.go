@@ -15,6 +15,7 @@ var control = []sdk.Rule{
 	sdk.Lower("higher_order::while_loop", whileLoop),
 	sdk.Lower("higher_order::scan", scanSequences),
 	sdk.Lower("higher_order::map_impl", mapSequences),
+	sdk.Lower("higher_order::associative_scan", associativeScan),
 }
 
 func cond(b *lower.Builder, c lower.Call) []lower.Value {
@@ -57,6 +58,29 @@ func mapSequences(b *lower.Builder, c lower.Call) []lower.Value {
 // scanned runs the body along the first axis of the sequences. It returns the final state, then the stacked results.
 func scanned(b *lower.Builder, c lower.Call, state, sequences, captured []lower.Value) []lower.Value {
 	checkPureBody(b, c)
+	return scanNode(b, c.Results(), state, sequences, func(params []lower.Value) []lower.Value {
+		return b.Inline(c.Graph("0"), slices.Concat(params, captured)...)
+	})
+}
+
+// associativeScan combines in order. Its graph holds only for one step of the sequences, so it cannot take many at once.
+func associativeScan(b *lower.Builder, c lower.Call) []lower.Value {
+	sequences, captured := c.Tensors("1"), c.Tensors("2")
+	count, state := len(sequences), make([]lower.Value, len(sequences))
+	for i, v := range sequences {
+		state[i] = b.Gather(v, 0, 0)
+	}
+	isFirst := b.Equal(b.Iota(sequences[0].Dim(0)), 0)
+	return scanNode(b, 2*count, state, append(sequences, isFirst), func(params []lower.Value) []lower.Value {
+		next := b.Inline(c.Graph("0"), slices.Concat(params[:2*count], captured)...)
+		for i := range next {
+			next[i] = b.Where(params[2*count], params[count+i], next[i])
+		}
+		return slices.Concat(next, next)
+	})[count:]
+}
+
+func scanNode(b *lower.Builder, results int, state, sequences []lower.Value, step func([]lower.Value) []lower.Value) []lower.Value {
 	var inputs []*fact.Fact
 	var args []any
 	for _, v := range state {
@@ -65,10 +89,7 @@ func scanned(b *lower.Builder, c lower.Call, state, sequences, captured []lower.
 	for _, v := range sequences {
 		inputs, args = append(inputs, fact.Tensor(v.Type(), v.Dims()[1:]...)), append(args, v)
 	}
-	body := b.Subgraph(inputs, func(params []lower.Value) []lower.Value {
-		return b.Inline(c.Graph("0"), slices.Concat(params, captured)...)
-	})
-	return b.OpN(c.Results(), "Scan", append(args, lower.Attrs{"body": body, "num_scan_inputs": len(sequences)})...)
+	return b.OpN(results, "Scan", append(args, lower.Attrs{"body": b.Subgraph(inputs, step), "num_scan_inputs": len(sequences)})...)
 }
 
 func checkPureBody(b *lower.Builder, c lower.Call) {

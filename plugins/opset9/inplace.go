@@ -25,10 +25,10 @@ func writingRules() []sdk.Rule {
 		sdk.Lower("aten::requires_grad_", func(_ *lower.Builder, c lower.Call) lower.Value {
 			c.Ignore("requires_grad")
 			return c.Tensor("self")
-		}),
+		}).Complex(),
 	)
 	for _, op := range inPlaceViews {
-		rules = append(rules, sdk.Lower(op, func(b *lower.Builder, c lower.Call) []lower.Value { return callFunctional(b, c, 1) }))
+		rules = append(rules, sdk.Lower(op, func(b *lower.Builder, c lower.Call) []lower.Value { return callFunctional(b, c, 1) }).Complex())
 	}
 	last := ""
 	for op, written := range schema.Writing() {
@@ -37,10 +37,10 @@ func writingRules() []sdk.Rule {
 		case !derivable(name):
 		case strings.HasSuffix(name, "_") && len(written) == 1 && written[0] == "self":
 			if name != last {
-				rules, last = append(rules, sdk.Lower(name, throughFunctional).InPlace("self")), name
+				rules, last = append(rules, sdk.Lower(name, throughFunctional).InPlace("self").Complex()), name
 			}
 		case overload != "" && !strings.HasPrefix(name, "aten::_") && !slices.Contains(written, "noise"):
-			rules = append(rules, sdk.Lower(op, throughFunctional).InPlace(written...))
+			rules = append(rules, sdk.Lower(op, throughFunctional).InPlace(written...).Complex())
 		}
 	}
 	return rules
@@ -49,7 +49,7 @@ func writingRules() []sdk.Rule {
 // derivable leaves out the operators that have a rule above, those that change a tensor's storage, and those that
 // no forward pass on dense tensors calls. Every rule adds to the time that the plugin takes to start.
 func derivable(name string) bool {
-	for _, part := range []string{"resize", "sparse", "backward", "cudnn", "miopen", "mkldnn", "slow_conv", "fft_", "quantize", "_fused", "_sobol"} {
+	for _, part := range []string{"resize", "sparse", "backward", "cudnn", "miopen", "mkldnn", "slow_conv", "quantize", "_fused", "_sobol"} {
 		if strings.Contains(name, part) {
 			return false
 		}

@@ -21,6 +21,7 @@ var joining = []sdk.Rule{
 	sdk.Lower("aten::column_stack", columnStack),
 	sdk.Lower("aten::flatten_dense_tensors", flattenAll),
 	sdk.Lower("aten::block_diag", blockDiag),
+	sdk.Lower("aten::_chunk_cat", chunkCat),
 }
 
 func catTensors(b *lower.Builder, c lower.Call) lower.Value {
@@ -105,4 +106,18 @@ func blockDiag(b *lower.Builder, c lower.Call) lower.Value {
 		left = left.Add(block.Dim(1))
 	}
 	return joined(b, 0, blocks)
+}
+
+// chunkCat cuts each tensor into equal chunks, padding it if need be, and joins the chunks that have the same number.
+func chunkCat(b *lower.Builder, c lower.Call) lower.Value {
+	tensors, chunks := c.Tensors("tensors"), c.Size("num_chunks")
+	axis := c.Axis("dim", tensors[0].Rank())
+	for i, x := range tensors {
+		dims, after := x.Dims(), make([]sym.Expr, x.Rank())
+		length := dims[axis].CeilDiv(chunks)
+		after[axis] = length.Mul(chunks).Sub(dims[axis])
+		tensors[i] = b.Reshape(constantPadded(b, x, make([]sym.Expr, x.Rank()), after, 0),
+			append(dims[:axis:axis], chunks, length.Mul(sym.Product(dims[axis+1:]...)))...)
+	}
+	return joined(b, axis+1, tensors)
 }

@@ -4,7 +4,10 @@ package main
 import (
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/complexes"
 	"github.com/opdock/opdock/plugins/internal/expand"
+	"github.com/opdock/opdock/plugins/internal/fourier"
+	"github.com/opdock/opdock/plugins/internal/linalg"
 	"github.com/opdock/opdock/plugins/internal/simplify"
 	"github.com/opdock/opdock/plugins/internal/store"
 	"github.com/opdock/opdock/sdk"
@@ -17,10 +20,10 @@ func main() {
 		reshapes, transposing, slicing, flipping, strided, joining, splitting, repeating, diagonals, padding,
 		indexing, gathering, scattering, masking, searching,
 		conversion, factories, progressions, randomness, pythonNumbers,
-		linearLayers, products, contractions, distances, fourier,
+		linearLayers, integerWeights, products, contractions, distances, fourier.Rules(), linalg.Rules(),
 		convolutions, patches, pooling, adaptivePooling, normalization, resizing, sampling, vision,
-		embeddings, attention, transformers, recurrent, losses, classLosses,
-		control, symbolicNodes, viewRules, writingRules(),
+		embeddings, attention, transformers, recurrent, packedSequences, losses, classLosses,
+		control, symbolicNodes, viewRules, writingRules(), complexes.Rules(),
 		shapeRules,
 		simplify.Rules(), expand.Rules(), store.Rules(),
 	)})

@@ -4,6 +4,7 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/cplx"
 	"github.com/opdock/opdock/plugins/internal/elements"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -27,8 +28,8 @@ var products = []sdk.Rule{
 	sdk.Lower("aten::linalg_vecdot", vecdot),
 	sdk.Lower("aten::chain_matmul", chainProduct),
 	sdk.Lower("aten::linalg_multi_dot", chainProduct),
-	sdk.Lower("aten::matrix_power", matrixPower),
-	sdk.Lower("aten::linalg_matrix_power", matrixPower),
+	sdk.Lower("aten::matrix_power", matrixPower).Complex(),
+	sdk.Lower("aten::linalg_matrix_power", matrixPower).Complex(),
 	sdk.Lower("aten::kron", kron),
 	sdk.Lower("aten::cross", crossProduct),
 	sdk.Lower("aten::linalg_cross", crossProduct),
@@ -77,19 +78,20 @@ func chainProduct(b *lower.Builder, c lower.Call) lower.Value {
 
 func matrixPower(b *lower.Builder, c lower.Call) lower.Value {
 	x, n := c.Tensor("self"), c.Int("n")
-	switch {
-	case n < 0:
-		b.Decline("a negative power needs the inverse, which ONNX lacks")
-	case n == 0 || x.Count().Is(0):
-		return b.Expand(b.Cast(b.Equal(diagonalNumbers(b, x.Dim(-1), x.Dim(-1)), 0), x.Type()), x.Dims()...)
+	if n == 0 || x.Count().Is(0) {
+		return b.Cast(b.Expand(b.Cast(b.Equal(diagonalNumbers(b, x.Dim(-1), x.Dim(-1)), 0), x.Type().Real()), x.Dims()...), x.Type())
 	}
-	power := x
+	if n < 0 {
+		x, n = b.Call("aten::linalg_inv", x), -n
+	}
+	base := cplx.Of(b, x)
+	power := base
 	for bit := bits.Len(uint(n)) - 2; bit >= 0; bit-- {
-		if power = b.Op("MatMul", power, power); n>>bit&1 == 1 {
-			power = b.Op("MatMul", power, x)
+		if power = power.MatMul(power); n>>bit&1 == 1 {
+			power = power.MatMul(base)
 		}
 	}
-	return power
+	return power.Value()
 }
 
 func kron(b *lower.Builder, c lower.Call) lower.Value {

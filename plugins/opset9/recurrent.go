@@ -10,11 +10,18 @@ import (
 	"github.com/opdock/opdock/sdk/sym"
 )
 
+var (
+	lstm    = recurrence{op: "LSTM", gates: []int{0, 3, 1, 2}, activations: []string{"Sigmoid", "Tanh", "Tanh"}}
+	gru     = recurrence{op: "GRU", gates: []int{1, 0, 2}, activations: []string{"Sigmoid", "Tanh"}}
+	rnnTanh = recurrence{op: "RNN", gates: []int{0}, activations: []string{"Tanh"}}
+	rnnRelu = recurrence{op: "RNN", gates: []int{0}, activations: []string{"Relu"}}
+)
+
 var recurrent = []sdk.Rule{
-	sdk.Lower("aten::lstm.input", recurrence{"LSTM", []int{0, 3, 1, 2}, []string{"Sigmoid", "Tanh", "Tanh"}}.stack),
-	sdk.Lower("aten::gru.input", recurrence{"GRU", []int{1, 0, 2}, []string{"Sigmoid", "Tanh"}}.stack),
-	sdk.Lower("aten::rnn_tanh.input", recurrence{"RNN", []int{0}, []string{"Tanh"}}.stack),
-	sdk.Lower("aten::rnn_relu.input", recurrence{"RNN", []int{0}, []string{"Relu"}}.stack),
+	sdk.Lower("aten::lstm.input", lstm.padded),
+	sdk.Lower("aten::gru.input", gru.padded),
+	sdk.Lower("aten::rnn_tanh.input", rnnTanh.padded),
+	sdk.Lower("aten::rnn_relu.input", rnnRelu.padded),
 	sdk.Lower("aten::lstm_cell.default", lstmCell),
 	sdk.Lower("aten::gru_cell.default", gruCell),
 	sdk.Lower("aten::rnn_tanh_cell.default", rnnCell("Tanh")),
@@ -27,6 +34,8 @@ type recurrence struct {
 	// gates has, for each gate in ONNX's order, its place in PyTorch's.
 	gates       []int
 	activations []string
+	// lengths has that of each sequence in the batch, or is None if all have every step.
+	lengths lower.Value
 }
 
 // recurrentWeights are the parameters of one direction of one layer. The biases and the projection may be None.
@@ -54,9 +63,19 @@ func readRecurrentWeights(b *lower.Builder, c lower.Call, sets int) []recurrentW
 	return weights
 }
 
+func (r recurrence) padded(b *lower.Builder, c lower.Call) []lower.Value {
+	x := c.Tensor("input")
+	if !c.Bool("batch_first") {
+		return r.stack(b, c, x, x.Dim(0), x.Dim(1))
+	}
+	results := r.stack(b, c, b.Transpose(x, 1, 0, 2), x.Dim(1), x.Dim(0))
+	results[0] = b.Transpose(results[0], 1, 0, 2)
+	return results
+}
+
 // stack returns the last layer's outputs, and the final states of all layers.
-func (r recurrence) stack(b *lower.Builder, c lower.Call) []lower.Value {
-	x, initial, directions := c.Tensor("input"), c.Tensors("hx"), 1
+func (r recurrence) stack(b *lower.Builder, c lower.Call, x lower.Value, steps, batch sym.Expr) []lower.Value {
+	initial, directions := c.Tensors("hx"), 1
 	if x.Type() == dtype.Float64 || layer.Empty(x) {
 		b.Decline("ONNX Runtime runs %s neither on float64 nor on an empty input", r.op)
 	}
@@ -64,10 +83,6 @@ func (r recurrence) stack(b *lower.Builder, c lower.Call) []lower.Value {
 		directions = 2
 	}
 	dropout, train := c.Float("dropout"), c.Bool("train")
-	steps, batch := x.Dim(0), x.Dim(1)
-	if c.Bool("batch_first") {
-		x, steps, batch = b.Transpose(x, 1, 0, 2), batch, steps
-	}
 	weights, final := readRecurrentWeights(b, c, c.Int("num_layers")*directions), make([][]lower.Value, len(initial))
 	for first := 0; first < len(weights); first += directions {
 		if first > 0 && train && dropout > 0 {
@@ -95,9 +110,6 @@ func (r recurrence) stack(b *lower.Builder, c lower.Call) []lower.Value {
 			final[i] = append(final[i], outputs[1+i])
 		}
 	}
-	if c.Bool("batch_first") {
-		x = b.Transpose(x, 1, 0, 2)
-	}
 	results := []lower.Value{x}
 	for _, parts := range final {
 		results = append(results, b.Concat(0, parts...))
@@ -118,6 +130,9 @@ func (r recurrence) run(b *lower.Builder, x lower.Value, direction string, weigh
 	attrs := lower.Attrs{"hidden_size": size, "direction": direction, "activations": slices.Repeat(r.activations, len(weights)), "initial_h": states[0]}
 	if len(biases) > 0 {
 		attrs["B"] = b.Concat(0, biases...)
+	}
+	if !r.lengths.IsNone() {
+		attrs["sequence_lens"] = b.Cast(r.lengths, dtype.Int32)
 	}
 	switch r.op {
 	case "LSTM":
@@ -144,7 +159,11 @@ func (r recurrence) reorder(b *lower.Builder, size sym.Expr, params ...lower.Val
 func (r recurrence) runProjected(b *lower.Builder, x lower.Value, steps sym.Expr, weights []recurrentWeights, states []lower.Value) []lower.Value {
 	var outputs, hidden, cells []lower.Value
 	for i, w := range weights {
-		isFirst := b.Unsqueeze(b.Equal(b.Iota(steps), steps.AddInt(-1).MulInt(int64(i))), 1, 2)
+		var first any = steps.AddInt(-1).MulInt(int64(i))
+		if i == 1 && !r.lengths.IsNone() {
+			first = b.Unsqueeze(b.Sub(r.lengths, 1), 1)
+		}
+		isFirst := b.Equal(b.Unsqueeze(b.Iota(steps), 1, 2), first)
 		extended := b.Concat(2, x, b.Where(isFirst, b.Narrow(states[0], 0, i, 1), 0))
 		w.input, w.hidden = b.Concat(1, w.input, w.hidden), b.Op("MatMul", w.hidden, w.projection)
 		y := r.run(b, extended, []string{"forward", "reverse"}[i], []recurrentWeights{w}, []lower.Value{{}, b.Narrow(states[1], 0, i, 1)})

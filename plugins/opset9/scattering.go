@@ -3,6 +3,7 @@ package main
 import (
 	"math"
 
+	"github.com/opdock/opdock/plugins/internal/cplx"
 	"github.com/opdock/opdock/plugins/internal/elements"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -137,6 +138,6 @@ func putFlat(b *lower.Builder, c lower.Call) lower.Value {
 // putAt returns x with the elements of updated at these row-major positions.
 func putAt(b *lower.Builder, x, positions, updated lower.Value) lower.Value {
 	count := updated.Count()
-	flat := b.Call("aten::scatter.src", raveled(b, x), 0, b.Reshape(positions, count), b.Reshape(updated, count))
-	return b.Reshape(flat, x.Dims()...)
+	flat := b.Call("aten::scatter.src", cplx.Of(b, x).Reshape(x.Count()).Value(), 0, b.Reshape(positions, count), cplx.Of(b, updated).Reshape(count).Value())
+	return cplx.Of(b, flat).Reshape(x.Dims()...).Value()
 }

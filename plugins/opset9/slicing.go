@@ -18,6 +18,8 @@ var slicing = []sdk.Rule{
 	sdk.Lower("aten::unfold", slidingWindows),
 	sdk.Lower("aten::unfold_copy", slidingWindows),
 	sdk.Lower("aten::roll", roll),
+	sdk.Lower("aten::fft_fftshift", spectrumShift(1)),
+	sdk.Lower("aten::fft_ifftshift", spectrumShift(-1)),
 }
 
 func sliceAxis(b *lower.Builder, c lower.Call) lower.Value {
@@ -146,4 +148,18 @@ func rolled(b *lower.Builder, x lower.Value, axis int, length, shift sym.Expr) l
 	}
 	positions := b.Add(b.Iota(length), first)
 	return b.Gather(x, axis, b.Where(b.Less(positions, length), positions, b.Sub(positions, length)))
+}
+
+func spectrumShift(direction int64) func(*lower.Builder, lower.Call) lower.Value {
+	return func(b *lower.Builder, c lower.Call) lower.Value {
+		x := c.Tensor("self")
+		axes, shifted := lower.Axes(0, x.Rank()), x
+		if c.Has("dim") {
+			axes = c.Axes("dim", x.Rank())
+		}
+		for _, axis := range axes {
+			shifted = rolled(b, shifted, axis, x.Dim(axis), x.Dim(axis).DivInt(2).MulInt(direction))
+		}
+		return shifted
+	}
 }

@@ -45,7 +45,7 @@ var unaryMath = slices.Concat(
 	numeric.Rules(keepingType((*lower.Builder).Neg), "aten::neg", "aten::negative", "prims::neg"),
 	numeric.Rules(keepingType(signum), "aten::sign", "aten::sgn", "prims::sign"),
 	numeric.Rules(keepingType(squareOf), "aten::square"),
-	numeric.Rules(keepingType(realItself), "aten::positive", "aten::real", "aten::conj", "aten::_conj",
+	numeric.Rules(sameElements, "aten::positive", "aten::real", "aten::conj", "aten::_conj",
 		"aten::conj_physical", "aten::_conj_physical"),
 
 	numeric.Rules(ofFloatsOnly(numeric.Floor), "aten::floor", "prims::floor"),
@@ -145,13 +145,6 @@ func squareOf(b *lower.Builder, x lower.Value) lower.Value {
 		return b.Cast(x, dtype.Int64)
 	}
 	return numeric.Square(b, x)
-}
-
-func realItself(b *lower.Builder, x lower.Value) lower.Value {
-	if x.Type().IsComplex() {
-		b.Decline("ONNX has no arithmetic on complex numbers")
-	}
-	return x
 }
 
 func roundHalfToEven(b *lower.Builder, x lower.Value) lower.Value {

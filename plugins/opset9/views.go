@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/opdock/opdock/plugins/internal/cplx"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/sym"
@@ -11,8 +12,10 @@ import (
 
 // viewRules declares the operators whose results can share memory with an argument, marked in their schemas or not.
 var viewRules = slices.Concat(
-	viewsOf(backUnchanged, nil, "_conj", "alias", "conj", "conj_physical", "data", "detach", "detach_", "pin_memory", "positive",
-		"real", "requires_grad_", "resolve_conj", "resolve_neg", "prims::view_of"),
+	viewsOf(backUnchanged, nil, "alias", "data", "detach", "detach_", "pin_memory", "positive", "requires_grad_", "prims::view_of"),
+	viewsOf(backConjugated, nil, "_conj", "conj"),
+	viewsOf(backUnchanged, isRealTensor, "conj_physical"),
+	viewsOf(backUnchanged, resolvesNothing, "resolve_conj", "resolve_neg"),
 	viewsOf(backUnchanged, dropsNothing, "alpha_dropout", "dropout", "feature_alpha_dropout", "feature_dropout"),
 	viewsOf(backUnchanged, convertsNothing, "to", "to_dense", "type_as"),
 	viewsOf(backUnchanged, keepsLayout, "contiguous"),
@@ -57,7 +60,7 @@ func viewsOf(back writeBack, aliases func(*lower.Builder, lower.Call) bool, ops 
 		if !strings.Contains(op, "::") {
 			op = "aten::" + op
 		}
-		rules[i] = sdk.View(op, back).MayCopy(aliases)
+		rules[i] = sdk.View(op, back).MayCopy(aliases).Complex()
 	}
 	return rules
 }
@@ -83,8 +86,12 @@ func viewedTensor(c lower.Call) lower.Value {
 
 func backUnchanged(_ *lower.Builder, _ lower.Call, updated lower.Value) lower.Value { return updated }
 
+func backConjugated(b *lower.Builder, _ lower.Call, updated lower.Value) lower.Value {
+	return cplx.Of(b, updated).Conj().Value()
+}
+
 func backReshaped(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
-	return b.Reshape(updated, viewedTensor(c).Dims()...)
+	return cplx.Of(b, updated).Reshape(viewedTensor(c).Dims()...).Value()
 }
 
 func backUnexpanded(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {

@@ -111,6 +111,26 @@ func (t Type) IsSigned() bool {
 // IsComplex reports whether t is a complex type.
 func (t Type) IsComplex() bool { return t.traits().kind == complexPair }
 
+// Real is the type of the parts of a complex type, and t itself for any other.
+func (t Type) Real() Type {
+	switch t {
+	case Complex64:
+		return Float32
+	case Complex128:
+		return Float64
+	default:
+		return t
+	}
+}
+
+// Complex is the complex type that t is promoted to: Complex128 for doubles, and otherwise Complex64.
+func (t Type) Complex() Type {
+	if t.Real() == Float64 {
+		return Complex128
+	}
+	return Complex64
+}
+
 // Bits is the stored size of one element: 8 for Bool, 0 for String and Unknown.
 func (t Type) Bits() int { return t.traits().bits }
 

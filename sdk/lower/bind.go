@@ -82,6 +82,8 @@ func (b *Builder) decode(arg *wire.Argument) any {
 		return arg.GetInt()
 	case wire.ArgumentKind_ARGUMENT_KIND_FLOAT:
 		return arg.GetFloat()
+	case wire.ArgumentKind_ARGUMENT_KIND_COMPLEX:
+		return b.complexNumber(complex(arg.GetFloat(), arg.GetImaginary()))
 	case wire.ArgumentKind_ARGUMENT_KIND_BOOL:
 		return arg.GetInt() != 0
 	case wire.ArgumentKind_ARGUMENT_KIND_STRING:

@@ -116,6 +116,8 @@ func (b *Builder) refs(values []Value) []int32 {
 		case v.deferred != nil:
 			// Emitted at each use, since an earlier one may have been inside a subgraph.
 			ids[i] = b.emit(v.deferred(), nil, 1)[0].id
+		case v.parts != nil:
+			ids[i] = b.emit(&wire.Step{Kind: &wire.Step_Complex{Complex: &wire.Complex{}}}, v.parts, 1)[0].id
 		default:
 			ids[i] = v.id
 		}

@@ -93,6 +93,11 @@ func (b *Builder) encodeValue(v Value, inputs *[]Value) *wire.Argument {
 	if v.IsNone() {
 		return &wire.Argument{}
 	}
+	if v.number && v.parts != nil {
+		re, _ := v.parts[0].Const()
+		im, _ := v.parts[1].Const()
+		return &wire.Argument{Kind: wire.ArgumentKind_ARGUMENT_KIND_COMPLEX, Float: re, Imaginary: im}
+	}
 	if _, constant := constTensor(v); constant && v.number {
 		return b.encode(literal(v), inputs)
 	}

@@ -13,6 +13,9 @@ func (b *Builder) Cast(x Value, t dtype.Type) Value {
 	if from == t {
 		return x
 	}
+	if from.IsComplex() || t.IsComplex() {
+		return b.castComplex(x, t)
+	}
 	tensor, constant := constTensor(x)
 	if !constant && from.IsFloat() && !b.castable(from) {
 		// One small buffer of a newer type need not raise the opset of the whole model.
@@ -51,7 +54,7 @@ func (b *Builder) declineType(t dtype.Type) {
 }
 
 // ResultType returns the type that PyTorch computes these values in, as torch.result_type does:
-// a scalar tensor or a number widens the result only if it is of a higher kind (bool, integer, float).
+// a scalar tensor or a number widens the result only if it is of a higher kind (bool, integer, float, complex).
 // Values that are None are passed over.
 func ResultType(values ...Value) dtype.Type {
 	var first dtype.Type
@@ -87,6 +90,9 @@ func promotedAs(v Value) dtype.Type {
 	if v.number && v.Type().IsFloat() {
 		return dtype.Float32
 	}
+	if v.number && v.Type().IsComplex() {
+		return dtype.Complex64
+	}
 	return v.Type()
 }
 
@@ -99,6 +105,9 @@ func join(a, b dtype.Type) dtype.Type {
 
 // outrank returns the strong type, unless the weak one is of a higher kind.
 func outrank(strong, weak dtype.Type) dtype.Type {
+	if weak.IsComplex() && strong.IsFloat() {
+		return strong.Complex()
+	}
 	if kindOf(weak) > kindOf(strong) {
 		return join(strong, weak)
 	}
@@ -113,6 +122,8 @@ func kindOf(t dtype.Type) int {
 		return 1
 	case t.IsInt():
 		return 2
+	case t.IsComplex():
+		return 4
 	default:
 		return 3
 	}
@@ -124,9 +135,9 @@ func (b *Builder) Promote(x, y Value) (Value, Value) {
 	return b.Const(t, x), b.Const(t, y)
 }
 
-// FloatType returns t if it is a floating-point type and otherwise float32, as the result of sqrt or true division has.
+// FloatType returns t if it is a floating-point or complex type and otherwise float32, as the result of sqrt or true division has.
 func FloatType(t dtype.Type) dtype.Type {
-	if t.IsFloat() {
+	if t.IsFloat() || t.IsComplex() {
 		return t
 	}
 	return dtype.Float32

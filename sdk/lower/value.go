@@ -24,6 +24,9 @@ type value struct {
 	deferred func() *wire.Step
 	own      *fact.Fact
 
+	// So does a complex value that the rule has made from these parts.
+	parts []Value
+
 	// What the builder knows without asking.
 	typ     dtype.Type
 	claimed *fact.Fact // for its dims
@@ -44,6 +47,8 @@ func (v Value) Fact() *fact.Fact {
 		outcome.Bug("the rule uses a value that is None")
 	case v.own != nil:
 		return v.own
+	case v.parts != nil:
+		return fact.Tensor(v.typ, v.parts[0].Dims()...)
 	case int(v.id) >= len(v.b.facts):
 		outcome.Stop()
 	}
@@ -80,6 +85,9 @@ func (v Value) dims() []sym.Expr {
 func (v Value) dimsAtHand() bool {
 	if v.IsNone() {
 		return false
+	}
+	if v.parts != nil {
+		return v.parts[0].dimsAtHand()
 	}
 	return v.claimed != nil || v.step == nil && v.Fact().Ranked || v.like != nil && Value{v.like}.dimsAtHand()
 }

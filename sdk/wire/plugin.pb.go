@@ -99,6 +99,55 @@ func (RuleKind) EnumDescriptor() ([]byte, []int) {
 	return file_wire_plugin_proto_rawDescGZIP(), []int{0}
 }
 
+type Numbers int32
+
+const (
+	Numbers_NUMBERS_REAL    Numbers = 0
+	Numbers_NUMBERS_COMPLEX Numbers = 1
+	Numbers_NUMBERS_BOTH    Numbers = 2
+)
+
+// Enum value maps for Numbers.
+var (
+	Numbers_name = map[int32]string{
+		0: "NUMBERS_REAL",
+		1: "NUMBERS_COMPLEX",
+		2: "NUMBERS_BOTH",
+	}
+	Numbers_value = map[string]int32{
+		"NUMBERS_REAL":    0,
+		"NUMBERS_COMPLEX": 1,
+		"NUMBERS_BOTH":    2,
+	}
+)
+
+func (x Numbers) Enum() *Numbers {
+	p := new(Numbers)
+	*p = x
+	return p
+}
+
+func (x Numbers) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Numbers) Descriptor() protoreflect.EnumDescriptor {
+	return file_wire_plugin_proto_enumTypes[1].Descriptor()
+}
+
+func (Numbers) Type() protoreflect.EnumType {
+	return &file_wire_plugin_proto_enumTypes[1]
+}
+
+func (x Numbers) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Numbers.Descriptor instead.
+func (Numbers) EnumDescriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{1}
+}
+
 type PatternKind int32
 
 const (
@@ -146,11 +195,11 @@ func (x PatternKind) String() string {
 }
 
 func (PatternKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_wire_plugin_proto_enumTypes[1].Descriptor()
+	return file_wire_plugin_proto_enumTypes[2].Descriptor()
 }
 
 func (PatternKind) Type() protoreflect.EnumType {
-	return &file_wire_plugin_proto_enumTypes[1]
+	return &file_wire_plugin_proto_enumTypes[2]
 }
 
 func (x PatternKind) Number() protoreflect.EnumNumber {
@@ -159,7 +208,7 @@ func (x PatternKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use PatternKind.Descriptor instead.
 func (PatternKind) EnumDescriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{1}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{2}
 }
 
 type FailureKind int32
@@ -201,11 +250,11 @@ func (x FailureKind) String() string {
 }
 
 func (FailureKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_wire_plugin_proto_enumTypes[2].Descriptor()
+	return file_wire_plugin_proto_enumTypes[3].Descriptor()
 }
 
 func (FailureKind) Type() protoreflect.EnumType {
-	return &file_wire_plugin_proto_enumTypes[2]
+	return &file_wire_plugin_proto_enumTypes[3]
 }
 
 func (x FailureKind) Number() protoreflect.EnumNumber {
@@ -214,7 +263,7 @@ func (x FailureKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FailureKind.Descriptor instead.
 func (FailureKind) EnumDescriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{2}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{3}
 }
 
 type FactKind int32
@@ -257,11 +306,11 @@ func (x FactKind) String() string {
 }
 
 func (FactKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_wire_plugin_proto_enumTypes[3].Descriptor()
+	return file_wire_plugin_proto_enumTypes[4].Descriptor()
 }
 
 func (FactKind) Type() protoreflect.EnumType {
-	return &file_wire_plugin_proto_enumTypes[3]
+	return &file_wire_plugin_proto_enumTypes[4]
 }
 
 func (x FactKind) Number() protoreflect.EnumNumber {
@@ -270,7 +319,7 @@ func (x FactKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use FactKind.Descriptor instead.
 func (FactKind) EnumDescriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{3}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{4}
 }
 
 type ArgumentKind int32
@@ -296,33 +345,37 @@ const (
 	ArgumentKind_ARGUMENT_KIND_LIST ArgumentKind = 8
 	// In int, a handle for an Inline step. In items, one TYPE item for each result of that graph.
 	ArgumentKind_ARGUMENT_KIND_GRAPH ArgumentKind = 9
+	// A complex number, in float and imaginary.
+	ArgumentKind_ARGUMENT_KIND_COMPLEX ArgumentKind = 10
 )
 
 // Enum value maps for ArgumentKind.
 var (
 	ArgumentKind_name = map[int32]string{
-		0: "ARGUMENT_KIND_NONE",
-		1: "ARGUMENT_KIND_INT",
-		2: "ARGUMENT_KIND_FLOAT",
-		3: "ARGUMENT_KIND_BOOL",
-		4: "ARGUMENT_KIND_STRING",
-		5: "ARGUMENT_KIND_TYPE",
-		6: "ARGUMENT_KIND_TENSOR",
-		7: "ARGUMENT_KIND_NUMBER",
-		8: "ARGUMENT_KIND_LIST",
-		9: "ARGUMENT_KIND_GRAPH",
+		0:  "ARGUMENT_KIND_NONE",
+		1:  "ARGUMENT_KIND_INT",
+		2:  "ARGUMENT_KIND_FLOAT",
+		3:  "ARGUMENT_KIND_BOOL",
+		4:  "ARGUMENT_KIND_STRING",
+		5:  "ARGUMENT_KIND_TYPE",
+		6:  "ARGUMENT_KIND_TENSOR",
+		7:  "ARGUMENT_KIND_NUMBER",
+		8:  "ARGUMENT_KIND_LIST",
+		9:  "ARGUMENT_KIND_GRAPH",
+		10: "ARGUMENT_KIND_COMPLEX",
 	}
 	ArgumentKind_value = map[string]int32{
-		"ARGUMENT_KIND_NONE":   0,
-		"ARGUMENT_KIND_INT":    1,
-		"ARGUMENT_KIND_FLOAT":  2,
-		"ARGUMENT_KIND_BOOL":   3,
-		"ARGUMENT_KIND_STRING": 4,
-		"ARGUMENT_KIND_TYPE":   5,
-		"ARGUMENT_KIND_TENSOR": 6,
-		"ARGUMENT_KIND_NUMBER": 7,
-		"ARGUMENT_KIND_LIST":   8,
-		"ARGUMENT_KIND_GRAPH":  9,
+		"ARGUMENT_KIND_NONE":    0,
+		"ARGUMENT_KIND_INT":     1,
+		"ARGUMENT_KIND_FLOAT":   2,
+		"ARGUMENT_KIND_BOOL":    3,
+		"ARGUMENT_KIND_STRING":  4,
+		"ARGUMENT_KIND_TYPE":    5,
+		"ARGUMENT_KIND_TENSOR":  6,
+		"ARGUMENT_KIND_NUMBER":  7,
+		"ARGUMENT_KIND_LIST":    8,
+		"ARGUMENT_KIND_GRAPH":   9,
+		"ARGUMENT_KIND_COMPLEX": 10,
 	}
 )
 
@@ -337,11 +390,11 @@ func (x ArgumentKind) String() string {
 }
 
 func (ArgumentKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_wire_plugin_proto_enumTypes[4].Descriptor()
+	return file_wire_plugin_proto_enumTypes[5].Descriptor()
 }
 
 func (ArgumentKind) Type() protoreflect.EnumType {
-	return &file_wire_plugin_proto_enumTypes[4]
+	return &file_wire_plugin_proto_enumTypes[5]
 }
 
 func (x ArgumentKind) Number() protoreflect.EnumNumber {
@@ -350,7 +403,7 @@ func (x ArgumentKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ArgumentKind.Descriptor instead.
 func (ArgumentKind) EnumDescriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{4}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{5}
 }
 
 type KernelKind int32
@@ -422,11 +475,11 @@ func (x KernelKind) String() string {
 }
 
 func (KernelKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_wire_plugin_proto_enumTypes[5].Descriptor()
+	return file_wire_plugin_proto_enumTypes[6].Descriptor()
 }
 
 func (KernelKind) Type() protoreflect.EnumType {
-	return &file_wire_plugin_proto_enumTypes[5]
+	return &file_wire_plugin_proto_enumTypes[6]
 }
 
 func (x KernelKind) Number() protoreflect.EnumNumber {
@@ -435,7 +488,7 @@ func (x KernelKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use KernelKind.Descriptor instead.
 func (KernelKind) EnumDescriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{5}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{6}
 }
 
 type DescribeRequest struct {
@@ -577,7 +630,9 @@ type Rule struct {
 	// A shape rule whose operator computes the same if its last outputs are left out. The host drops those that nothing reads.
 	OptionalOutputs bool `protobuf:"varint,16,opt,name=optional_outputs,json=optionalOutputs,proto3" json:"optional_outputs,omitempty"`
 	// A rule that stores weights is asked only if the request names this format for them. Without one it always is.
-	Format        string `protobuf:"bytes,24,opt,name=format,proto3" json:"format,omitempty"`
+	Format string `protobuf:"bytes,24,opt,name=format,proto3" json:"format,omitempty"`
+	// Which calls a lowering rule or a view rule is asked about. A call is complex if one of its tensors, numbers or types is.
+	Numbers       Numbers `protobuf:"varint,20,opt,name=numbers,proto3,enum=opdock.v1.Numbers" json:"numbers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -729,6 +784,13 @@ func (x *Rule) GetFormat() string {
 		return x.Format
 	}
 	return ""
+}
+
+func (x *Rule) GetNumbers() Numbers {
+	if x != nil {
+		return x.Numbers
+	}
+	return Numbers_NUMBERS_REAL
 }
 
 // One part of a pattern. A part that is an operand twice matches the same value both times.
@@ -1831,6 +1893,7 @@ type Argument struct {
 	Float         float64                `protobuf:"fixed64,4,opt,name=float,proto3" json:"float,omitempty"`
 	Text          string                 `protobuf:"bytes,5,opt,name=text,proto3" json:"text,omitempty"`
 	Items         []*Argument            `protobuf:"bytes,6,rep,name=items,proto3" json:"items,omitempty"`
+	Imaginary     float64                `protobuf:"fixed64,7,opt,name=imaginary,proto3" json:"imaginary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1905,6 +1968,13 @@ func (x *Argument) GetItems() []*Argument {
 		return x.Items
 	}
 	return nil
+}
+
+func (x *Argument) GetImaginary() float64 {
+	if x != nil {
+		return x.Imaginary
+	}
+	return 0
 }
 
 // How PyTorch laid a tensor out in memory at the example sizes. Unknown unless recorded is set.
@@ -2225,6 +2295,8 @@ type Step struct {
 	//	*Step_Require
 	//	*Step_Quantize
 	//	*Step_Pack
+	//	*Step_Complex
+	//	*Step_Parts
 	Kind isStep_Kind `protobuf_oneof:"kind"`
 	// For a node outside the default domain: the version of its domain to import.
 	DomainVersion int32 `protobuf:"varint,11,opt,name=domain_version,json=domainVersion,proto3" json:"domain_version,omitempty"`
@@ -2389,6 +2461,24 @@ func (x *Step) GetPack() *Pack {
 	return nil
 }
 
+func (x *Step) GetComplex() *Complex {
+	if x != nil {
+		if x, ok := x.Kind.(*Step_Complex); ok {
+			return x.Complex
+		}
+	}
+	return nil
+}
+
+func (x *Step) GetParts() *Parts {
+	if x != nil {
+		if x, ok := x.Kind.(*Step_Parts); ok {
+			return x.Parts
+		}
+	}
+	return nil
+}
+
 func (x *Step) GetDomainVersion() int32 {
 	if x != nil {
 		return x.DomainVersion
@@ -2455,6 +2545,16 @@ type Step_Pack struct {
 	Pack *Pack `protobuf:"bytes,25,opt,name=pack,proto3,oneof"`
 }
 
+type Step_Complex struct {
+	// The complex tensor whose real and imaginary parts are the inputs, which have one type and the same dims.
+	Complex *Complex `protobuf:"bytes,20,opt,name=complex,proto3,oneof"`
+}
+
+type Step_Parts struct {
+	// The real and the imaginary part of a complex tensor. No ONNX node takes such a tensor itself.
+	Parts *Parts `protobuf:"bytes,21,opt,name=parts,proto3,oneof"`
+}
+
 func (*Step_Node) isStep_Kind() {}
 
 func (*Step_Call) isStep_Kind() {}
@@ -2476,6 +2576,10 @@ func (*Step_Require) isStep_Kind() {}
 func (*Step_Quantize) isStep_Kind() {}
 
 func (*Step_Pack) isStep_Kind() {}
+
+func (*Step_Complex) isStep_Kind() {}
+
+func (*Step_Parts) isStep_Kind() {}
 
 type Sizes struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2735,6 +2839,78 @@ func (x *Pack) GetBits() int32 {
 	return 0
 }
 
+type Complex struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Complex) Reset() {
+	*x = Complex{}
+	mi := &file_wire_plugin_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Complex) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Complex) ProtoMessage() {}
+
+func (x *Complex) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Complex.ProtoReflect.Descriptor instead.
+func (*Complex) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{25}
+}
+
+type Parts struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Parts) Reset() {
+	*x = Parts{}
+	mi := &file_wire_plugin_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Parts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Parts) ProtoMessage() {}
+
+func (x *Parts) ProtoReflect() protoreflect.Message {
+	mi := &file_wire_plugin_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Parts.ProtoReflect.Descriptor instead.
+func (*Parts) Descriptor() ([]byte, []int) {
+	return file_wire_plugin_proto_rawDescGZIP(), []int{26}
+}
+
 type Open struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2743,7 +2919,7 @@ type Open struct {
 
 func (x *Open) Reset() {
 	*x = Open{}
-	mi := &file_wire_plugin_proto_msgTypes[25]
+	mi := &file_wire_plugin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2755,7 +2931,7 @@ func (x *Open) String() string {
 func (*Open) ProtoMessage() {}
 
 func (x *Open) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[25]
+	mi := &file_wire_plugin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2768,7 +2944,7 @@ func (x *Open) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Open.ProtoReflect.Descriptor instead.
 func (*Open) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{25}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{27}
 }
 
 type Close struct {
@@ -2779,7 +2955,7 @@ type Close struct {
 
 func (x *Close) Reset() {
 	*x = Close{}
-	mi := &file_wire_plugin_proto_msgTypes[26]
+	mi := &file_wire_plugin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2791,7 +2967,7 @@ func (x *Close) String() string {
 func (*Close) ProtoMessage() {}
 
 func (x *Close) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[26]
+	mi := &file_wire_plugin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2804,7 +2980,7 @@ func (x *Close) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Close.ProtoReflect.Descriptor instead.
 func (*Close) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{26}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{28}
 }
 
 // A region of an ONNX graph. Values are numbered: the facts first, then the outputs of each node in order.
@@ -2834,7 +3010,7 @@ type InferQuestion struct {
 
 func (x *InferQuestion) Reset() {
 	*x = InferQuestion{}
-	mi := &file_wire_plugin_proto_msgTypes[27]
+	mi := &file_wire_plugin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2846,7 +3022,7 @@ func (x *InferQuestion) String() string {
 func (*InferQuestion) ProtoMessage() {}
 
 func (x *InferQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[27]
+	mi := &file_wire_plugin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2859,7 +3035,7 @@ func (x *InferQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InferQuestion.ProtoReflect.Descriptor instead.
 func (*InferQuestion) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{27}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *InferQuestion) GetFacts() [][]byte {
@@ -2951,7 +3127,7 @@ type Form struct {
 
 func (x *Form) Reset() {
 	*x = Form{}
-	mi := &file_wire_plugin_proto_msgTypes[28]
+	mi := &file_wire_plugin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2963,7 +3139,7 @@ func (x *Form) String() string {
 func (*Form) ProtoMessage() {}
 
 func (x *Form) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[28]
+	mi := &file_wire_plugin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2976,7 +3152,7 @@ func (x *Form) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Form.ProtoReflect.Descriptor instead.
 func (*Form) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{28}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Form) GetRule() int32 {
@@ -3030,7 +3206,7 @@ type Facts struct {
 
 func (x *Facts) Reset() {
 	*x = Facts{}
-	mi := &file_wire_plugin_proto_msgTypes[29]
+	mi := &file_wire_plugin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3042,7 +3218,7 @@ func (x *Facts) String() string {
 func (*Facts) ProtoMessage() {}
 
 func (x *Facts) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[29]
+	mi := &file_wire_plugin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3055,7 +3231,7 @@ func (x *Facts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Facts.ProtoReflect.Descriptor instead.
 func (*Facts) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{29}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Facts) GetFacts() [][]byte {
@@ -3085,7 +3261,7 @@ type InferAnswer struct {
 
 func (x *InferAnswer) Reset() {
 	*x = InferAnswer{}
-	mi := &file_wire_plugin_proto_msgTypes[30]
+	mi := &file_wire_plugin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3097,7 +3273,7 @@ func (x *InferAnswer) String() string {
 func (*InferAnswer) ProtoMessage() {}
 
 func (x *InferAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[30]
+	mi := &file_wire_plugin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3110,7 +3286,7 @@ func (x *InferAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InferAnswer.ProtoReflect.Descriptor instead.
 func (*InferAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{30}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *InferAnswer) GetNodes() int32 {
@@ -3172,7 +3348,7 @@ type LeastSize struct {
 
 func (x *LeastSize) Reset() {
 	*x = LeastSize{}
-	mi := &file_wire_plugin_proto_msgTypes[31]
+	mi := &file_wire_plugin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3184,7 +3360,7 @@ func (x *LeastSize) String() string {
 func (*LeastSize) ProtoMessage() {}
 
 func (x *LeastSize) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[31]
+	mi := &file_wire_plugin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3197,7 +3373,7 @@ func (x *LeastSize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LeastSize.ProtoReflect.Descriptor instead.
 func (*LeastSize) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{31}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *LeastSize) GetSymbol() string {
@@ -3224,7 +3400,7 @@ type MergedDims struct {
 
 func (x *MergedDims) Reset() {
 	*x = MergedDims{}
-	mi := &file_wire_plugin_proto_msgTypes[32]
+	mi := &file_wire_plugin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3236,7 +3412,7 @@ func (x *MergedDims) String() string {
 func (*MergedDims) ProtoMessage() {}
 
 func (x *MergedDims) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[32]
+	mi := &file_wire_plugin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3249,7 +3425,7 @@ func (x *MergedDims) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MergedDims.ProtoReflect.Descriptor instead.
 func (*MergedDims) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{32}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *MergedDims) GetKept() string {
@@ -3278,7 +3454,7 @@ type SubgraphQuestion struct {
 
 func (x *SubgraphQuestion) Reset() {
 	*x = SubgraphQuestion{}
-	mi := &file_wire_plugin_proto_msgTypes[33]
+	mi := &file_wire_plugin_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3290,7 +3466,7 @@ func (x *SubgraphQuestion) String() string {
 func (*SubgraphQuestion) ProtoMessage() {}
 
 func (x *SubgraphQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[33]
+	mi := &file_wire_plugin_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3303,7 +3479,7 @@ func (x *SubgraphQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubgraphQuestion.ProtoReflect.Descriptor instead.
 func (*SubgraphQuestion) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{33}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *SubgraphQuestion) GetAttribute() string {
@@ -3330,7 +3506,7 @@ type FoldQuestion struct {
 
 func (x *FoldQuestion) Reset() {
 	*x = FoldQuestion{}
-	mi := &file_wire_plugin_proto_msgTypes[34]
+	mi := &file_wire_plugin_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3342,7 +3518,7 @@ func (x *FoldQuestion) String() string {
 func (*FoldQuestion) ProtoMessage() {}
 
 func (x *FoldQuestion) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[34]
+	mi := &file_wire_plugin_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3355,7 +3531,7 @@ func (x *FoldQuestion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoldQuestion.ProtoReflect.Descriptor instead.
 func (*FoldQuestion) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{34}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *FoldQuestion) GetNodes() [][]byte {
@@ -3378,7 +3554,7 @@ type FoldNode struct {
 
 func (x *FoldNode) Reset() {
 	*x = FoldNode{}
-	mi := &file_wire_plugin_proto_msgTypes[35]
+	mi := &file_wire_plugin_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3390,7 +3566,7 @@ func (x *FoldNode) String() string {
 func (*FoldNode) ProtoMessage() {}
 
 func (x *FoldNode) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[35]
+	mi := &file_wire_plugin_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3403,7 +3579,7 @@ func (x *FoldNode) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoldNode.ProtoReflect.Descriptor instead.
 func (*FoldNode) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{35}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *FoldNode) GetForm() *Form {
@@ -3437,7 +3613,7 @@ type FoldAnswer struct {
 
 func (x *FoldAnswer) Reset() {
 	*x = FoldAnswer{}
-	mi := &file_wire_plugin_proto_msgTypes[36]
+	mi := &file_wire_plugin_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3449,7 +3625,7 @@ func (x *FoldAnswer) String() string {
 func (*FoldAnswer) ProtoMessage() {}
 
 func (x *FoldAnswer) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[36]
+	mi := &file_wire_plugin_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3462,7 +3638,7 @@ func (x *FoldAnswer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FoldAnswer.ProtoReflect.Descriptor instead.
 func (*FoldAnswer) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{36}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *FoldAnswer) GetRecipes() []*Recipe {
@@ -3489,7 +3665,7 @@ type Recipe struct {
 
 func (x *Recipe) Reset() {
 	*x = Recipe{}
-	mi := &file_wire_plugin_proto_msgTypes[37]
+	mi := &file_wire_plugin_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3501,7 +3677,7 @@ func (x *Recipe) String() string {
 func (*Recipe) ProtoMessage() {}
 
 func (x *Recipe) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[37]
+	mi := &file_wire_plugin_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3514,7 +3690,7 @@ func (x *Recipe) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Recipe.ProtoReflect.Descriptor instead.
 func (*Recipe) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{37}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Recipe) GetKernels() []*Kernel {
@@ -3562,7 +3738,7 @@ type Kernel struct {
 
 func (x *Kernel) Reset() {
 	*x = Kernel{}
-	mi := &file_wire_plugin_proto_msgTypes[38]
+	mi := &file_wire_plugin_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3574,7 +3750,7 @@ func (x *Kernel) String() string {
 func (*Kernel) ProtoMessage() {}
 
 func (x *Kernel) ProtoReflect() protoreflect.Message {
-	mi := &file_wire_plugin_proto_msgTypes[38]
+	mi := &file_wire_plugin_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3587,7 +3763,7 @@ func (x *Kernel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kernel.ProtoReflect.Descriptor instead.
 func (*Kernel) Descriptor() ([]byte, []int) {
-	return file_wire_plugin_proto_rawDescGZIP(), []int{38}
+	return file_wire_plugin_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Kernel) GetKind() KernelKind {
@@ -3648,7 +3824,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\vDescription\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\tR\aversion\x12%\n" +
-	"\x05rules\x18\x03 \x03(\v2\x0f.opdock.v1.RuleR\x05rulesJ\x04\b\x04\x10\x05R\x04line\"\xfb\x03\n" +
+	"\x05rules\x18\x03 \x03(\v2\x0f.opdock.v1.RuleR\x05rulesJ\x04\b\x04\x10\x05R\x04line\"\xa9\x04\n" +
 	"\x04Rule\x12'\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x13.opdock.v1.RuleKindR\x04kind\x12\x0e\n" +
 	"\x02op\x18\x02 \x01(\tR\x02op\x12\x14\n" +
@@ -3667,7 +3843,8 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\apattern\x18\x0e \x03(\v2\x12.opdock.v1.PatternR\apattern\x12\x12\n" +
 	"\x04pure\x18\x0f \x01(\bR\x04pure\x12)\n" +
 	"\x10optional_outputs\x18\x10 \x01(\bR\x0foptionalOutputs\x12\x16\n" +
-	"\x06format\x18\x18 \x01(\tR\x06format\"\xbb\x03\n" +
+	"\x06format\x18\x18 \x01(\tR\x06format\x12,\n" +
+	"\anumbers\x18\x14 \x01(\x0e2\x12.opdock.v1.NumbersR\anumbers\"\xbb\x03\n" +
 	"\aPattern\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.opdock.v1.PatternKindR\x04kind\x12\x1a\n" +
 	"\boperands\x18\x02 \x03(\x05R\boperands\x12\x10\n" +
@@ -3751,14 +3928,15 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\aresults\x18\x03 \x01(\x05R\aresults\x12\x16\n" +
 	"\x06unused\x18\x04 \x03(\x05R\x06unused\x12\x1a\n" +
 	"\breturned\x18\x05 \x03(\x05R\breturned\x12\x1a\n" +
-	"\btrailing\x18\x06 \x03(\x05R\btrailing\"\xb2\x01\n" +
+	"\btrailing\x18\x06 \x03(\x05R\btrailing\"\xd0\x01\n" +
 	"\bArgument\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x17.opdock.v1.ArgumentKindR\x04kind\x12\x10\n" +
 	"\x03int\x18\x03 \x01(\x03R\x03int\x12\x14\n" +
 	"\x05float\x18\x04 \x01(\x01R\x05float\x12\x12\n" +
 	"\x04text\x18\x05 \x01(\tR\x04text\x12)\n" +
-	"\x05items\x18\x06 \x03(\v2\x13.opdock.v1.ArgumentR\x05items\"\xba\x01\n" +
+	"\x05items\x18\x06 \x03(\v2\x13.opdock.v1.ArgumentR\x05items\x12\x1c\n" +
+	"\timaginary\x18\a \x01(\x01R\timaginary\"\xba\x01\n" +
 	"\x06Layout\x12\x1a\n" +
 	"\brecorded\x18\x01 \x01(\bR\brecorded\x12\x14\n" +
 	"\x05sizes\x18\x02 \x03(\x03R\x05sizes\x12\x18\n" +
@@ -3784,7 +3962,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\vLowerAnswer\x12%\n" +
 	"\x05steps\x18\x01 \x03(\v2\x0f.opdock.v1.StepR\x05steps\x12\x12\n" +
 	"\x04asks\x18\x02 \x01(\bR\x04asks\x12\x18\n" +
-	"\aresults\x18\x03 \x03(\x05R\aresults\"\xc8\x04\n" +
+	"\aresults\x18\x03 \x03(\x05R\aresults\"\xa2\x05\n" +
 	"\x04Step\x12\x16\n" +
 	"\x06inputs\x18\x01 \x03(\x05R\x06inputs\x12\x18\n" +
 	"\aoutputs\x18\x02 \x01(\x05R\aoutputs\x12\x1a\n" +
@@ -3800,7 +3978,9 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x04fold\x18\f \x01(\v2\x0f.opdock.v1.FoldH\x00R\x04fold\x12.\n" +
 	"\arequire\x18\r \x01(\v2\x12.opdock.v1.RequireH\x00R\arequire\x121\n" +
 	"\bquantize\x18\x18 \x01(\v2\x13.opdock.v1.QuantizeH\x00R\bquantize\x12%\n" +
-	"\x04pack\x18\x19 \x01(\v2\x0f.opdock.v1.PackH\x00R\x04pack\x12%\n" +
+	"\x04pack\x18\x19 \x01(\v2\x0f.opdock.v1.PackH\x00R\x04pack\x12.\n" +
+	"\acomplex\x18\x14 \x01(\v2\x12.opdock.v1.ComplexH\x00R\acomplex\x12(\n" +
+	"\x05parts\x18\x15 \x01(\v2\x10.opdock.v1.PartsH\x00R\x05parts\x12%\n" +
 	"\x0edomain_version\x18\v \x01(\x05R\rdomainVersionB\x06\n" +
 	"\x04kind\"\a\n" +
 	"\x05Sizes\"\x1a\n" +
@@ -3816,7 +3996,9 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x06scales\x18\x06 \x01(\x05R\x06scales\".\n" +
 	"\x04Pack\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\x05R\x04type\x12\x12\n" +
-	"\x04bits\x18\x02 \x01(\x05R\x04bits\"\x06\n" +
+	"\x04bits\x18\x02 \x01(\x05R\x04bits\"\t\n" +
+	"\aComplex\"\a\n" +
+	"\x05Parts\"\x06\n" +
 	"\x04Open\"\a\n" +
 	"\x05Close\"\xa2\x02\n" +
 	"\rInferQuestion\x12\x14\n" +
@@ -3893,7 +4075,11 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x12RULE_KIND_SIMPLIFY\x10\x04\x12\x12\n" +
 	"\x0eRULE_KIND_FUSE\x10\x05\x12\x14\n" +
 	"\x10RULE_KIND_EXPAND\x10\x06\x12\x13\n" +
-	"\x0fRULE_KIND_STORE\x10\a*\xa5\x01\n" +
+	"\x0fRULE_KIND_STORE\x10\a*B\n" +
+	"\aNumbers\x12\x10\n" +
+	"\fNUMBERS_REAL\x10\x00\x12\x13\n" +
+	"\x0fNUMBERS_COMPLEX\x10\x01\x12\x10\n" +
+	"\fNUMBERS_BOTH\x10\x02*\xa5\x01\n" +
 	"\vPatternKind\x12\x1c\n" +
 	"\x18PATTERN_KIND_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12PATTERN_KIND_VALUE\x10\x01\x12\x15\n" +
@@ -3911,7 +4097,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x10FACT_KIND_TENSOR\x10\x01\x12\x16\n" +
 	"\x12FACT_KIND_SEQUENCE\x10\x02\x12\x16\n" +
 	"\x12FACT_KIND_OPTIONAL\x10\x03\x12\x11\n" +
-	"\rFACT_KIND_MAP\x10\x04*\x85\x02\n" +
+	"\rFACT_KIND_MAP\x10\x04*\xa0\x02\n" +
 	"\fArgumentKind\x12\x16\n" +
 	"\x12ARGUMENT_KIND_NONE\x10\x00\x12\x15\n" +
 	"\x11ARGUMENT_KIND_INT\x10\x01\x12\x17\n" +
@@ -3922,7 +4108,9 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x14ARGUMENT_KIND_TENSOR\x10\x06\x12\x18\n" +
 	"\x14ARGUMENT_KIND_NUMBER\x10\a\x12\x16\n" +
 	"\x12ARGUMENT_KIND_LIST\x10\b\x12\x17\n" +
-	"\x13ARGUMENT_KIND_GRAPH\x10\t*\xb7\x02\n" +
+	"\x13ARGUMENT_KIND_GRAPH\x10\t\x12\x19\n" +
+	"\x15ARGUMENT_KIND_COMPLEX\x10\n" +
+	"*\xb7\x02\n" +
 	"\n" +
 	"KernelKind\x12\x1b\n" +
 	"\x17KERNEL_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
@@ -3954,119 +4142,125 @@ func file_wire_plugin_proto_rawDescGZIP() []byte {
 	return file_wire_plugin_proto_rawDescData
 }
 
-var file_wire_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_wire_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_wire_plugin_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
+var file_wire_plugin_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_wire_plugin_proto_goTypes = []any{
 	(RuleKind)(0),            // 0: opdock.v1.RuleKind
-	(PatternKind)(0),         // 1: opdock.v1.PatternKind
-	(FailureKind)(0),         // 2: opdock.v1.FailureKind
-	(FactKind)(0),            // 3: opdock.v1.FactKind
-	(ArgumentKind)(0),        // 4: opdock.v1.ArgumentKind
-	(KernelKind)(0),          // 5: opdock.v1.KernelKind
-	(*DescribeRequest)(nil),  // 6: opdock.v1.DescribeRequest
-	(*Description)(nil),      // 7: opdock.v1.Description
-	(*Rule)(nil),             // 8: opdock.v1.Rule
-	(*Pattern)(nil),          // 9: opdock.v1.Pattern
-	(*Match)(nil),            // 10: opdock.v1.Match
-	(*MatchedNode)(nil),      // 11: opdock.v1.MatchedNode
-	(*Questions)(nil),        // 12: opdock.v1.Questions
-	(*Answers)(nil),          // 13: opdock.v1.Answers
-	(*Question)(nil),         // 14: opdock.v1.Question
-	(*Answer)(nil),           // 15: opdock.v1.Answer
-	(*Condition)(nil),        // 16: opdock.v1.Condition
-	(*Failure)(nil),          // 17: opdock.v1.Failure
-	(*Fact)(nil),             // 18: opdock.v1.Fact
-	(*Real)(nil),             // 19: opdock.v1.Real
-	(*Call)(nil),             // 20: opdock.v1.Call
-	(*Argument)(nil),         // 21: opdock.v1.Argument
-	(*Layout)(nil),           // 22: opdock.v1.Layout
-	(*LowerQuestion)(nil),    // 23: opdock.v1.LowerQuestion
-	(*LowerAnswer)(nil),      // 24: opdock.v1.LowerAnswer
-	(*Step)(nil),             // 25: opdock.v1.Step
-	(*Sizes)(nil),            // 26: opdock.v1.Sizes
-	(*Fold)(nil),             // 27: opdock.v1.Fold
-	(*Require)(nil),          // 28: opdock.v1.Require
-	(*Quantize)(nil),         // 29: opdock.v1.Quantize
-	(*Pack)(nil),             // 30: opdock.v1.Pack
-	(*Open)(nil),             // 31: opdock.v1.Open
-	(*Close)(nil),            // 32: opdock.v1.Close
-	(*InferQuestion)(nil),    // 33: opdock.v1.InferQuestion
-	(*Form)(nil),             // 34: opdock.v1.Form
-	(*Facts)(nil),            // 35: opdock.v1.Facts
-	(*InferAnswer)(nil),      // 36: opdock.v1.InferAnswer
-	(*LeastSize)(nil),        // 37: opdock.v1.LeastSize
-	(*MergedDims)(nil),       // 38: opdock.v1.MergedDims
-	(*SubgraphQuestion)(nil), // 39: opdock.v1.SubgraphQuestion
-	(*FoldQuestion)(nil),     // 40: opdock.v1.FoldQuestion
-	(*FoldNode)(nil),         // 41: opdock.v1.FoldNode
-	(*FoldAnswer)(nil),       // 42: opdock.v1.FoldAnswer
-	(*Recipe)(nil),           // 43: opdock.v1.Recipe
-	(*Kernel)(nil),           // 44: opdock.v1.Kernel
-	nil,                      // 45: opdock.v1.FoldNode.DataEntry
-	(*onnx.NodeProto)(nil),   // 46: onnx.NodeProto
-	(*onnx.TensorProto)(nil), // 47: onnx.TensorProto
+	(Numbers)(0),             // 1: opdock.v1.Numbers
+	(PatternKind)(0),         // 2: opdock.v1.PatternKind
+	(FailureKind)(0),         // 3: opdock.v1.FailureKind
+	(FactKind)(0),            // 4: opdock.v1.FactKind
+	(ArgumentKind)(0),        // 5: opdock.v1.ArgumentKind
+	(KernelKind)(0),          // 6: opdock.v1.KernelKind
+	(*DescribeRequest)(nil),  // 7: opdock.v1.DescribeRequest
+	(*Description)(nil),      // 8: opdock.v1.Description
+	(*Rule)(nil),             // 9: opdock.v1.Rule
+	(*Pattern)(nil),          // 10: opdock.v1.Pattern
+	(*Match)(nil),            // 11: opdock.v1.Match
+	(*MatchedNode)(nil),      // 12: opdock.v1.MatchedNode
+	(*Questions)(nil),        // 13: opdock.v1.Questions
+	(*Answers)(nil),          // 14: opdock.v1.Answers
+	(*Question)(nil),         // 15: opdock.v1.Question
+	(*Answer)(nil),           // 16: opdock.v1.Answer
+	(*Condition)(nil),        // 17: opdock.v1.Condition
+	(*Failure)(nil),          // 18: opdock.v1.Failure
+	(*Fact)(nil),             // 19: opdock.v1.Fact
+	(*Real)(nil),             // 20: opdock.v1.Real
+	(*Call)(nil),             // 21: opdock.v1.Call
+	(*Argument)(nil),         // 22: opdock.v1.Argument
+	(*Layout)(nil),           // 23: opdock.v1.Layout
+	(*LowerQuestion)(nil),    // 24: opdock.v1.LowerQuestion
+	(*LowerAnswer)(nil),      // 25: opdock.v1.LowerAnswer
+	(*Step)(nil),             // 26: opdock.v1.Step
+	(*Sizes)(nil),            // 27: opdock.v1.Sizes
+	(*Fold)(nil),             // 28: opdock.v1.Fold
+	(*Require)(nil),          // 29: opdock.v1.Require
+	(*Quantize)(nil),         // 30: opdock.v1.Quantize
+	(*Pack)(nil),             // 31: opdock.v1.Pack
+	(*Complex)(nil),          // 32: opdock.v1.Complex
+	(*Parts)(nil),            // 33: opdock.v1.Parts
+	(*Open)(nil),             // 34: opdock.v1.Open
+	(*Close)(nil),            // 35: opdock.v1.Close
+	(*InferQuestion)(nil),    // 36: opdock.v1.InferQuestion
+	(*Form)(nil),             // 37: opdock.v1.Form
+	(*Facts)(nil),            // 38: opdock.v1.Facts
+	(*InferAnswer)(nil),      // 39: opdock.v1.InferAnswer
+	(*LeastSize)(nil),        // 40: opdock.v1.LeastSize
+	(*MergedDims)(nil),       // 41: opdock.v1.MergedDims
+	(*SubgraphQuestion)(nil), // 42: opdock.v1.SubgraphQuestion
+	(*FoldQuestion)(nil),     // 43: opdock.v1.FoldQuestion
+	(*FoldNode)(nil),         // 44: opdock.v1.FoldNode
+	(*FoldAnswer)(nil),       // 45: opdock.v1.FoldAnswer
+	(*Recipe)(nil),           // 46: opdock.v1.Recipe
+	(*Kernel)(nil),           // 47: opdock.v1.Kernel
+	nil,                      // 48: opdock.v1.FoldNode.DataEntry
+	(*onnx.NodeProto)(nil),   // 49: onnx.NodeProto
+	(*onnx.TensorProto)(nil), // 50: onnx.TensorProto
 }
 var file_wire_plugin_proto_depIdxs = []int32{
-	8,  // 0: opdock.v1.Description.rules:type_name -> opdock.v1.Rule
+	9,  // 0: opdock.v1.Description.rules:type_name -> opdock.v1.Rule
 	0,  // 1: opdock.v1.Rule.kind:type_name -> opdock.v1.RuleKind
-	9,  // 2: opdock.v1.Rule.pattern:type_name -> opdock.v1.Pattern
-	1,  // 3: opdock.v1.Pattern.kind:type_name -> opdock.v1.PatternKind
-	11, // 4: opdock.v1.Match.nodes:type_name -> opdock.v1.MatchedNode
-	46, // 5: opdock.v1.MatchedNode.node:type_name -> onnx.NodeProto
-	14, // 6: opdock.v1.Questions.questions:type_name -> opdock.v1.Question
-	15, // 7: opdock.v1.Answers.answers:type_name -> opdock.v1.Answer
-	23, // 8: opdock.v1.Question.lower:type_name -> opdock.v1.LowerQuestion
-	23, // 9: opdock.v1.Question.alias:type_name -> opdock.v1.LowerQuestion
-	33, // 10: opdock.v1.Question.infer:type_name -> opdock.v1.InferQuestion
-	40, // 11: opdock.v1.Question.fold:type_name -> opdock.v1.FoldQuestion
-	24, // 12: opdock.v1.Answer.lower:type_name -> opdock.v1.LowerAnswer
-	36, // 13: opdock.v1.Answer.infer:type_name -> opdock.v1.InferAnswer
-	17, // 14: opdock.v1.Answer.failure:type_name -> opdock.v1.Failure
-	42, // 15: opdock.v1.Answer.fold:type_name -> opdock.v1.FoldAnswer
-	16, // 16: opdock.v1.Answer.guards:type_name -> opdock.v1.Condition
-	16, // 17: opdock.v1.Condition.operands:type_name -> opdock.v1.Condition
-	2,  // 18: opdock.v1.Failure.kind:type_name -> opdock.v1.FailureKind
-	3,  // 19: opdock.v1.Fact.kind:type_name -> opdock.v1.FactKind
-	19, // 20: opdock.v1.Fact.reals:type_name -> opdock.v1.Real
-	18, // 21: opdock.v1.Fact.elem:type_name -> opdock.v1.Fact
-	18, // 22: opdock.v1.Fact.items:type_name -> opdock.v1.Fact
-	21, // 23: opdock.v1.Call.arguments:type_name -> opdock.v1.Argument
-	4,  // 24: opdock.v1.Argument.kind:type_name -> opdock.v1.ArgumentKind
-	21, // 25: opdock.v1.Argument.items:type_name -> opdock.v1.Argument
-	20, // 26: opdock.v1.LowerQuestion.call:type_name -> opdock.v1.Call
-	22, // 27: opdock.v1.LowerQuestion.layouts:type_name -> opdock.v1.Layout
-	10, // 28: opdock.v1.LowerQuestion.match:type_name -> opdock.v1.Match
-	25, // 29: opdock.v1.LowerAnswer.steps:type_name -> opdock.v1.Step
-	46, // 30: opdock.v1.Step.node:type_name -> onnx.NodeProto
-	20, // 31: opdock.v1.Step.call:type_name -> opdock.v1.Call
-	47, // 32: opdock.v1.Step.constant:type_name -> onnx.TensorProto
-	26, // 33: opdock.v1.Step.sizes:type_name -> opdock.v1.Sizes
-	31, // 34: opdock.v1.Step.open:type_name -> opdock.v1.Open
-	32, // 35: opdock.v1.Step.close:type_name -> opdock.v1.Close
-	27, // 36: opdock.v1.Step.fold:type_name -> opdock.v1.Fold
-	28, // 37: opdock.v1.Step.require:type_name -> opdock.v1.Require
-	29, // 38: opdock.v1.Step.quantize:type_name -> opdock.v1.Quantize
-	30, // 39: opdock.v1.Step.pack:type_name -> opdock.v1.Pack
-	35, // 40: opdock.v1.InferQuestion.subgraphs:type_name -> opdock.v1.Facts
-	46, // 41: opdock.v1.Form.node:type_name -> onnx.NodeProto
-	17, // 42: opdock.v1.InferAnswer.failure:type_name -> opdock.v1.Failure
-	39, // 43: opdock.v1.InferAnswer.asks:type_name -> opdock.v1.SubgraphQuestion
-	37, // 44: opdock.v1.InferAnswer.assumed:type_name -> opdock.v1.LeastSize
-	38, // 45: opdock.v1.InferAnswer.merged:type_name -> opdock.v1.MergedDims
-	34, // 46: opdock.v1.FoldNode.form:type_name -> opdock.v1.Form
-	45, // 47: opdock.v1.FoldNode.data:type_name -> opdock.v1.FoldNode.DataEntry
-	43, // 48: opdock.v1.FoldAnswer.recipes:type_name -> opdock.v1.Recipe
-	44, // 49: opdock.v1.Recipe.kernels:type_name -> opdock.v1.Kernel
-	5,  // 50: opdock.v1.Kernel.kind:type_name -> opdock.v1.KernelKind
-	6,  // 51: opdock.v1.Plugin.Describe:input_type -> opdock.v1.DescribeRequest
-	12, // 52: opdock.v1.Plugin.Ask:input_type -> opdock.v1.Questions
-	7,  // 53: opdock.v1.Plugin.Describe:output_type -> opdock.v1.Description
-	13, // 54: opdock.v1.Plugin.Ask:output_type -> opdock.v1.Answers
-	53, // [53:55] is the sub-list for method output_type
-	51, // [51:53] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	10, // 2: opdock.v1.Rule.pattern:type_name -> opdock.v1.Pattern
+	1,  // 3: opdock.v1.Rule.numbers:type_name -> opdock.v1.Numbers
+	2,  // 4: opdock.v1.Pattern.kind:type_name -> opdock.v1.PatternKind
+	12, // 5: opdock.v1.Match.nodes:type_name -> opdock.v1.MatchedNode
+	49, // 6: opdock.v1.MatchedNode.node:type_name -> onnx.NodeProto
+	15, // 7: opdock.v1.Questions.questions:type_name -> opdock.v1.Question
+	16, // 8: opdock.v1.Answers.answers:type_name -> opdock.v1.Answer
+	24, // 9: opdock.v1.Question.lower:type_name -> opdock.v1.LowerQuestion
+	24, // 10: opdock.v1.Question.alias:type_name -> opdock.v1.LowerQuestion
+	36, // 11: opdock.v1.Question.infer:type_name -> opdock.v1.InferQuestion
+	43, // 12: opdock.v1.Question.fold:type_name -> opdock.v1.FoldQuestion
+	25, // 13: opdock.v1.Answer.lower:type_name -> opdock.v1.LowerAnswer
+	39, // 14: opdock.v1.Answer.infer:type_name -> opdock.v1.InferAnswer
+	18, // 15: opdock.v1.Answer.failure:type_name -> opdock.v1.Failure
+	45, // 16: opdock.v1.Answer.fold:type_name -> opdock.v1.FoldAnswer
+	17, // 17: opdock.v1.Answer.guards:type_name -> opdock.v1.Condition
+	17, // 18: opdock.v1.Condition.operands:type_name -> opdock.v1.Condition
+	3,  // 19: opdock.v1.Failure.kind:type_name -> opdock.v1.FailureKind
+	4,  // 20: opdock.v1.Fact.kind:type_name -> opdock.v1.FactKind
+	20, // 21: opdock.v1.Fact.reals:type_name -> opdock.v1.Real
+	19, // 22: opdock.v1.Fact.elem:type_name -> opdock.v1.Fact
+	19, // 23: opdock.v1.Fact.items:type_name -> opdock.v1.Fact
+	22, // 24: opdock.v1.Call.arguments:type_name -> opdock.v1.Argument
+	5,  // 25: opdock.v1.Argument.kind:type_name -> opdock.v1.ArgumentKind
+	22, // 26: opdock.v1.Argument.items:type_name -> opdock.v1.Argument
+	21, // 27: opdock.v1.LowerQuestion.call:type_name -> opdock.v1.Call
+	23, // 28: opdock.v1.LowerQuestion.layouts:type_name -> opdock.v1.Layout
+	11, // 29: opdock.v1.LowerQuestion.match:type_name -> opdock.v1.Match
+	26, // 30: opdock.v1.LowerAnswer.steps:type_name -> opdock.v1.Step
+	49, // 31: opdock.v1.Step.node:type_name -> onnx.NodeProto
+	21, // 32: opdock.v1.Step.call:type_name -> opdock.v1.Call
+	50, // 33: opdock.v1.Step.constant:type_name -> onnx.TensorProto
+	27, // 34: opdock.v1.Step.sizes:type_name -> opdock.v1.Sizes
+	34, // 35: opdock.v1.Step.open:type_name -> opdock.v1.Open
+	35, // 36: opdock.v1.Step.close:type_name -> opdock.v1.Close
+	28, // 37: opdock.v1.Step.fold:type_name -> opdock.v1.Fold
+	29, // 38: opdock.v1.Step.require:type_name -> opdock.v1.Require
+	30, // 39: opdock.v1.Step.quantize:type_name -> opdock.v1.Quantize
+	31, // 40: opdock.v1.Step.pack:type_name -> opdock.v1.Pack
+	32, // 41: opdock.v1.Step.complex:type_name -> opdock.v1.Complex
+	33, // 42: opdock.v1.Step.parts:type_name -> opdock.v1.Parts
+	38, // 43: opdock.v1.InferQuestion.subgraphs:type_name -> opdock.v1.Facts
+	49, // 44: opdock.v1.Form.node:type_name -> onnx.NodeProto
+	18, // 45: opdock.v1.InferAnswer.failure:type_name -> opdock.v1.Failure
+	42, // 46: opdock.v1.InferAnswer.asks:type_name -> opdock.v1.SubgraphQuestion
+	40, // 47: opdock.v1.InferAnswer.assumed:type_name -> opdock.v1.LeastSize
+	41, // 48: opdock.v1.InferAnswer.merged:type_name -> opdock.v1.MergedDims
+	37, // 49: opdock.v1.FoldNode.form:type_name -> opdock.v1.Form
+	48, // 50: opdock.v1.FoldNode.data:type_name -> opdock.v1.FoldNode.DataEntry
+	46, // 51: opdock.v1.FoldAnswer.recipes:type_name -> opdock.v1.Recipe
+	47, // 52: opdock.v1.Recipe.kernels:type_name -> opdock.v1.Kernel
+	6,  // 53: opdock.v1.Kernel.kind:type_name -> opdock.v1.KernelKind
+	7,  // 54: opdock.v1.Plugin.Describe:input_type -> opdock.v1.DescribeRequest
+	13, // 55: opdock.v1.Plugin.Ask:input_type -> opdock.v1.Questions
+	8,  // 56: opdock.v1.Plugin.Describe:output_type -> opdock.v1.Description
+	14, // 57: opdock.v1.Plugin.Ask:output_type -> opdock.v1.Answers
+	56, // [56:58] is the sub-list for method output_type
+	54, // [54:56] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_wire_plugin_proto_init() }
@@ -4100,14 +4294,16 @@ func file_wire_plugin_proto_init() {
 		(*Step_Require)(nil),
 		(*Step_Quantize)(nil),
 		(*Step_Pack)(nil),
+		(*Step_Complex)(nil),
+		(*Step_Parts)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_wire_plugin_proto_rawDesc), len(file_wire_plugin_proto_rawDesc)),
-			NumEnums:      6,
-			NumMessages:   40,
+			NumEnums:      7,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -54,8 +54,9 @@ def targets(program: ExportedProgram) -> list[str]:
 
 
 def to_numpy(value: torch.Tensor | int) -> np.ndarray:
-    """Copies a tensor or an integer to NumPy, keeping element types that NumPy lacks."""
+    """Copies a tensor or an integer to NumPy, keeping element types that NumPy lacks. Complex numbers become pairs."""
     tensor = torch.as_tensor(value).detach().resolve_conj().resolve_neg()
+    tensor = torch.view_as_real(tensor) if tensor.is_complex() else tensor
     dense = torch.empty(tensor.numel(), dtype=tensor.dtype).copy_(tensor.reshape(-1))
     return dense.view(torch.uint8).numpy().view(str(tensor.dtype).removeprefix("torch.")).reshape(tensor.shape)
 

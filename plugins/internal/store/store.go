@@ -44,6 +44,7 @@ func Rules() []sdk.Rule {
 	rules := []sdk.Rule{
 		sdk.Store("tied_weight", "", pattern.Op("MatMul", tiedInput, tiedTranspose), readTied).
 			Example("MatMul(Gather(w: f32[128,64]=..., i: i64[B,S]), Transpose(w))"),
+		sdk.Store("prequantized_int4", "", Prequantized, repackedProduct).Since(blocksSince).Example(PrequantizedExample),
 		sdk.Store("matrix_int4", Int4, Products, blockedProduct).Example("MatMul(x: f32[B,64], f32[64,32]=...)").Since(blocksSince),
 	}
 	for _, format := range []string{Int4, Int8, Float16} {

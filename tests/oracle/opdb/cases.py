@@ -28,6 +28,7 @@ SUITES = {
     "int64": Suite("int64"),
     "bool": Suite("bool"),
     "float16": Suite("float16"),
+    "complex64": Suite("complex64"),
     "decomposed": Suite(decompose=True),
     "all": Suite(limit=None),
 }

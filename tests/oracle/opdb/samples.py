@@ -69,8 +69,8 @@ def _stretches(count: int, limit: int | None, rng: random.Random) -> Iterator[li
 
 
 def _capture_sample(op: Any, sample: Any, suite: Suite, path: Path) -> dict[str, Any]:
-    function, inputs = _as_function(op, sample)
-    _screen(function, inputs)
+    function, inputs = _as_function(op, sample, suite)
+    _screen(function, inputs, suite)
     dynamic = None
     if suite.dynamic:
         if not any(size > 1 for tensor in inputs for size in tensor.shape):
@@ -105,7 +105,7 @@ def _successes(run: Callable[[Inputs], Run], candidates: Iterator[Inputs]) -> It
             continue
 
 
-def _as_function(op: Any, sample: Any) -> tuple[Callable[..., Any], Inputs]:
+def _as_function(op: Any, sample: Any, suite: Suite) -> tuple[Callable[..., Any], Inputs]:
     """Makes the sample's tensors the inputs of a function, and its other arguments constants."""
     leaves, spec = pytree.tree_flatten(
         (sample.input, sample.args, sample.kwargs), is_leaf=lambda value: isinstance(value, torch.Size)
@@ -116,31 +116,30 @@ def _as_function(op: Any, sample: Any) -> tuple[Callable[..., Any], Inputs]:
         first, args, kwargs = pytree.tree_unflatten([next(tensors) if torch.is_tensor(v) else v for v in leaves], spec)
         return op.op(first, *args, **kwargs)
 
-    _require_real_and_dense(leaves)
+    _require_in_suite(leaves, suite)
     return function, tuple(
         v.detach().clone(memory_format=torch.contiguous_format) for v in leaves if torch.is_tensor(v)
     )
 
 
-def _screen(function: Callable[..., Any], inputs: Inputs) -> None:
-    """Raises unless the call works, has a real and dense result, and draws no random numbers."""
+def _screen(function: Callable[..., Any], inputs: Inputs, suite: Suite) -> None:
+    """Raises unless the call works, has a result that the suite takes, and draws no random numbers."""
     state = torch.get_rng_state()
     results = [v for v in pytree.tree_leaves(function(*(t.clone() for t in inputs))) if v is not None]
     if not torch.equal(state, torch.get_rng_state()):
         raise _LeftOut("random")
     if not results:
         raise _LeftOut("no result")
-    _require_real_and_dense(results)
+    _require_in_suite(results, suite)
 
 
-def _require_real_and_dense(values: list[Any]) -> None:
+def _require_in_suite(values: list[Any], suite: Suite) -> None:
     for value in values:
-        if (
-            isinstance(value, complex)
-            or torch.is_tensor(value)
-            and (value.is_complex() or value.layout != torch.strided)
-        ):
-            raise _LeftOut("complex or sparse")
+        if torch.is_tensor(value) and value.layout != torch.strided:
+            raise _LeftOut("sparse")
+        is_complex = value.is_complex() if torch.is_tensor(value) else isinstance(value, complex)
+        if is_complex and not getattr(torch, suite.dtype).is_complex:
+            raise _LeftOut("complex")
 
 
 def _ties(name: str, program: ExportedProgram) -> Ties | None:

@@ -63,6 +63,7 @@ func (a *app) exportCommand() *cobra.Command {
 	flags.StringArrayVar(&dims, "dim", nil, "fix a dynamic dim, by its new name, as `NAME=SIZE`; repeatable")
 	flags.BoolVar(&options.Unchecked, "unchecked", false, "leave the checks of the guards out of the model")
 	flags.BoolVar(&options.Training, "training", false, "allow active dropout, which makes the results random")
+	flags.StringVar((*string)(&options.State), "state", "", "allow writes to buffers; `MODE` io makes each an input and an output, and reset starts each run from its captured value")
 	flags.BoolVar(&options.Check, "check", false, "for rule authors: fail on an unread default argument, and check the final graph again")
 	targetFlags(cmd, &options.Choice)
 	a.jsonFlag(cmd)
@@ -76,6 +77,9 @@ func (a *app) printExport(result *export.Result) {
 	a.printPorts("input ", result.Inputs)
 	a.printPorts("output", result.Outputs)
 	a.printWeights(result.Weights)
+	if result.StateFile != "" {
+		fmt.Fprintf(a.stdout, "wrote %s: the initial state\n", diag.Printable(result.StateFile))
+	}
 	a.printDiagnostics(result.Diagnostics)
 	if len(result.Guards) > 0 {
 		summary := "the model holds only where the program's guards do, and does not check them"

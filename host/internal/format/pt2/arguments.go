@@ -32,13 +32,14 @@ const stridedLayout = 7
 func elementType(number int64) (t dtype.Type, refused string) {
 	types := [...]dtype.Type{
 		1: dtype.Uint8, 2: dtype.Int8, 3: dtype.Int16, 4: dtype.Int32, 5: dtype.Int64,
-		6: dtype.Float16, 7: dtype.Float32, 8: dtype.Float64, 12: dtype.Bool, 13: dtype.BFloat16, 28: dtype.Uint16,
+		6: dtype.Float16, 7: dtype.Float32, 8: dtype.Float64, 10: dtype.Complex64, 11: dtype.Complex128,
+		12: dtype.Bool, 13: dtype.BFloat16, 28: dtype.Uint16,
 		29: dtype.Float8E4M3FN, 30: dtype.Float8E5M2, 31: dtype.Float8E4M3FNUZ, 32: dtype.Float8E5M2FNUZ,
 		33: dtype.Float8E8M0, 34: dtype.Uint32, 35: dtype.Uint64,
 	}
 	switch {
-	case 9 <= number && number <= 11:
-		return dtype.Unknown, "complex"
+	case number == 9:
+		return dtype.Unknown, "complex32"
 	case number < 0 || number >= int64(len(types)) || types[number] == dtype.Unknown:
 		return dtype.Unknown, "unknown (number " + strconv.FormatInt(number, 10) + ")"
 	}
@@ -98,6 +99,15 @@ func (d *decoder) argument(a *wire.Argument, tag string, n *rawNode) {
 		d.integer(a)
 	case "as_float":
 		a.Kind, a.Float = kindFloat, d.float()
+	case "as_complex":
+		a.Kind = wire.ArgumentKind_ARGUMENT_KIND_COMPLEX
+		for part := range d.fields() {
+			if part == "real" {
+				a.Float = d.float()
+			} else {
+				a.Imaginary = d.float()
+			}
+		}
 	case "as_bool":
 		if a.Kind = kindBool; d.bool() {
 			a.Int = 1
@@ -161,8 +171,6 @@ func (d *decoder) list(a *wire.Argument, tag string, n *rawNode) {
 
 func describeTag(tag string) string {
 	switch tag {
-	case "as_complex":
-		return "a complex number"
 	case "as_custom_obj":
 		return "an object of a custom class"
 	case "as_string_to_argument":

@@ -20,8 +20,6 @@ const standIn = 7
 func (m *tensorMeta) elementType() (dtype.Type, *diag.Diagnostic) {
 	t, refused := elementType(m.scalarType)
 	switch {
-	case refused == "complex":
-		return t, diag.Errorf("cannot export a complex tensor").Tryf("keep the real and the imaginary parts in real tensors")
 	case refused != "":
 		return t, diag.Errorf("cannot export a tensor whose element type is %s", refused)
 	case m.layout != stridedLayout:

@@ -86,11 +86,20 @@ func (s *scope) nodes() error {
 		var err error
 		switch op := s.operator(raw.target); op {
 		case "higher_order::wrap_with_set_grad_enabled":
-			err = s.inline(raw, 1, s.autocast)
+			err = s.inline(raw, 1, 2, s.autocast)
+		case "higher_order::invoke_subgraph":
+			err = s.inline(raw, 0, 2, s.autocast)
 		case "higher_order::wrap_with_autocast":
-			err = s.inline(raw, 4, len(raw.args) > 2 && raw.args[2].GetInt() != 0)
+			err = s.inline(raw, 4, 5, len(raw.args) > 2 && raw.args[2].GetInt() != 0)
 		case "higher_order::auto_functionalized", "higher_order::auto_functionalized_v2":
 			err = s.unwrap(raw)
+		case innerTensorOp:
+			err = s.innerTensor(raw)
+		case vmapSetUp:
+		case vmapEnd:
+			err = s.closeVmap(&raw.origin)
+		case "higher_order::with_effects":
+			err = s.withEffects(raw)
 		default:
 			err = s.node(op, raw)
 		}
@@ -173,6 +182,9 @@ func (s *scope) link(n *program.Node, args []*wire.Argument) error {
 			v, err := s.lookup(a.GetText())
 			if err != nil {
 				return err
+			}
+			if s.subclasses[v] != nil {
+				return errPickled(v.Name)
 			}
 			if a.Kind, a.Int, a.Text = kindTensor, int64(len(n.Inputs)), ""; v.Number {
 				a.Kind = kindNumber

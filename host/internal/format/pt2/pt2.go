@@ -34,9 +34,11 @@ type reader struct {
 	doc      *document
 	payloads map[string]payload
 	weights  map[payload]*program.Value
-	examples map[string]int64 // of PyTorch's symbols
-	dims     *program.Dims    // nil until the inputs are read
-	warnings diag.List
+	// subclasses has what is inside the values that stand for pickled weights.
+	subclasses map[*program.Value]*subclass
+	examples   map[string]int64 // of PyTorch's symbols
+	dims       *program.Dims    // nil until the inputs are read
+	warnings   diag.List
 
 	// By their text in the file.
 	operators map[string]string
@@ -82,7 +84,7 @@ func read(a *archive, names program.Naming) (*program.Program, error) {
 		return nil, a.damaged("its signature does not match its graph")
 	}
 	r := &reader{
-		archive: a, doc: doc, weights: map[payload]*program.Value{}, examples: map[string]int64{},
+		archive: a, doc: doc, weights: map[payload]*program.Value{}, subclasses: map[*program.Value]*subclass{}, examples: map[string]int64{},
 		operators: map[string]string{}, formulas: map[string]*formula.Formula{}, sizes: map[string]sym.Expr{},
 	}
 	if r.payloads, err = a.payloads(); err != nil {
@@ -133,9 +135,7 @@ func (r *reader) inputs(s *scope) (arguments []*program.Value, err error) {
 		case spec.kind == "custom_obj":
 			return nil, diag.Errorf("the program holds %s, an object of a custom class", spec.target).
 				Detailf("it is pickled, and opdock never unpickles").Tryf("keep its state in tensors")
-		case spec.kind == "token":
-			return nil, diag.Errorf("the program calls an operator that has side effects, such as printing").
-				Tryf("remove the call, or save the program without run_decompositions()")
+		case spec.kind == "token": // it only keeps calls with effects in order
 		case spec.kind != "user_input" && spec.kind != "constant_input":
 			return nil, diag.Errorf("the program has an input of an unknown kind: %s", spec.kind)
 		case !isValue(a):
@@ -160,9 +160,15 @@ func (r *reader) outputs(s *scope, p *program.Program, names program.Naming) err
 	var results []*program.Value
 	updates := map[*program.Value]*program.Value{}
 	for i, spec := range r.doc.outputs {
+		if spec.kind == "token" {
+			continue
+		}
 		v, err := s.result(s.raw.outputs[i])
 		if err != nil {
 			return err
+		}
+		if s.subclasses[v] != nil {
+			return errPickled(v.Name)
 		}
 		switch spec.kind {
 		case "user_output", "loss_output":
@@ -170,7 +176,14 @@ func (r *reader) outputs(s *scope, p *program.Program, names program.Naming) err
 		case "user_input_mutation":
 			updates[s.values[spec.target]] = v
 		case "buffer_mutation", "parameter_mutation":
-			return program.WritesState(spec.target, nil)
+			weight, err := r.weight(spec.target)
+			if err != nil {
+				return err
+			}
+			if weight.Data == nil || v == nil {
+				return errPickled(weight.Name)
+			}
+			p.Writes = append(p.Writes, program.Write{Weight: weight, Final: v})
 		default:
 			return diag.Errorf("the program has an output that is not a result: %s", spec.kind).Tryf("export the forward pass alone")
 		}

@@ -158,7 +158,7 @@ func TestRefusals(t *testing.T) {
 		{"are invalid", replace(weightsEntry, `"strides": [{"as_int": 27}`, `"strides": [{"as_int": -27}`)},
 		{"larger than the limit", replace(weightsEntry, `"sizes": [{"as_int": 8}`, `"sizes": [{"as_int": 1099511627776}`)},
 		{"has no entry data/weights/weight_0", func(e entries) { delete(e, "data/weights/weight_0") }},
-		{"complex tensor", replace(weightsEntry, `"dtype": 7`, `"dtype": 10`)},
+		{"complex32", replace(weightsEntry, `"dtype": 7`, `"dtype": 9`)},
 		{"sparse_coo layout", replace(weightsEntry, `"layout": 7`, `"layout": 1`)},
 		{"is damaged", func(e entries) { e[modelEntry] = e[modelEntry][:5000] }},
 		{"used before it is computed", replace(modelEntry, `"arg": {"as_tensor": {"name": "image"}}`, `"arg": {"as_tensor": {"name": "conv2d"}}`)},

@@ -61,33 +61,68 @@ func (d *decoder) payload(folder string) (p payload) {
 func (r *reader) weight(name string) (*program.Value, error) {
 	p, ok := r.payloads[name]
 	switch {
-	case p.pickled:
-		return nil, diag.Errorf("the weight %s is pickled", name).
-			Detailf("PyTorch pickles tensor subclasses, such as quantized weights, and opdock never unpickles").
-			Tryf("turn it into plain tensors before torch.export.export")
-	case !ok || p.meta == nil:
+	case !ok || p.meta == nil && !p.pickled:
 		return nil, r.archive.damaged("it lacks the weight %s", name)
 	case r.weights[p] != nil:
 		return r.weights[p], nil
+	case p.pickled:
+		v, err := r.openSubclass(name, p)
+		r.weights[p] = v
+		return v, err
 	}
-	t, refused := p.meta.elementType()
+	v, err := r.constant(name, p.meta, func() (place, int64, error) {
+		entry, err := r.archive.entry(p.entry)
+		if err != nil {
+			return place{}, 0, err
+		}
+		at, err := r.archive.locateWeights(entry)
+		return at, int64(entry.UncompressedSize64), err
+	})
+	if err == nil {
+		r.weights[p], v.Overlapping = v, func() *program.Value { return r.overlapping(p) }
+	}
+	return v, err
+}
+
+// storage finds the memory that a weight is a view of, and its size in bytes.
+type storage func() (place, int64, error)
+
+func (r *reader) constant(name string, m *tensorMeta, locate storage) (*program.Value, error) {
+	t, refused := m.elementType()
 	if refused != nil {
 		return nil, refused.Detailf("it is the weight %s", name)
 	}
-	data, err := r.archive.tensor(name, p, t)
+	data, err := r.archive.tensor(name, m, t, locate)
 	if err != nil {
 		return nil, err
 	}
 	recorded, err := data.Fact()
-	if err != nil {
-		return nil, err
-	}
-	r.weights[p] = &program.Value{Name: name, Recorded: recorded, Layout: r.layout(p.meta), Data: data}
-	return r.weights[p], nil
+	return &program.Value{Name: name, Recorded: recorded, Layout: r.layout(m), Data: data}, err
 }
 
-func (a *archive) tensor(name string, p payload, t dtype.Type) (*weights.Tensor, error) {
-	m := p.meta
+// overlapping finds another weight in use that may share an element with this one.
+func (r *reader) overlapping(p payload) (other *program.Value) {
+	extent := func(p payload) (first, end int64) {
+		first, end = p.meta.offset.value, p.meta.offset.value+1
+		for i, s := range p.meta.sizes {
+			end += (s.value - 1) * p.meta.strides[i].value
+		}
+		width := int64(r.weights[p].Recorded.Type.Bits() / 8)
+		return first * width, end * width
+	}
+	first, end := extent(p)
+	for q, v := range r.weights {
+		if q == p || q.entry != p.entry || q.pickled {
+			continue
+		}
+		if from, to := extent(q); from < end && first < to && (other == nil || v.Name < other.Name) {
+			other = v
+		}
+	}
+	return other
+}
+
+func (a *archive) tensor(name string, m *tensorMeta, t dtype.Type, locate storage) (*weights.Tensor, error) {
 	invalid := func(s size) bool { return s.expr != "" || s.value < 0 }
 	if len(m.strides) != len(m.sizes) || slices.ContainsFunc(m.sizes, invalid) || slices.ContainsFunc(m.strides, invalid) || invalid(m.offset) {
 		return nil, a.damaged("the sizes or strides of the weight %s are invalid", name)
@@ -107,21 +142,17 @@ func (a *archive) tensor(name string, p payload, t dtype.Type) (*weights.Tensor,
 	if slices.Contains(sizes, 0) {
 		return weights.FromFile(a.file, 0, t, sizes, nil), nil
 	}
-	entry, err := a.entry(p.entry)
+	at, stored, err := locate()
 	if err != nil {
 		return nil, err
 	}
-	if entry.UncompressedSize64 == 0 {
+	if stored == 0 {
 		return nil, diag.Errorf("the weight %s has no data", name).
 			Detailf("the module was on the meta device, or held fake tensors, when it was saved").
 			Tryf("load its weights, then export and save it again")
 	}
-	if bytes, ok := end.MulInt(width).Const(); !ok || uint64(bytes) > entry.UncompressedSize64 {
-		return nil, a.damaged("the weight %s reaches past the %d bytes of %s", name, entry.UncompressedSize64, p.entry)
-	}
-	at, err := a.locateWeights(entry)
-	if err != nil {
-		return nil, err
+	if bytes, ok := end.MulInt(width).Const(); !ok || bytes > stored {
+		return nil, a.damaged("the weight %s reaches past the %d bytes that are stored for it", name, stored)
 	}
 	return weights.FromFile(at.file, at.offset+m.offset.value*width, t, sizes, strides), nil
 }

@@ -12,12 +12,12 @@ import (
 	"github.com/opdock/opdock/sdk/wire"
 )
 
-// inline puts the nodes of a region in its place. Its graph is the argument at this position, and its operands follow.
-func (s *scope) inline(raw *rawNode, position int, autocast bool) error {
-	if len(raw.graphs) != 1 || len(raw.args) <= position || raw.args[position].GetKind() != kindGraph {
+// inline puts the nodes of a region in its place. Its graph is the argument at this position, and its operands start at another.
+func (s *scope) inline(raw *rawNode, position, firstOperand int, autocast bool) error {
+	if len(raw.graphs) != 1 || len(raw.args) < firstOperand || raw.args[position].GetKind() != kindGraph {
 		return s.archive.damaged("%s lacks its subgraph", raw.target)
 	}
-	operands, err := s.results(raw.args[position+1:])
+	operands, err := s.results(raw.args[firstOperand:])
 	if err != nil {
 		return err
 	}
@@ -46,6 +46,18 @@ func (s *scope) bind(names []*wire.Argument, values []*program.Value) error {
 		}
 	}
 	return nil
+}
+
+// withEffects reads a call that has an effect. Its wrapper takes a token and the operator first, and gives a token first.
+func (s *scope) withEffects(raw *rawNode) error {
+	if len(raw.args) < 2 {
+		return s.archive.damaged("%s lacks its operator", raw.target)
+	}
+	call := &rawNode{args: raw.args[2:], outputs: raw.outputs[min(1, len(raw.outputs)):], graphs: raw.graphs, origin: raw.origin}
+	if !slices.ContainsFunc(call.outputs, isValue) {
+		call.outputs = nil
+	}
+	return s.node(s.operator(raw.args[1].GetText()), call)
 }
 
 // emit adds a call whose first argument is self, and returns its result.
@@ -78,7 +90,7 @@ func (s *scope) unwrap(raw *rawNode) error {
 		return err
 	}
 	own := len(raw.outputs) - len(bases)
-	if len(bases) == 0 || own < 0 || slices.Contains(bases, nil) {
+	if len(bases) == 0 || own < 0 || slices.ContainsFunc(bases, func(v *program.Value) bool { return v == nil || v.Recorded == nil }) {
 		return diag.Errorf("cannot export this form of a custom operator that writes to its arguments").
 			Detailf("%s", &raw.origin).Tryf("save the program without run_decompositions()")
 	}

@@ -45,8 +45,8 @@ type Output struct {
 	// oldData is the file that has the target's DataName, if it is the data of the model being replaced.
 	oldData os.FileInfo
 
-	model, data *renameio.PendingFile
-	dataName    string
+	model, data, state *renameio.PendingFile
+	dataName           string
 }
 
 // Begin checks that a target may be written. If it is a link, the file that it points to is the one replaced.
@@ -199,6 +199,11 @@ func (o *Output) Commit(ctx context.Context, write func(io.WriterAt) error) erro
 		}
 		_ = dir.Sync() // orders the two renames on a power cut, where the file system can
 	}
+	if o.state != nil {
+		if err := os.Rename(o.state.Name(), o.statePath()); err != nil {
+			return o.explain(err)
+		}
+	}
 	// Freeing the old file's blocks takes longer than the rename. Holding it open moves that work to the background.
 	if old, err := os.OpenFile(o.path, os.O_RDONLY|syscall.O_NONBLOCK, 0); err == nil {
 		defer func() { go old.Close() }()
@@ -212,7 +217,7 @@ func (o *Output) Commit(ctx context.Context, write func(io.WriterAt) error) erro
 
 // Close removes whatever was not committed.
 func (o *Output) Close() {
-	for _, f := range []*renameio.PendingFile{o.model, o.data} {
+	for _, f := range []*renameio.PendingFile{o.model, o.data, o.state} {
 		if f != nil {
 			_ = f.Cleanup()
 		}

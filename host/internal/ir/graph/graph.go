@@ -27,6 +27,9 @@ const (
 	// QuantizeOp and PackOp are those of a rule that stores weights.
 	QuantizeOp = "Quantize"
 	PackOp     = "Pack"
+	// ComplexOp makes a complex tensor from its real and imaginary parts, and PartsOp gives them back. Lowering removes both.
+	ComplexOp = "Complex"
+	PartsOp   = "Parts"
 )
 
 // GuardsKey is the entry of a model's metadata that lists the unproven guards of an exported program, a line each.

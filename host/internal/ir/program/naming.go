@@ -105,18 +105,22 @@ func (p *Program) AddUpdate(input, final *Value) error {
 	return nil
 }
 
-func (p *Program) addOutput(v *Value, name string) {
-	g := p.Graph
+func (p *Program) takenNames() unique.Names {
 	if p.taken == nil {
 		p.taken = unique.Names{}
-		for _, used := range slices.Concat(valueNames(g.Inputs), g.OutputNames, p.wanted) {
+		for _, used := range slices.Concat(valueNames(p.Graph.Inputs), p.Graph.OutputNames, p.wanted) {
 			p.taken.Reserve(used)
 		}
 	}
+	return p.taken
+}
+
+func (p *Program) addOutput(v *Value, name string) {
+	g, taken := p.Graph, p.takenNames()
 	if i := len(g.Outputs); i < len(p.wanted) && p.wanted[i] != "" {
 		name = p.wanted[i]
 	} else {
-		name = p.taken.Take(name)
+		name = taken.Take(name)
 	}
 	g.Outputs, g.OutputNames = append(g.Outputs, v), append(g.OutputNames, name)
 }

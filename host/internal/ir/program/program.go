@@ -15,12 +15,18 @@ import (
 
 // Program is a graph of PyTorch operators, and the conditions under which it holds.
 type Program struct {
+	// StateMode is what the user asks for the weights that the program writes to.
+	StateMode StateMode
 	// Graph has the inputs and outputs of the exported model, under their final names.
 	Graph *Graph
 	// Examples gives the size at which each dim of the inputs was recorded. Lowering compares its dims
 	// with the recorded ones at these sizes. It is nil when recorded dims cannot be relied on.
 	Examples map[string]int64
 	Guards   Guards
+	// Writes lists the weights whose new values a functional program gives as results.
+	Writes []Write
+	// State lists the written weights that have become inputs, under their names as such.
+	State []State
 	// Warnings are about the file that the program was read from.
 	Warnings diag.List
 	// Equated marks the axes that have another's dim because of a guard, and not because the user declared so.
@@ -52,7 +58,7 @@ type Value struct {
 	Number bool
 	// Data is set for a weight or another constant.
 	Data *weights.Tensor
-	// Overlapping finds another input whose example shared elements with this input's. It may be nil, or return nil.
+	// Overlapping finds another input whose example shared elements with this input's, or another such weight. It may be nil, or return nil.
 	Overlapping func() *Value
 }
 
@@ -89,14 +95,4 @@ func (v *Value) InMemory() *wire.Layout {
 		return &wire.Layout{}
 	}
 	return cmp.Or(v.Layout(), &wire.Layout{})
-}
-
-// WritesState is the refusal of a program that changes one of its own weights. The place may be nil.
-func WritesState(weight string, place *graph.Origin) error {
-	d := diag.Errorf("the program writes to %s, a buffer, parameter or constant of its module", weight)
-	if place != nil {
-		d.Detailf("%s", place)
-	}
-	return d.Detailf("an ONNX model keeps no state from one run to the next").
-		Tryf("call eval() on the module before exporting it, or make the state an input and return its new value")
 }

@@ -50,6 +50,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		return nil, err
 	}
 	recorded := slices.Clone(p.Graph.Nodes)
+	p.StateMode = o.State
 	if err := unmutate.Run(ctx, s, p, o.Opset); err != nil {
 		return nil, err
 	}
@@ -62,6 +63,10 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	state, stateFile, err := writeState(ctx, out, p.State)
+	if err != nil {
+		return nil, err
+	}
 	written, err := onnxio.Write(ctx, m, out, onnxio.Options{ExternalData: o.ExternalData})
 	if err != nil {
 		return nil, err
@@ -71,6 +76,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 		Output: o.Output, DataFiles: written.DataFiles, Bytes: written.Bytes, Opset: o.Opset, Nodes: written.Nodes,
 		Inputs: describe(m.Graph.Inputs), Outputs: describe(m.Graph.Outputs), Probes: probes,
 		Guards: guards, Checked: len(guards) > 0 && !o.Unchecked, Weights: stored, Diagnostics: append(p.Warnings, warnings...),
+		State: state, StateFile: stateFile,
 	}, nil
 }
 

@@ -2,6 +2,7 @@ package export
 
 import (
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/host/internal/ir/target"
 	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/sdk/lower"
@@ -31,6 +32,8 @@ type Options struct {
 	Unchecked bool `json:"unchecked,omitempty"`
 	// Training allows active dropout.
 	Training bool `json:"training,omitempty"`
+	// State allows a program that writes to its buffers, and says what becomes of them.
+	State program.StateMode `json:"state,omitempty"`
 	// Probe makes each node's results outputs too, to find where a model parts from PyTorch.
 	Probe bool `json:"probe,omitempty"`
 	// Check is for testing rules and opdock itself: rules must read even the arguments left to
@@ -45,6 +48,8 @@ func (o Options) Validate() error {
 		return diag.Errorf("an export needs an input and an output path")
 	case o.Opset < lower.FirstOpset || o.Opset > onnx.LatestOpset:
 		return diag.Errorf("cannot export at opset %d", o.Opset).Tryf("an opset from %d to %d", lower.FirstOpset, onnx.LatestOpset)
+	case o.State != "" && o.State != program.StateIO && o.State != program.StateReset:
+		return diag.Errorf("there is no way of keeping state named %q", o.State).Tryf("%s or %s", program.StateIO, program.StateReset)
 	}
 	return nil
 }
@@ -58,6 +63,9 @@ type Result struct {
 	Nodes     int      `json:"nodes"`
 	Inputs    []Port   `json:"inputs"`
 	Outputs   []Port   `json:"outputs"`
+	// State pairs the inputs and outputs that hold state, and StateFile has their initial values.
+	State     []StatePort `json:"state,omitempty"`
+	StateFile string      `json:"state_file,omitempty"`
 	// Probes describes the outputs that Options.Probe added.
 	Probes []Probe `json:"probes,omitempty"`
 	// Guards are the conditions on the inputs' dims under which the program was captured, and the model holds.

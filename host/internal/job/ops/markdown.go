@@ -16,7 +16,7 @@ import (
 func (r *Result) Markdown() string {
 	var out strings.Builder
 	out.WriteString("## PyTorch operators\n\nThe in-place and `out=` forms of these are left out; `opdock ops` lists them.\n\n")
-	out.WriteString("| Operator | Lowest opset | Plugins |\n|---|---|---|\n")
+	out.WriteString("| Operator | Lowest opset | Plugins | Takes complex tensors |\n|---|---|---|---|\n")
 	functional := map[string]bool{}
 	for _, rule := range r.Rules {
 		if rule.Kind == "lower" && len(rule.Writes) == 0 {
@@ -27,7 +27,11 @@ func (r *Result) Markdown() string {
 		if len(rules[0].Writes) > 0 && functional[strings.TrimSuffix(registry.WithoutOverload(rules[0].Operator), "_")] {
 			continue
 		}
-		fmt.Fprintf(&out, "| `%s` | %s | %s |\n", cell(rules[0].Operator), lowest(rules), plugins(rules))
+		takesComplex := ""
+		if slices.ContainsFunc(rules, func(rule Rule) bool { return rule.Complex != "" }) {
+			takesComplex = "yes"
+		}
+		fmt.Fprintf(&out, "| `%s` | %s | %s | %s |\n", cell(rules[0].Operator), lowest(rules), plugins(rules), takesComplex)
 	}
 	out.WriteString("\n## ONNX operators\n\n")
 	out.WriteString("A rule of the contrib plugin is tested against runs in ONNX Runtime where that has a CPU kernel.\n\n")

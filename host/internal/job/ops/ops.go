@@ -50,6 +50,8 @@ type Rule struct {
 	Setting  string `json:"setting,omitempty"`
 	// Writes names the arguments that the operator writes to.
 	Writes []string `json:"writes,omitempty"`
+	// Complex is "also" for a rule that takes complex numbers too, and "only" for one that takes no real call.
+	Complex string `json:"complex,omitempty"`
 	// Wins and Why are set when one operator is explained.
 	Wins bool   `json:"wins,omitempty"`
 	Why  string `json:"why,omitempty"`
@@ -120,6 +122,7 @@ func describe(op string, rule *registry.Rule) Rule {
 	described := Rule{
 		Operator: op, Kind: strings.ToLower(strings.TrimPrefix(rule.GetKind().String(), "RULE_KIND_")),
 		Plugin: rule.Plugin, Priority: rule.Priority, Setting: rule.GetSetting(), Writes: rule.GetWrites(),
+		Complex: map[wire.Numbers]string{wire.Numbers_NUMBERS_BOTH: "also", wire.Numbers_NUMBERS_COMPLEX: "only"}[rule.GetNumbers()],
 	}
 	if rule.GetKind() == wire.RuleKind_RULE_KIND_LOWER {
 		described.Since = max(lower.FirstOpset, int(rule.GetSince()))
@@ -127,6 +130,10 @@ func describe(op string, rule *registry.Rule) Rule {
 		described.Since, described.Pattern = max(1, int(rule.GetSince())), pattern.Format(rule.GetPattern())
 	}
 	return described
+}
+
+func isOnlyComplex(rule *registry.Rule) bool {
+	return rule.GetNumbers() == wire.Numbers_NUMBERS_COMPLEX
 }
 
 func tooNew(rule *registry.Rule, opset int) bool {
@@ -173,6 +180,7 @@ func explain(session *registry.Session, all []*registry.Rule, name string, opset
 		if err != nil {
 			return nil, err
 		}
+		line = slices.DeleteFunc(slices.Clone(line), isOnlyComplex)
 		candidates, _ := session.Candidates(s.kind, s.op)
 		var passedOver []Rule
 		for _, rule := range candidates {
@@ -182,7 +190,9 @@ func explain(session *registry.Session, all []*registry.Rule, name string, opset
 				result.Rules = append(result.Rules, described)
 				continue
 			}
-			described.Why = "not asked: " + whyPassedOver(session, rule, opset)
+			if described.Why = "not asked: " + whyPassedOver(session, rule, opset); isOnlyComplex(rule) && session.Enabled(rule) && !tooNew(rule, opset) {
+				described.Why = "asked only about complex numbers"
+			}
 			passedOver = append(passedOver, described)
 		}
 		result.Rules = append(result.Rules, passedOver...)

@@ -16,12 +16,18 @@ import (
 
 // Run adds the casts to g and its subgraphs.
 func Run(s *registry.Session, g *program.Graph) error {
+	// A region inside the program is marked. One around the whole capture shows only in the types.
+	around := slices.ContainsFunc(g.Nodes, func(n *program.Node) bool { return !n.Autocast && needsCasts(s, n) })
 	nodes := make([]*program.Node, 0, len(g.Nodes))
 	for _, n := range g.Nodes {
 		for _, sub := range n.Graphs {
 			if err := Run(s, sub); err != nil {
 				return err
 			}
+		}
+		if !n.Autocast && !around {
+			nodes = append(nodes, n)
+			continue
 		}
 		target, err := computedIn(s, n)
 		if err != nil {
@@ -37,6 +43,24 @@ func Run(s *registry.Session, g *program.Graph) error {
 	}
 	g.Nodes = nodes
 	return nil
+}
+
+// needsCasts reports whether the type of a node's result does not follow from those of its inputs: it is narrower than one
+// of theirs, or none has it.
+func needsCasts(s *registry.Session, n *program.Node) bool {
+	if len(n.Outputs) == 0 {
+		return false
+	}
+	result, same, other := typeOf(n.Outputs[0]), false, false
+	for _, in := range n.Inputs {
+		t := typeOf(in)
+		same, other = same || t == result, other || t != result && t.Bits() >= 16
+	}
+	if !other || same && result == dtype.Float32 {
+		return false
+	}
+	target, _ := computedIn(s, n) // Run meets the same error
+	return target != dtype.Unknown
 }
 
 func cast(v *program.Value, to dtype.Type) *program.Node {
@@ -60,7 +84,7 @@ func typeOf(v *program.Value) dtype.Type {
 
 // computedIn gives the type that autocast cast the inputs of n to, or dtype.Unknown if it left them alone.
 func computedIn(s *registry.Session, n *program.Node) (dtype.Type, error) {
-	if !n.Autocast || !castable(n.Call) {
+	if !castable(n.Call) {
 		return dtype.Unknown, nil
 	}
 	target := dtype.Unknown

@@ -13,7 +13,9 @@ type Audit struct {
 }
 
 // restricts reports whether a request is for Only alone. a may be nil.
-func (a *Audit) restricts(r *request) bool { return a != nil && a.Only != nil && len(r.within) == 0 }
+func (a *Audit) restricts(r *request) bool {
+	return a != nil && a.Only != nil && len(r.within) == 0 && !r.ofHost
+}
 
 // record notes how the node's request ended. a may be nil.
 func (a *Audit) record(f *fragment, err error) {

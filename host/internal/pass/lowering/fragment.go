@@ -33,6 +33,8 @@ type request struct {
 	// writeBack asks the operator's view rule about result number view.
 	writeBack bool
 	view      int
+	// ofHost marks a call that the host adds to the program.
+	ofHost bool
 	// rewrite is set if the rule is a rewrite rule.
 	rewrite *Question
 	// within lists the rules whose answers this call is nested in. They are not asked again,
@@ -140,8 +142,14 @@ func (l *lowerer) askInTurn(ctx context.Context, r *request, prefix string) (*fr
 	if err != nil {
 		return nil, err
 	}
-	refused := &refusal{}
+	refused, complexCall := &refusal{}, r.isComplex()
+	if complexCall && len(rules) > 0 && !slices.ContainsFunc(rules, func(rule *registry.Rule) bool { return takes(rule, true) }) {
+		return nil, refuse("no rule for it takes complex numbers")
+	}
 	for _, rule := range rules {
+		if !takes(rule, complexCall) {
+			continue
+		}
 		if slices.Contains(r.within, rule) {
 			refused.cycle = true
 			continue

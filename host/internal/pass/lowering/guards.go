@@ -175,7 +175,7 @@ func (c *checker) add(op string, result *fact.Fact, attr *onnx.AttributeProto, i
 
 // call lowers a PyTorch operator that has one result.
 func (c *checker) call(op string, inputs []*graph.Value, arguments ...*wire.Argument) (*graph.Value, error) {
-	f, err := c.fragment(c.ctx, &request{opset: c.opset, call: &wire.Call{Op: op, Arguments: arguments, Results: 1}, inputs: factsOf(inputs)})
+	f, err := c.fragment(c.ctx, &request{opset: c.opset, call: &wire.Call{Op: op, Arguments: arguments, Results: 1}, inputs: factsOf(inputs), ofHost: true})
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		return nil, refused.through(op)
 	} else if err != nil {

@@ -66,16 +66,15 @@ func Run(ctx context.Context, s *registry.Session, p *program.Program, o Options
 	describeUses(p.Graph, true)
 	top := l.newScope(o.Opset, sym.FreshMark)
 	g := &graph.Graph{}
-	for _, in := range p.Graph.Inputs {
-		g.Inputs = append(g.Inputs, &graph.Value{Name: in.Name, Fact: top.named(in.Recorded)})
-	}
-	results, err := top.walk(ctx, p.Graph, g.Inputs)
+	results, err := top.walkModel(ctx, p.Graph, g)
 	if found, ok := err.(problems); ok {
 		return nil, nil, found.report(o.Opset)
 	} else if err != nil {
 		return nil, nil, err
 	}
 	g.Nodes, g.Outputs = top.nodes, results
+	cancelComplex(g)
+	top.nodes = g.Nodes
 	for _, guard := range top.guards {
 		p.Guards.Add(guard)
 	}
@@ -96,4 +95,24 @@ func Run(ctx context.Context, s *registry.Session, p *program.Program, o Options
 	}
 	g.Nodes = top.nodes
 	return &graph.Model{Graph: g, Opsets: top.opsets}, conditions, nil
+}
+
+// walkModel is walk for the main graph. It gives g its inputs. There and in the results, complex numbers are pairs.
+func (s *scope) walkModel(ctx context.Context, main *program.Graph, g *graph.Graph) (results []*graph.Value, err error) {
+	inputs := make([]*graph.Value, len(main.Inputs))
+	for i, in := range main.Inputs {
+		inputs[i] = &graph.Value{Name: in.Name, Fact: s.named(pairsFact(in.Recorded))}
+		if g.Inputs = append(g.Inputs, inputs[i]); in.Recorded.Type.IsComplex() {
+			if inputs[i], err = s.viewAs(ctx, "aten::view_as_complex.default", inputs[i], in.Name); err != nil {
+				return nil, err
+			}
+		}
+	}
+	results, err = s.walk(ctx, main, inputs)
+	for i := 0; err == nil && i < len(results); i++ {
+		if isComplex(results[i]) {
+			results[i], err = s.viewAs(ctx, "aten::view_as_real.default", results[i], main.OutputNames[i])
+		}
+	}
+	return results, err
 }

@@ -60,6 +60,12 @@ func (l *lowerer) build(ctx context.Context, r *request, rule *registry.Rule, pr
 		return nil, a.blame(ctx, err)
 	}
 	g := graph.Graph{Inputs: a.all[:len(r.inputs)], Nodes: a.nodes, Outputs: results}
+	if r.rewrite != nil {
+		if r.isComplex() && slices.ContainsFunc(g.Nodes, func(n *graph.Node) bool { return n.IsHost(graph.PartsOp) }) {
+			return nil, refuse("ONNX cannot take a complex tensor apart")
+		}
+		cancelComplex(&g)
+	}
 	return &fragment{Graph: g, opsets: a.opsets, guards: a.guards, prefix: prefix, rule: rule}, nil
 }
 
@@ -212,6 +218,9 @@ func (a *assembly) addNode(proto *onnx.NodeProto, version int, inputs []*graph.V
 	if n.Op == "" || n.Domain == graph.HostDomain {
 		return nil, fmt.Errorf("it emits a node of the operator %q", n.QualifiedOp())
 	}
+	if a.request.rewrite == nil && slices.ContainsFunc(inputs, isComplex) {
+		return nil, errComplexNode
+	}
 	// The nodes of a rewrite are held to this once its constants are folded.
 	if r, op := a.request, n.QualifiedOp(); r.rewrite == nil && (r.legalOnly && a.session.Target().Lacks(op, r.opset) || slices.Contains(r.excluded, op)) {
 		return nil, refuse("it needs %s, which the target lacks", op)
@@ -262,7 +271,7 @@ func (a *assembly) addSizes(declared []*fact.Fact) ([]*graph.Value, error) {
 	return n.Outputs, nil
 }
 
-// addNested adds a step that starts or ends a subgraph, or that stands for PyTorch nodes.
+// addNested adds a step that starts or ends a subgraph, that makes or splits a complex tensor, or that stands for PyTorch nodes.
 func (a *assembly) addNested(ctx context.Context, step *wire.Step, inputs []*graph.Value, declared []*fact.Fact) ([]*graph.Value, error) {
 	switch kind := step.GetKind().(type) {
 	case *wire.Step_Call:
@@ -276,7 +285,14 @@ func (a *assembly) addNested(ctx context.Context, step *wire.Step, inputs []*gra
 			return nil, errors.New("it inlines a graph that it was not given, or with the wrong number of operands")
 		}
 		return a.walk(ctx, graphs[kind.Inline], inputs)
+	case *wire.Step_Complex:
+		return a.addComplex(inputs)
+	case *wire.Step_Parts:
+		return a.addParts(inputs)
 	case *wire.Step_Open:
+		if slices.ContainsFunc(declared, func(f *fact.Fact) bool { return f != nil && f.Type.IsComplex() }) {
+			return nil, errComplexNode
+		}
 		if slices.Contains(declared, nil) || len(a.open) >= maxNesting {
 			return nil, errors.New("a subgraph does not declare its inputs, or is nested too deeply")
 		}
@@ -289,6 +305,9 @@ func (a *assembly) addNested(ctx context.Context, step *wire.Step, inputs []*gra
 	case *wire.Step_Close:
 		if len(a.open) == 0 {
 			return nil, errors.New("it closes a subgraph that it did not open")
+		}
+		if slices.ContainsFunc(inputs, isComplex) {
+			return nil, errComplexNode
 		}
 		opened := a.open[len(a.open)-1]
 		clear(a.closed[opened.closed:]) // they may read its values

@@ -29,6 +29,9 @@ func (s *scope) walk(ctx context.Context, g *program.Graph, inputs []*graph.Valu
 		for i, v := range list {
 			if found[i] = lowered[v]; found[i] == nil && v != nil && v.Data != nil {
 				found[i] = &graph.Value{Name: v.Name, Fact: v.Recorded, Data: v.Data}
+				if isComplex(found[i]) {
+					found[i] = s.complexWeight(v)
+				}
 				lowered[v] = found[i]
 			}
 		}

@@ -130,7 +130,8 @@ func (e *Engine) try(rules Rules, n *graph.Node, tolerant bool) (nodes []*graph.
 			if err != nil || declined == "" {
 				return nodes, err == nil, nil, err
 			}
-			if declined != lowering.NoReason {
+			// A rule that stores weights in no format was not asked for, so its reason refuses nothing.
+			if declined != lowering.NoReason && (rule.GetKind() != Store || rule.GetFormat() != "") {
 				reasons = append(reasons, declined)
 			}
 		}

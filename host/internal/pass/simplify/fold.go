@@ -209,13 +209,18 @@ func (p *simplifier) asConstant(v *graph.Value) *graph.Value {
 
 // allowedGrowth is the size up to which n's results are folded whatever they are worth.
 func (p *simplifier) allowedGrowth(n *graph.Node) int64 {
-	if slices.ContainsFunc(n.Inputs, p.isHeavy) {
+	if slices.ContainsFunc(n.Inputs, p.isHeavy) || slices.ContainsFunc(n.Inputs, isQuantized) {
 		return smallSize
 	}
 	if len(n.Inputs) == 1 && n.Inputs[0] != nil && len(n.Outputs) == 1 && n.Outputs[0] != nil && sym.EqualAll(n.Inputs[0].Fact.Dims, n.Outputs[0].Fact.Dims) {
 		return max(p.MaxGrown, maxLight) // only its type is wider
 	}
 	return max(p.MaxGrown, smallSize)
+}
+
+// isQuantized reports whether v is a constant matrix of bytes, which is taken for a weight at any size.
+func isQuantized(v *graph.Value) bool {
+	return v != nil && v.Data != nil && v.Fact.Type.IsInt() && v.Fact.Type.Bits() == 8 && len(v.Fact.Dims) >= 2
 }
 
 // isHeavy is false for a mask of any size.

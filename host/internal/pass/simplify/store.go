@@ -31,7 +31,7 @@ func (p *simplifier) store() error {
 		return err
 	}
 	ties, err := p.tie()
-	if err != nil || format == "" && len(ties) == 0 {
+	if err != nil || format == "" && len(ties) == 0 && !p.hasQuantized() {
 		return err
 	}
 	rules, err := p.rulesOf(rewrite.Store)
@@ -57,6 +57,16 @@ func (p *simplifier) store() error {
 		_, err = p.phase(nil) // the readers of one weight have each built the nodes that widen it
 	}
 	return err
+}
+
+// hasQuantized reports whether the model came with integer weights, which a rule may pack.
+func (p *simplifier) hasQuantized() bool {
+	for n := range p.model.Graph.All() {
+		if slices.ContainsFunc(n.Inputs, isQuantized) {
+			return true
+		}
+	}
+	return false
 }
 
 // checkFormat refuses a format of weights that no rule stores.

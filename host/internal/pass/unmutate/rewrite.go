@@ -3,6 +3,7 @@ package unmutate
 import (
 	"slices"
 
+	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -39,13 +40,17 @@ type family struct {
 	base *program.Value
 }
 
-// update is an input that a graph writes to.
-type update struct{ input, final *program.Value }
+// update is an input or a weight that a graph writes to.
+type update struct {
+	input, final *program.Value
+	origin       *graph.Origin // of the first write to a weight
+}
 
 type rewriter struct {
 	*pass
 	nodes   []*program.Node
 	tensors map[*program.Value]*tensor // by the values of the original graph
+	weights []update
 }
 
 func (u *pass) rewrite(g *program.Graph, views []bool) ([]update, error) {
@@ -70,8 +75,11 @@ func (u *pass) rewrite(g *program.Graph, views []bool) ([]update, error) {
 	var updates []update
 	for _, in := range g.Inputs {
 		if t := r.tensors[in]; t != nil && t.memory.writes > 0 {
-			updates = append(updates, update{in, r.read(t)})
+			updates = append(updates, update{in, r.read(t), nil})
 		}
+	}
+	for _, w := range r.weights {
+		updates = append(updates, update{w.input, r.current(w.input), w.origin})
 	}
 	g.Nodes = r.nodes
 	return updates, nil
@@ -147,11 +155,11 @@ func (r *rewriter) apply(n *program.Node, written []*program.Value) error {
 
 func (r *rewriter) write(n *program.Node, t *tensor, next *program.Value) error {
 	m := t.memory
-	if m.root.value.Data != nil {
-		return program.WritesState(m.root.value.Name, n.Origin)
+	if m.root.value.Data != nil && m.writes == 0 {
+		r.weights = append(r.weights, update{input: m.root.value, origin: n.Origin})
 	}
-	if old := r.read(t); t.parent != nil && resized(old, next) {
-		return unfollowed(n).Detailf("it resizes a view")
+	if old := r.read(t); (t.parent != nil || old.Data != nil) && resized(old, next) {
+		return unfollowed(n).Detailf("it resizes a view or a weight")
 	}
 	// Those already behind were checked by an earlier write.
 	for a := t; a != nil && !a.behind; a = a.parent {

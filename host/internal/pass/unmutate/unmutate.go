@@ -31,15 +31,29 @@ type pass struct {
 }
 
 // Run gives every write a new value and points later reads at it, then drops the nodes that nothing needs.
-// The final value of an input that is written to becomes an output.
+// The final value of an input that is written to becomes an output. That of a weight goes by the program's StateMode.
 func Run(ctx context.Context, s *registry.Session, p *program.Program, opset int) error {
 	u := &pass{session: s, opset: opset, operators: map[string]*operator{}, guards: &p.Guards}
-	updates, err := u.graph(ctx, p.Graph)
+	// The new values of the weights are read when the program ends, as its results are.
+	g, results := p.Graph, len(p.Graph.Outputs)
+	for _, w := range p.Writes {
+		g.Outputs = append(g.Outputs, w.Final)
+	}
+	updates, err := u.graph(ctx, g)
 	if err != nil {
 		return err
 	}
+	for i, final := range g.Outputs[results:] {
+		updates = append(updates, update{p.Writes[i].Weight, final, nil})
+	}
+	g.Outputs = g.Outputs[:results]
 	for _, update := range updates {
-		if err := p.AddUpdate(update.input, update.final); err != nil {
+		if update.input.Data != nil {
+			err = p.KeepState(program.Write{Weight: update.input, Final: update.final, Origin: update.origin})
+		} else {
+			err = p.AddUpdate(update.input, update.final)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -70,7 +84,7 @@ func (u *pass) learn(op string) (*operator, error) {
 
 func (u *pass) operator(n *program.Node) *operator { return u.operators[n.Call.GetOp()] }
 
-// graph makes g and its subgraphs functional, and returns the inputs that it writes to.
+// graph makes g and its subgraphs functional, and returns the inputs and then the weights that it writes to.
 func (u *pass) graph(ctx context.Context, g *program.Graph) ([]update, error) {
 	writes := false
 	for _, n := range g.Nodes {
