@@ -13,7 +13,7 @@ from oracle.runtime import Session, WouldNotRun, validate
 from oracle.store import load_runs
 
 RNG = np.random.default_rng(0)
-# The relative error of a normal weight. Taking each block's maximum as its scale gives int4 0.086.
+# The relative error of a normal weight. A block's maximum as its scale gives int4 0.086, or 0.095 for blocks of 64.
 ERRORS = {"int4": 0.080, "int8": 0.009, "float16": 0.0003}
 FORMS = [(weights, target) for weights in ERRORS for target in ("", "onnxruntime")]
 
@@ -110,6 +110,20 @@ def test_the_search_spares_the_channels_that_a_norm_enlarges(stored):
     text = "(float[N,128] x) => (float[N,64] y) { s = Mul(x, g)\n y = MatMul(s, w) }"
     (got,) = Session(stored(model(text, g=gains, w=w), weights="int4")).run([np.eye(128, dtype=np.float32)])
     assert error(got, gains[:, None] * w) < 0.6 * ERRORS["int4"]
+
+
+def test_small_weights_survive_beside_large_ones(stored):
+    sizes = np.where(np.arange(128) % 8, 1, 0.2).astype(np.float32)
+    w = normal(512, 128) * sizes
+    text = """(float[N,128] x, int64[R] i) => (float[N,512] y, float[R,128] e) {
+        y = Gemm<transB=1>(x, w)
+        e = Gather(w, i)
+    }"""
+    path = stored(model(text, w=w), weights="int4", target="onnxruntime")
+    product, rows = Session(path).run([np.eye(128, dtype=np.float32), np.arange(512)])
+    assert len(large(path)) == 1
+    for got in (product.T, rows):
+        assert error(got[:, ::8], w[:, ::8]) < 0.15 and error(got, w) < 0.1
 
 
 TIED = "(int64[B,S] i) => (float[B,S,512] y) { e = Gather(w, i)\n h = Tanh(e)\n %s }"

@@ -11,20 +11,28 @@ import (
 	"github.com/opdock/opdock/sdk/sym"
 )
 
-// The operators that compute with integer weights as they are stored.
-var storeRules = slices.Concat(storeAs(store.Int4), storeAs(store.Int8))
+// The operators that compute with integer weights as they are stored. Whether a matrix needs balancing shows only in
+// its elements, so one rule requires that it does not, and the next multiplies by its factors.
+var storeRules = slices.Concat(
+	packedAs("packed", store.Int4, false), packedAs("balanced", store.Int4, true), packedAs("packed", store.Int8, false),
+	layersAs(store.Int4), layersAs(store.Int8),
+)
 
-func storeAs(format string) []sdk.Rule {
+func packedAs(prefix, format string, balanced bool) []sdk.Rule {
+	form := packedForm{store.Bits(format), balanced}
+	return []sdk.Rule{
+		sdk.Store(prefix+"_matrix_"+format, format, store.Products, form.product).If(fuse).Example("MatMul(x: f32[B,S,64], f32[64,32]=...)"),
+		sdk.Store(prefix+"_table_"+format, format, store.Lookups, func(b *lower.Builder, m lower.Match) lower.Value {
+			return form.lookUp(b, store.ReadTable(b, m, format))
+		}).If(fuse).Example("Gather(f32[64,32]=..., i: i64[B,S])"),
+	}
+}
+
+func layersAs(format string) []sdk.Rule {
 	return []sdk.Rule{
 		sdk.Store("packed_prequantized_"+format, "", store.Prequantized, func(b *lower.Builder, m lower.Match) lower.Value {
 			return repackedProduct(b, m, store.Bits(format))
 		}).If(fuse).Example(store.PrequantizedExample),
-		sdk.Store("packed_matrix_"+format, format, store.Products, func(b *lower.Builder, m lower.Match) lower.Value {
-			return packedProduct(b, m, store.Bits(format))
-		}).If(fuse).Example("MatMul(x: f32[B,S,64], f32[64,32]=...)"),
-		sdk.Store("packed_table_"+format, format, store.Lookups, func(b *lower.Builder, m lower.Match) lower.Value {
-			return packedLookup(b, store.ReadTable(b, m, format), store.Bits(format))
-		}).If(fuse).Example("Gather(f32[64,32]=..., i: i64[B,S])"),
 		experts.Quantized(format).If(fuse),
 		sdk.Store("folded_layer_"+format, format, store.Layers, func(b *lower.Builder, m lower.Match) []lower.Value {
 			if n := m.Root(); (n.Op() == "MatMul" || n.Op() == "Gemm") && m.IsConstant(n.Input(1)) && n.Input(1).Rank() == 2 {
@@ -39,7 +47,9 @@ func storeAs(format string) []sdk.Rule {
 type packedRows struct {
 	// levels has an axis of blocks, and one of their bytes.
 	levels, scales, zeros lower.Value
-	block                 int
+	// factors is None if all are 1.
+	factors lower.Value
+	block   int
 }
 
 // kernelType is the type in which those operators compute for a weight of type t.
@@ -51,7 +61,7 @@ func kernelType(t dtype.Type) dtype.Type {
 }
 
 // blockFor returns how many weights of a row share a scale. Longer blocks are smaller and faster. At four bits they go to
-// a layer that widens a few times, as the first of a feed-forward block does, which more than pays for all the zero points.
+// a layer that widens a few times, as the first of a feed-forward block does, which pays for all zero points and factors.
 // A matrix that is taller still is a vocabulary's, and its errors reach the result undiluted.
 func blockFor(rows, length, bits int) int {
 	const long = 2 * store.Block
@@ -61,31 +71,46 @@ func blockFor(rows, length, bits int) int {
 	return store.Block
 }
 
-// packRows stores the scales in the kernel's own type. If a Cast computes them and is not folded, ONNX Runtime gives zeros.
-func packRows(b *lower.Builder, matrix, weight, gains lower.Value, bits int) packedRows {
-	rows, length, t := store.Size(matrix.Dim(0)), store.Size(matrix.Dim(1)), kernelType(weight.Type())
-	block := blockFor(rows, length, bits)
-	levels, scales, zeros := b.Quantize(matrix, gains, lower.Grid{Bits: bits, Axis: 1, Block: block, Levels: dtype.Uint8, Scales: t})
-	return packedRows{
-		levels: b.PackRows(b.Reshape(levels, matrix.Dim(0), sym.Int(-1), sym.Int(int64(block))), bits, weight, ""),
-		scales: b.Pack(scales, t, weight, "scales"),
-		zeros:  b.PackRows(zeros, bits, weight, "zero_points"),
-		block:  block,
-	}
+type packedForm struct {
+	bits     int
+	balanced bool
 }
 
-func packedProduct(b *lower.Builder, m lower.Match, bits int) lower.Value {
+// pack stores the scales in the kernel's own type. If a Cast computes them and is not folded, ONNX Runtime gives zeros.
+func (f packedForm) pack(b *lower.Builder, matrix, weight, gains lower.Value) packedRows {
+	rows, length, t := store.Size(matrix.Dim(0)), store.Size(matrix.Dim(1)), kernelType(weight.Type())
+	w := packedRows{block: blockFor(rows, length, f.bits)}
+	q := b.Quantize(matrix, gains, lower.Grid{Bits: f.bits, Axis: 1, Block: w.block, Balanced: f.bits == 4, Levels: dtype.Uint8, Scales: t})
+	if f.balanced {
+		w.factors = b.Pack(b.Cast(q.Factors, t), t, weight, "factors")
+	} else if f.bits == 4 {
+		b.Require(b.Equal(b.Reduce("ReduceMin", q.Factors, []int{0}, false), 1))
+	}
+	w.levels = b.PackRows(b.Reshape(q.Levels, matrix.Dim(0), sym.Int(-1), sym.Int(int64(w.block))), f.bits, weight, "")
+	w.scales, w.zeros = b.Pack(q.Scales, t, weight, "scales"), b.PackRows(q.Zeros, f.bits, weight, "zero_points")
+	return w
+}
+
+// timesFactors takes an input of the matrix, or rows of it.
+func (w packedRows) timesFactors(b *lower.Builder, x lower.Value) lower.Value {
+	if w.factors.IsNone() {
+		return x
+	}
+	return b.Mul(x, w.factors)
+}
+
+func (f packedForm) product(b *lower.Builder, m lower.Match) lower.Value {
 	// int8Activations lets the kernel round each block of its input to eight bits, which makes it several times faster.
 	const int8Activations = 4
 	p := store.ReadProduct(b, m)
 	matrix := b.MoveAxis(p.Weight, p.Inner, 1)
-	w := packRows(b, matrix, p.Weight, p.Gains, bits)
+	w := f.pack(b, matrix, p.Weight, p.Gains)
 	return timesPacked(b, m.Root(), w, lower.Attrs{
-		"K": store.Size(matrix.Dim(1)), "N": store.Size(matrix.Dim(0)), "bits": bits, "accuracy_level": int8Activations,
+		"K": store.Size(matrix.Dim(1)), "N": store.Size(matrix.Dim(0)), "bits": f.bits, "accuracy_level": int8Activations,
 	})
 }
 
-// repackedProduct is packedProduct for a matrix that came quantized. It rounds nothing, so the model's results stay.
+// repackedProduct is packedForm.product for a matrix that came quantized. It rounds nothing, so the model's results stay.
 func repackedProduct(b *lower.Builder, m lower.Match, bits int) lower.Value {
 	given := store.ReadPrequantized(b, m, bits)
 	if !slices.Contains([]int{16, 32, 64, 128, 256}, given.Length) { // the kernel has no other blocks
@@ -95,7 +120,7 @@ func repackedProduct(b *lower.Builder, m lower.Match, bits int) lower.Value {
 		return b.PackRows(b.Cast(b.Add(b.Cast(v, dtype.Int32), 1<<(bits-1)), dtype.Uint8), bits, given.Levels, part)
 	}
 	scales := b.Pack(given.Scales, m.Root().Input(0).Type(), given.Levels, "scales")
-	w := packedRows{unsigned(given.Levels, ""), scales, unsigned(given.Zeros, "zero_points"), given.Length}
+	w := packedRows{levels: unsigned(given.Levels, ""), scales: scales, zeros: unsigned(given.Zeros, "zero_points"), block: given.Length}
 	return timesPacked(b, m.Root(), w, lower.Attrs{
 		"K": store.Size(given.Levels.Dim(1)) * given.Length, "N": store.Size(given.Levels.Dim(0)), "bits": bits,
 	})
@@ -107,7 +132,7 @@ func timesPacked(b *lower.Builder, n *lower.MatchedNode, w packedRows, attrs low
 	if n.Int("transA") != 0 {
 		x = b.Transpose(x, 1, 0)
 	}
-	y := b.Cast(b.Op("com.microsoft::MatMulNBits", b.Cast(x, kernelType(t)), w.levels, w.scales, w.zeros, attrs, lower.Attrs{"block_size": w.block}), t)
+	y := b.Cast(b.Op("com.microsoft::MatMulNBits", w.timesFactors(b, b.Cast(x, kernelType(t))), w.levels, w.scales, w.zeros, attrs, lower.Attrs{"block_size": w.block}), t)
 	if n.Op() != "Gemm" {
 		return y
 	}
@@ -123,9 +148,9 @@ func timesPacked(b *lower.Builder, n *lower.MatchedNode, w packedRows, attrs low
 	return b.Add(y, times(n.Input(2), "beta"))
 }
 
-func packedLookup(b *lower.Builder, t store.Table, bits int) lower.Value {
+func (f packedForm) lookUp(b *lower.Builder, t store.Table) lower.Value {
 	count, length := t.Matrix.Dim(0), t.Matrix.Dim(1)
-	w := packRows(b, t.Matrix, t.Weight, lower.Value{}, bits)
+	w := f.pack(b, t.Matrix, t.Weight, lower.Value{})
 	// The kernel gives zeros for an index that is out of range. This Gather fails there, as the one that it replaces does.
 	var positions lower.Value
 	if b.Has("Range") {
@@ -135,9 +160,9 @@ func packedLookup(b *lower.Builder, t store.Table, bits int) lower.Value {
 	}
 	levels := b.Reshape(w.levels, count, sym.Int(-1))
 	rows := b.Op("com.microsoft::GatherBlockQuantized", levels, b.Gather(positions, 0, t.Indices), w.scales, w.zeros,
-		lower.Attrs{"bits": bits, "block_size": w.block, "gather_axis": 0, "quantize_axis": 1})
+		lower.Attrs{"bits": f.bits, "block_size": w.block, "gather_axis": 0, "quantize_axis": 1})
 	if !length.ModInt(int64(w.block)).Is(0) {
 		rows = b.Narrow(rows, t.Indices.Rank(), 0, length)
 	}
-	return t.Shaped(b, rows)
+	return t.Shaped(b, w.timesFactors(b, rows))
 }

@@ -15,26 +15,38 @@ type Grid struct {
 	Axis, Block int
 	// Symmetric puts every zero in the middle of the levels.
 	Symmetric bool
+	// Balanced lets the host enlarge the positions of the axis where all weights are small, so that rounding spares them.
+	// The rule must then multiply by Quantized.Factors.
+	Balanced bool
 	// Levels is Uint8, or Int8 to count levels and zeros from the middle. Scales is a floating-point type.
 	Levels, Scales dtype.Type
 }
 
-// Quantize has the host search the scale and the zero of each block of a constant matrix. levels has the matrix's dims,
-// with the axis padded to whole blocks. scales and zeros have an element for each block. Move them as the operator
-// needs, and give them to Pack. Equal matrices on one grid share their results, so tied weights stay tied.
+// Quantized is a matrix as integers. Move its parts as the operator needs, and give them to Pack.
+type Quantized struct {
+	// Levels has the matrix's dims, with the axis padded to whole blocks. Scales and Zeros have an element for each block.
+	Levels, Scales, Zeros Value
+	// Factors has a float32 for each position of the axis, by which the elements there are still to be multiplied.
+	// All are 1 unless the grid is Balanced.
+	Factors Value
+}
+
+// Quantize has the host search the scale and the zero of each block of a constant matrix. Equal matrices on one grid
+// share their results, so tied weights stay tied.
 //
 // gains may be None. It is a constant that scales the input which the matrix is multiplied by, such as the weight of a
 // norm, with an element for each position of the axis. The search then spares the positions where the input is large.
-func (b *Builder) Quantize(matrix, gains Value, g Grid) (levels, scales, zeros Value) {
+func (b *Builder) Quantize(matrix, gains Value, g Grid) Quantized {
 	inputs := []Value{matrix}
 	if !gains.IsNone() {
 		inputs = append(inputs, gains)
 	}
 	results := b.emit(&wire.Step{Kind: &wire.Step_Quantize{Quantize: &wire.Quantize{
-		Bits: int32(g.Bits), Axis: int32(g.Axis), Block: int64(g.Block), Symmetric: g.Symmetric, Levels: int32(g.Levels), Scales: int32(g.Scales),
-	}}}, inputs, 3)
-	results[0].typ, results[1].typ, results[2].typ = g.Levels, g.Scales, g.Levels
-	return results[0], results[1], results[2]
+		Bits: int32(g.Bits), Axis: int32(g.Axis), Block: int64(g.Block), Symmetric: g.Symmetric, Balanced: g.Balanced,
+		Levels: int32(g.Levels), Scales: int32(g.Scales),
+	}}}, inputs, 4)
+	results[0].typ, results[1].typ, results[2].typ, results[3].typ = g.Levels, g.Scales, g.Levels, dtype.Float32
+	return Quantized{results[0], results[1], results[2], results[3]}
 }
 
 // Pack is FoldAs for a constant in the form in which it is to be stored: the host folds no node that reads it.

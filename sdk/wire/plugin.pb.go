@@ -2535,7 +2535,7 @@ type Step_Require struct {
 }
 
 type Step_Quantize struct {
-	// In a rule that stores weights: the levels, scales and zeros of the first input, a constant matrix. The second, if
+	// In a rule that stores weights: the levels, scales, zeros and factors of the first input, a matrix. The second, if
 	// there is one, is the constant that scales what the matrix is multiplied by. The levels are padded to whole blocks.
 	Quantize *Quantize `protobuf:"bytes,24,opt,name=quantize,proto3,oneof"`
 }
@@ -2698,7 +2698,8 @@ func (*Require) Descriptor() ([]byte, []int) {
 	return file_wire_plugin_proto_rawDescGZIP(), []int{22}
 }
 
-// An element becomes (level - zero) * scale, with one scale and zero for each block of neighbours along the axis.
+// An element becomes (level - zero) * scale * factor, with one scale and zero for each block of neighbours along the axis,
+// and one float32 factor for each position of the axis.
 type Quantize struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Bits  int32                  `protobuf:"varint,1,opt,name=bits,proto3" json:"bits,omitempty"`
@@ -2707,8 +2708,10 @@ type Quantize struct {
 	// Every zero is in the middle of the levels.
 	Symmetric bool `protobuf:"varint,4,opt,name=symmetric,proto3" json:"symmetric,omitempty"`
 	// Each is an onnx.TensorProto.DataType. Levels and zeros are uint8, or int8 to count them from the middle.
-	Levels        int32 `protobuf:"varint,5,opt,name=levels,proto3" json:"levels,omitempty"`
-	Scales        int32 `protobuf:"varint,6,opt,name=scales,proto3" json:"scales,omitempty"`
+	Levels int32 `protobuf:"varint,5,opt,name=levels,proto3" json:"levels,omitempty"`
+	Scales int32 `protobuf:"varint,6,opt,name=scales,proto3" json:"scales,omitempty"`
+	// Without this, every factor is 1.
+	Balanced      bool `protobuf:"varint,7,opt,name=balanced,proto3" json:"balanced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2783,6 +2786,13 @@ func (x *Quantize) GetScales() int32 {
 		return x.Scales
 	}
 	return 0
+}
+
+func (x *Quantize) GetBalanced() bool {
+	if x != nil {
+		return x.Balanced
+	}
+	return false
 }
 
 type Pack struct {
@@ -3986,14 +3996,15 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x05Sizes\"\x1a\n" +
 	"\x04Fold\x12\x12\n" +
 	"\x04part\x18\x01 \x01(\tR\x04part\"\t\n" +
-	"\aRequire\"\x96\x01\n" +
+	"\aRequire\"\xb2\x01\n" +
 	"\bQuantize\x12\x12\n" +
 	"\x04bits\x18\x01 \x01(\x05R\x04bits\x12\x12\n" +
 	"\x04axis\x18\x02 \x01(\x05R\x04axis\x12\x14\n" +
 	"\x05block\x18\x03 \x01(\x03R\x05block\x12\x1c\n" +
 	"\tsymmetric\x18\x04 \x01(\bR\tsymmetric\x12\x16\n" +
 	"\x06levels\x18\x05 \x01(\x05R\x06levels\x12\x16\n" +
-	"\x06scales\x18\x06 \x01(\x05R\x06scales\".\n" +
+	"\x06scales\x18\x06 \x01(\x05R\x06scales\x12\x1a\n" +
+	"\bbalanced\x18\a \x01(\bR\bbalanced\".\n" +
 	"\x04Pack\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\x05R\x04type\x12\x12\n" +
 	"\x04bits\x18\x02 \x01(\x05R\x04bits\"\t\n" +

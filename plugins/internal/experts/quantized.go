@@ -31,9 +31,9 @@ func Quantized(format string) sdk.Rule {
 			if inBlocks {
 				grid.Block, node.Attrs["block_size"], perBlock = store.Block, store.Block, append(perBlock, w.Dim(2).DivInt(store.Block))
 			}
-			levels, scales, _ := b.Quantize(b.Reshape(w, sym.Int(-1), w.Dim(2)), lower.Value{}, grid)
+			q := b.Quantize(b.Reshape(w, sym.Int(-1), w.Dim(2)), lower.Value{}, grid)
 			node.Inputs = append(node.Inputs,
-				b.PackRows(b.Reshape(levels, w.Dims()...), bits, w, ""), b.Pack(b.Reshape(scales, perBlock...), w.Type(), w, "scales"), n.Input(at+1))
+				b.PackRows(b.Reshape(q.Levels, w.Dims()...), bits, w, ""), b.Pack(b.Reshape(q.Scales, perBlock...), w.Type(), w, "scales"), n.Input(at+1))
 		}
 		if n.Int("normalize_routing_weights") != 0 {
 			return b.Emit(node)[0]

@@ -83,13 +83,14 @@ func channelGrid(axis int, length sym.Expr) lower.Grid {
 func byChannel(b *lower.Builder, w lower.Value, axis int) (levels, scales lower.Value) {
 	channels := w.Dim(axis)
 	length := w.Count().FloorDiv(channels)
+	var q lower.Quantized
 	if axis == w.Rank()-1 {
-		levels, scales, _ = b.Quantize(b.Reshape(w, length, channels), lower.Value{}, channelGrid(0, length))
-		levels = b.Reshape(levels, w.Dims()...)
+		q = b.Quantize(b.Reshape(w, length, channels), lower.Value{}, channelGrid(0, length))
+		levels = b.Reshape(q.Levels, w.Dims()...)
 	} else {
 		first := b.MoveAxis(w, axis, 0)
-		levels, scales, _ = b.Quantize(b.Reshape(first, channels, length), lower.Value{}, channelGrid(1, length))
-		levels = b.MoveAxis(b.Reshape(levels, first.Dims()...), 0, axis)
+		q = b.Quantize(b.Reshape(first, channels, length), lower.Value{}, channelGrid(1, length))
+		levels = b.MoveAxis(b.Reshape(q.Levels, first.Dims()...), 0, axis)
 	}
-	return b.Pack(levels, dtype.Int8, w, ""), b.Pack(b.Reshape(scales, channels), dtype.Float32, w, "scales")
+	return b.Pack(levels, dtype.Int8, w, ""), b.Pack(b.Reshape(q.Scales, channels), dtype.Float32, w, "scales")
 }

@@ -79,11 +79,11 @@ func blockedProduct(b *lower.Builder, m lower.Match) lower.Value {
 
 // inBlocks returns the stored inputs of a DequantizeLinear that gives a matrix, named after a weight.
 func inBlocks(b *lower.Builder, matrix, weight, gains lower.Value, axis int) (levels, scales, zeros lower.Value) {
-	levels, scales, zeros = b.Quantize(matrix, gains, lower.Grid{Bits: 4, Axis: axis, Block: Block, Levels: dtype.Int8, Scales: dtype.Float32})
+	q := b.Quantize(matrix, gains, lower.Grid{Bits: 4, Axis: axis, Block: Block, Levels: dtype.Int8, Scales: dtype.Float32})
 	if length := Size(matrix.Dim(axis)); length%Block != 0 {
-		levels = b.Narrow(levels, axis, 0, length)
+		q.Levels = b.Narrow(q.Levels, axis, 0, length)
 	}
-	return b.Pack(levels, dtype.Int4, weight, ""), b.Pack(scales, dtype.Float32, weight, "scales"), b.Pack(zeros, dtype.Int4, weight, "zero_points")
+	return b.Pack(q.Levels, dtype.Int4, weight, ""), b.Pack(q.Scales, dtype.Float32, weight, "scales"), b.Pack(q.Zeros, dtype.Int4, weight, "zero_points")
 }
 
 func dequantizeBlocks(b *lower.Builder, levels, scales, zeros lower.Value, axis int) lower.Value {

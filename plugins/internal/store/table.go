@@ -47,9 +47,9 @@ func lookUp(b *lower.Builder, m lower.Match, format string) lower.Value {
 		return b.Cast(rows(halved(b, t.Weight)), t.Weight.Type())
 	case Int8:
 		w := t.Weight
-		levels, scales, _ := b.Quantize(b.Reshape(w, sym.Int(-1), w.Dim(-1)), lower.Value{}, channelGrid(1, w.Dim(-1)))
-		levels = b.Pack(b.Reshape(levels, w.Dims()...), dtype.Int8, w, "")
-		scales = b.Pack(b.Reshape(scales, w.Dims()[:w.Rank()-1]...), dtype.Float32, w, "scales")
+		q := b.Quantize(b.Reshape(w, sym.Int(-1), w.Dim(-1)), lower.Value{}, channelGrid(1, w.Dim(-1)))
+		levels := b.Pack(b.Reshape(q.Levels, w.Dims()...), dtype.Int8, w, "")
+		scales := b.Pack(b.Reshape(q.Scales, w.Dims()[:w.Rank()-1]...), dtype.Float32, w, "scales")
 		return b.Cast(b.Mul(b.Cast(rows(levels), dtype.Float32), b.Unsqueeze(rows(scales), t.Indices.Rank()+w.Rank()-2)), w.Type())
 	}
 	needBlocks(b)

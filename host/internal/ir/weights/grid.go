@@ -17,6 +17,8 @@ type Grid struct {
 	Block int64
 	// Symmetric puts every zero in the middle of the levels.
 	Symmetric bool
+	// Balanced divides each position of the axis by a factor first.
+	Balanced bool
 	// Levels is Uint8, or Int8 to count levels and zeros from the middle.
 	Levels dtype.Type
 	// Scales is the type that they are stored in. Each takes at most 16 bits.
@@ -95,28 +97,52 @@ func (g Grid) rounded(scale float64) float32 {
 	return math.Float32frombits((math.Float32bits(float32(min(scale, 0x1p127))) + 0x8000) &^ 0xffff)
 }
 
-// importances estimates, without data, how much an error matters at each position of the blocks' axis.
-//
-// The matrix is to be multiplied by an input. gains, which may be nil, holds the squares of what scales that input.
-// energies holds the matrix's own sums of squares. Training leaves small weights where the input is large, and large
-// ones where it matters, so a position counts for more the further it is from the median, on either side.
-func importances(energies, gains []float64) []float32 {
-	const widest, floor = 32, 0.05
-	median, meanGain := slices.Sorted(slices.Values(energies))[len(energies)/2], 0.0
+// A matrix is to be multiplied by an input, along the blocks' axis. Without data, the matrix's own sums of squares at each
+// position of that axis, its energies, tell something of the input: training leaves small weights where the input is
+// large, and large ones where it matters.
+
+// ratios returns each energy over their median, within bounds.
+func ratios(energies []float64) []float64 {
+	const widest = 32
+	median, result := slices.Sorted(slices.Values(energies))[len(energies)/2], slices.Repeat([]float64{1}, len(energies))
+	for i, energy := range energies {
+		if median > 0 {
+			result[i] = min(max(energy/median, 1.0/widest), widest)
+		}
+	}
+	return result
+}
+
+// balance returns what to divide each position by, so that small weights are not lost in the steps of their neighbours.
+// All are 1 unless some energy of so many channels is further below the median than chance would put it.
+func (g Grid) balance(ratios []float64, channels int64) []float32 {
+	result := slices.Repeat([]float32{1}, len(ratios))
+	if g.Balanced && slices.Min(ratios) < min(0.5, math.Exp(-6*math.Sqrt(2/float64(channels)))) {
+		for i, ratio := range ratios {
+			result[i] = g.rounded(math.Sqrt(min(ratio, 1)))
+		}
+	}
+	return result
+}
+
+// importances estimates how much an error matters at each position, once it has been divided by its factor.
+// gains, which may be nil, holds the squares of what scales the input.
+func (g Grid) importances(ratios, gains []float64, factors []float32) []float32 {
+	const floor = 0.05
+	meanGain := 0.0
 	for _, gain := range gains {
 		meanGain += gain / float64(len(gains))
 	}
-	result := make([]float32, len(energies))
-	for i, energy := range energies {
-		importance := 1.0
-		if median > 0 {
-			ratio := min(max(energy/median, 1.0/widest), widest)
-			importance = ratio + 1/ratio
-		}
+	result := make([]float32, len(ratios))
+	for i, ratio := range ratios {
+		importance := ratio + 1/ratio
 		if meanGain > 0 && !math.IsInf(meanGain, 0) {
 			importance *= gains[i]/meanGain + floor
 		}
-		result[i] = float32(importance)
+		if g.Bits > 4 { // the error is then too small to be worth trading
+			importance = 1
+		}
+		result[i] = float32(importance) * factors[i] * factors[i]
 	}
 	return result
 }

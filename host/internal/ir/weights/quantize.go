@@ -25,9 +25,9 @@ const (
 )
 
 // Quantized is a matrix as integers. Levels has its dims, with the blocks' axis padded to whole blocks.
-// Scales and Zeros have one element for each block.
+// Scales and Zeros have one element for each block, and Factors one for each position of the axis.
 type Quantized struct {
-	Levels, Scales, Zeros *Tensor
+	Levels, Scales, Zeros, Factors *Tensor
 
 	Grid
 	name   string
@@ -36,10 +36,10 @@ type Quantized struct {
 	channels, length, blocks int64
 	owner                    *Narrower
 
-	mutex      sync.Mutex
-	gains      []float64
-	importance []float32
-	loss       *loss
+	mutex               sync.Mutex
+	gains, ratios       []float64
+	factors, importance []float32
+	loss                *loss
 }
 
 // fitted holds what a search found, by channel and then by block. The scales are the bits of Grid.halfType.
@@ -69,6 +69,15 @@ func (n *Narrower) Quantize(name string, matrix *Tensor, g Grid) *Quantized {
 	if g.Scales != g.halfType() {
 		q.Scales = Map(element.Same, g.Scales, q.Scales.dims, q.Scales)
 	}
+	q.Factors = compute(dtype.Float32, []int64{q.length}, nil, func(r *reader, dst []byte, offset int64) error {
+		q.mutex.Lock()
+		defer q.mutex.Unlock()
+		err := q.survey(r)
+		if err == nil {
+			copy(elements[float32](dst), q.factors[offset/4:])
+		}
+		return err
+	})
 	n.quantized[key] = q
 	return q
 }
@@ -81,7 +90,7 @@ func asFloat32(t *Tensor) *Tensor {
 }
 
 // Weigh says that the matrix meets an input which is scaled by these gains, one for each position of the blocks' axis.
-// It has no effect once an element has been read.
+// It has no effect once a level, a scale or a zero has been read.
 func (q *Quantized) Weigh(gains *Tensor) error {
 	data, err := asFloat32(gains).Bytes()
 	if err != nil {
@@ -151,16 +160,16 @@ func (q *Quantized) fillLevels(r *reader, dst []byte, offset int64) error {
 		for len(part) > 0 {
 			// A run shares one scale. Where blocks go down the columns, it is one element.
 			row, column := offset/pitch, offset%pitch
-			at, runs, run := column*q.blocks+row/q.Block, min(int64(len(part)), pitch-column), int64(1)
+			position, at, runs, run := row, column*q.blocks+row/q.Block, min(int64(len(part)), pitch-column), int64(1)
 			if q.Axis == 1 {
-				at, runs, run = row*q.blocks+column/q.Block, 1, min(int64(len(part)), q.Block-column%q.Block)
+				position, at, runs, run = column, row*q.blocks+column/q.Block, 1, min(int64(len(part)), q.Block-column%q.Block)
 			}
 			for range runs {
 				inverse, zero := 1/q.decode(f.scales[at]), float32(f.zeros[at])+0.5
 				for i := range run {
 					var v float32
 					if row < rows && column+i < columns {
-						v, x = x[0], x[1:]
+						v, x = x[0]/q.factors[position+i], x[1:]
 					}
 					part[i] = uint8(level(v, inverse, zero, top)) - origin
 				}
@@ -179,10 +188,10 @@ func (q *Quantized) search(r *reader) (*fitted, error) {
 	if f := q.owner.recall(q); f != nil {
 		return f, nil
 	}
-	if q.importance == nil {
-		if err := q.survey(r); err != nil {
-			return nil, err
-		}
+	if err := q.survey(r); err != nil {
+		return nil, err
+	} else if q.importance == nil {
+		q.importance = q.importances(q.ratios, q.gains, q.factors)
 	}
 	f := &fitted{q, make([]uint16, q.channels*q.blocks), make([]uint8, q.channels*q.blocks)}
 	top := int32(1)<<q.Bits - 1
@@ -190,13 +199,17 @@ func (q *Quantized) search(r *reader) (*fitted, error) {
 		var sums squares
 		at := channel * q.blocks
 		for run := range slices.Chunk(band, int(q.length)) {
+			for i, factor := range q.factors {
+				run[i] /= factor
+			}
 			for start := int64(0); start < q.length; start += q.Block {
 				x := run[start:min(start+q.Block, q.length)]
 				scale, zero := q.fit(x, q.importance[start:])
 				f.scales[at], f.zeros[at] = q.encode(scale), uint8(zero)
 				inverse, offset := 1/scale, float32(zero)+0.5
-				for _, v := range x {
-					sums.add(v, float32(level(v, inverse, offset, top)-zero)*scale)
+				for i, v := range x {
+					factor := q.factors[start+int64(i)]
+					sums.add(v*factor, float32(level(v, inverse, offset, top)-zero)*scale*factor)
 				}
 				at++
 			}
@@ -210,8 +223,11 @@ func (q *Quantized) search(r *reader) (*fitted, error) {
 	return f, err
 }
 
-// survey checks that the elements are finite, and sets the importance of each position.
+// survey checks that the elements are finite, and sets the ratios and the factors, once.
 func (q *Quantized) survey(r *reader) error {
+	if q.factors != nil {
+		return nil
+	}
 	energies := make([]float64, q.length)
 	err := q.eachBand(r, 1, func(_ int64, band []float32) error {
 		for run := range slices.Chunk(band, int(q.length)) {
@@ -227,9 +243,8 @@ func (q *Quantized) survey(r *reader) error {
 	if slices.ContainsFunc(energies, func(e float64) bool { return math.IsNaN(e) || math.IsInf(e, 0) }) {
 		return diag.Errorf("cannot store the weight %s as integers", q.name).Detailf("it holds NaN or infinity").Tryf("--weights float16")
 	}
-	if q.importance = importances(energies, q.gains); q.Bits > 4 { // the error is then too small to be worth trading
-		q.importance = slices.Repeat([]float32{1}, int(q.length))
-	}
+	q.ratios = ratios(energies)
+	q.factors = q.balance(q.ratios, q.channels)
 	return nil
 }
 

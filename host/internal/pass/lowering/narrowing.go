@@ -22,7 +22,8 @@ func (a *assembly) addNarrowing(step *wire.Step, inputs []*graph.Value) ([]*grap
 		n.Op, results = graph.QuantizeOp, quantizedFacts(q, factsOf(inputs))
 		n.Attrs = []*onnx.AttributeProto{
 			onnx.Attr("bits", int64(q.GetBits())), onnx.Attr("axis", int64(q.GetAxis())), onnx.Attr("block", q.GetBlock()),
-			onnx.Attr("symmetric", q.GetSymmetric()), onnx.Attr("types", []int64{int64(q.GetLevels()), int64(q.GetScales())}),
+			onnx.Attr("symmetric", q.GetSymmetric()), onnx.Attr("balanced", q.GetBalanced()),
+			onnx.Attr("types", []int64{int64(q.GetLevels()), int64(q.GetScales())}),
 		}
 	} else {
 		pack := step.GetPack()
@@ -65,7 +66,9 @@ func quantizedFacts(q *wire.Quantize, inputs []*fact.Fact) []*fact.Fact {
 	dims[axis] = (length + block - 1) / block
 	perBlock := sym.Ints(dims...)
 	dims[axis] *= block
-	return []*fact.Fact{fact.Tensor(levels, sym.Ints(dims...)...), fact.Tensor(scales, perBlock...), fact.Tensor(levels, perBlock...)}
+	return []*fact.Fact{
+		fact.Tensor(levels, sym.Ints(dims...)...), fact.Tensor(scales, perBlock...), fact.Tensor(levels, perBlock...), fact.Tensor(dtype.Float32, sym.Int(length)),
+	}
 }
 
 // packedFacts returns nil if the step does not fit its input.

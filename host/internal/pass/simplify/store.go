@@ -147,14 +147,14 @@ func (p *simplifier) narrow(n *graph.Node) ([]*graph.Value, error) {
 	case n.IsHost(graph.QuantizeOp):
 		q := p.Narrower.Quantize(name, source.Data, weights.Grid{
 			Bits: int(number("bits")), Axis: int(number("axis")), Block: number("block"), Symmetric: number("symmetric") != 0,
-			Levels: typ, Scales: n.Outputs[1].Fact.Type,
+			Balanced: number("balanced") != 0, Levels: typ, Scales: n.Outputs[1].Fact.Type,
 		})
 		if gains := n.Input(1); gains != nil {
 			if err := q.Weigh(gains.Data); err != nil {
 				return nil, err
 			}
 		}
-		results = []*weights.Tensor{q.Levels, q.Scales, q.Zeros}
+		results = []*weights.Tensor{q.Levels, q.Scales, q.Zeros, q.Factors}
 	case number("bits") == 4:
 		results[0] = source.Data.Nibbles(typ)
 	case typ == dtype.Float16 && source.Data.Type() != typ:
