@@ -112,8 +112,8 @@ func (p *Pattern) NotReadBy(ops string) *Pattern {
 	return p.with(func(p *wire.Pattern) { p.NotReadBy = strings.Split(ops, "|") })
 }
 
-// Traced, on the outermost pattern, adds to a match the nodes of these operators from which its inputs are computed,
-// up to the nearest 256. It is for what has too many spellings for a pattern: the rule follows lower.Match.Producer instead.
+// Traced adds to a match the nearest 256 nodes of these operators from which its inputs are computed. It goes on the
+// outermost pattern, and is for what has too many spellings for one: the rule follows lower.Match.Producer instead.
 func (p *Pattern) Traced(ops string) *Pattern {
 	return p.with(func(p *wire.Pattern) { p.Traced = strings.Split(ops, "|") })
 }

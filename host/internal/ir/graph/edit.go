@@ -154,6 +154,20 @@ func (v *Value) ReplaceWith(other *Value) {
 	}
 }
 
+// BecomeSizes turns n, whose result is known sizes, into a SizesOp node, which reads nothing.
+func (n *Node) BecomeSizes() {
+	inputs := n.Inputs
+	for i := range inputs {
+		n.release(i)
+	}
+	*n = Node{Domain: HostDomain, Op: SizesOp, Outputs: n.Outputs, Origin: n.Origin, nodeLinks: nodeLinks{graph: n.graph}}
+	for _, v := range inputs {
+		if v.producer != nil {
+			v.producer.RemoveIfDead()
+		}
+	}
+}
+
 // RemoveIfDead removes n if nothing reads its outputs, and then the nodes that only it read.
 func (n *Node) RemoveIfDead() {
 	for suspects := []*Node{n}; len(suspects) > 0; {

@@ -332,6 +332,9 @@ func isNoSymbol(sym.Symbol) bool { return false }
 // commit edits the graph, and returns the nodes to list.
 func (change *edit) commit() (nodes []*graph.Node) {
 	g := change.root.Graph()
+	for _, n := range change.measuring {
+		n.BecomeSizes()
+	}
 	for _, n := range change.nodes {
 		if g.Attach(n); !n.IsHost(graph.InlineOp) {
 			nodes = append(nodes, n)

@@ -23,10 +23,10 @@ type match struct {
 	values []*graph.Value
 	nodes  []*graph.Node
 
-	// These are set for a traced pattern. inside has the traced nodes and the others.
-	traced      []*graph.Node
-	replaceable []*graph.Value
-	inside      map[*graph.Node]bool
+	// These are set for a traced pattern. inside has the matched nodes and those of both lists.
+	traced, measuring []*graph.Node
+	replaceable       []*graph.Value
+	inside            map[*graph.Node]bool
 }
 
 // matcher searches by backtracking. Each method calls then once it has matched, and undoes what it has bound

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/sym"
 )
 
 const (
@@ -45,7 +47,32 @@ func (m *match) trace() {
 		}
 	}
 	m.traced = queue[bound:]
+	for _, n := range queue {
+		m.findMeasuring(n)
+	}
 	m.findReplaceable()
+}
+
+// findMeasuring lists the nodes that read only the dims of a result of n. They need not keep it, as the dims are known.
+func (m *match) findMeasuring(n *graph.Node) {
+	for _, v := range n.Outputs {
+		if v == nil || n == m.root || len(v.Fact.Ints) > 0 {
+			continue
+		}
+		for _, u := range v.Uses() {
+			if !m.inside[u.Node] && givesKnownSizes(u.Node) {
+				m.inside[u.Node], m.measuring = true, append(m.measuring, u.Node)
+			}
+		}
+	}
+}
+
+func givesKnownSizes(n *graph.Node) bool {
+	if len(n.Inputs) != 1 || len(n.Outputs) != 1 || n.Outputs[0] == nil || n.Pinned || n.Opaque() || len(n.Subgraphs) > 0 {
+		return false
+	}
+	f := n.Outputs[0].Fact
+	return f.Type == dtype.Int64 && len(f.Ints) > 0 && len(f.Dims) <= 1 && !f.Any(sym.Expr.IsUnknown) && !f.Any(sym.Expr.HasFresh)
 }
 
 // findReplaceable lists the traced values that are read outside the match, but only after its root.
