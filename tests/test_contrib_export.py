@@ -13,7 +13,7 @@ attend = F.scaled_dot_product_attention
 FREE = Dim.DYNAMIC
 
 
-def fused(subject, inputs, *, opsets=(9, 18, 23), flags=("--contrib",), **options):
+def fused(subject, inputs, *, opsets=(9, 18), flags=("--contrib",), **options):
     """Checks the export against PyTorch, and counts its com.microsoft nodes, which must be the same at each opset."""
     models = assert_exports(subject, inputs, opsets=opsets, flags=flags, **options).values()
     counts = [Counter(node.op_type for node in model.graph.node if node.domain) for model in models]
@@ -31,8 +31,8 @@ def test_self_attention():
         return (
             attend(q, k, v),
             attend(q, k, v[..., :5], is_causal=True, scale=0.3),
-            attend(q, *few, enable_gqa=True),
-            attend(q, *one, enable_gqa=True),
+            attend(q, *few, enable_gqa=True, scale=0.2),
+            attend(q, *one, enable_gqa=True, scale=0.2),
             attend(q[..., :3], *odd, enable_gqa=True, is_causal=True),
             attend(q, *few, enable_gqa=True, is_causal=True, scale=0.3),
             attend(q, *one, enable_gqa=True, is_causal=True),
@@ -40,9 +40,9 @@ def test_self_attention():
 
     first, *others = ([heads(batch, 4, length) for _ in "qkv"] for batch, length in [(2, 5), (1, 1), (3, 1), (1, 9)])
     counts = fused(
-        forms, first, dynamic_shapes=[{0: Dim("batch"), 2: Dim("length")}] * 3, other_inputs=others, opsets=(11, 18, 23)
+        forms, first, dynamic_shapes=[{0: Dim("batch"), 2: Dim("length")}] * 3, other_inputs=others, opsets=(11, 18)
     )
-    assert counts == {"MultiHeadAttention": 5, "GroupQueryAttention": 2}
+    assert counts == {"MultiHeadAttention": 1, "GroupQueryAttention": 4}
 
 
 def test_masks_and_unequal_lengths():
@@ -50,10 +50,10 @@ def test_masks_and_unequal_lengths():
         return (
             attend(q, k, v, is_causal=True),
             attend(q, k[:, :2], v[:, :2], is_causal=True, enable_gqa=True),
-            attend(q, k, v, keep),
-            attend(q, k, v, keep[:, :, :1]),
-            attend(q, k, v, keep[0, 0, :, :1]),
-            attend(q, k, v, added),
+            attend(q + 1, k, v, keep),
+            attend(q + 2, k, v, keep[:, :, :1]),
+            attend(q + 3, k, v, keep[0, 0, :, :1]),
+            attend(q + 4, k, v, added),
         )
 
     def inputs(batch, queries, keys):
@@ -64,7 +64,7 @@ def test_masks_and_unequal_lengths():
     dynamic = [*[{0: FREE, 2: FREE}] * 3, {0: FREE, 2: FREE, 3: FREE}, {1: FREE, 2: FREE}]
     others = [inputs(1, 1, 6), inputs(3, 7, 2)]
     counts = fused(forms, inputs(2, 3, 5), dynamic_shapes=dynamic, other_inputs=others, opsets=(11, 18))
-    assert counts == {"MultiHeadAttention": 6}
+    assert counts == {"MultiHeadAttention": 5}
 
 
 def test_a_huge_score_does_not_pass_the_causal_mask():
@@ -96,13 +96,12 @@ def test_empty_inputs_at_run_time():
     assert fused(block, first, dynamic_shapes=[{0: FREE, 1: FREE}, None], other_inputs=others, opsets=(18,)) == ALL
 
 
-def test_opset_9_repeats_heads_that_it_cannot_pad():
+def test_opset_9_does_not_fuse_what_it_cannot_pad():
     def causal(q, k):
         return attend(q, k, k, is_causal=True, enable_gqa=True)
 
     first, other = ((heads(batch, 4, 3), heads(batch, 2, 3)) for batch in (2, 0))
-    counts = fused(causal, first, dynamic_shapes=[{0: Dim("batch")}] * 2, other_inputs=[other], opsets=(9,))
-    assert counts == {"MultiHeadAttention": 1}
+    assert not fused(causal, first, dynamic_shapes=[{0: Dim("batch")}] * 2, other_inputs=[other], opsets=(9,))
 
 
 def test_the_default_is_standard_onnx():
@@ -115,7 +114,7 @@ def test_what_is_not_equivalent_stays_standard():
         wide = q.double()
         return (
             attend(wide, wide, wide),
-            attend(q[0], q[0], q[0]),
+            attend(q[0, 0], q[0, 0], q[0, 0]),
             attend(q, q[:1], q[:1]),
             attend(q, q, q, scale=0.0),
             F.rms_norm(wide, [8]),

@@ -2,93 +2,90 @@ package main
 
 import (
 	"math"
-	"slices"
 
-	"github.com/opdock/opdock/plugins/internal/layer"
+	"github.com/opdock/opdock/plugins/internal/attend"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/schema"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
 var attention = []sdk.Rule{
-	sdk.Lower("aten::scaled_dot_product_attention.default", dotProductAttention).If(fuse),
-	sdk.Lower("aten::_scaled_dot_product_flash_attention_for_cpu.default", dotProductAttention).If(fuse),
+	sdk.Fuse("group_query_attention", attend.Pattern, fuseGroupQuery).If(fuse).Example(attend.Example),
+	sdk.Fuse("multi_head_attention", attend.Pattern, fuseMultiHead).If(fuse).
+		Example("MatMul(Softmax(MatMul(f32[B,2,S,8], f32[B,2,8,T]), axis=3), f32[B,2,T,8])"),
 }
 
-func dotProductAttention(b *lower.Builder, c lower.Call) []lower.Value {
-	if c.Wanted(1) {
-		b.Decline("the fused attention operators do not give the sums of their softmax")
+// readFusable reads an attention, and declines one that ONNX Runtime's own operators do not take or do not speed up.
+func readFusable(b *lower.Builder, m lower.Match) *attend.Attention {
+	a := attend.Read(b, m)
+	a.NeedScale(b)
+	if a.Type != dtype.Float32 && a.Type != dtype.Float16 {
+		b.Decline("the fused attention operators take only float32 and float16")
 	}
-	a := layer.ReadAttention(b, c)
-	q, k, v, scale := a.Query, a.Key, a.Value, a.FusedScale(b)
-	counts, constant := sym.Consts([]sym.Expr{q.Dim(1), k.Dim(1)})
-	if !constant {
-		b.Decline("fused attention needs a constant number of heads")
+	if a.Type == dtype.Float32 && a.Sinks.IsNone() && b.Has("Attention") && schema.HasKernel("", "Attention", b.Opset()) {
+		b.Decline("the standard Attention is faster")
 	}
-	attrs := lower.Attrs{"num_heads": counts[0], "scale": scale}
+	return a
+}
 
-	// The kernels align a causal mask with the last key, and PyTorch with the first.
-	onlyCausal := a.Causal && a.Mask.IsNone() && q.Dim(2).Equal(k.Dim(2))
-	var mixed, bias lower.Value
-	switch {
-	case onlyCausal && suitsGroupQuery(b, a):
-		attrs["kv_num_heads"] = counts[1]
-		mixed = groupQuery(b, a, attrs)
-	case onlyCausal:
+func fuseMultiHead(b *lower.Builder, m lower.Match) lower.Value {
+	a := readFusable(b, m)
+	if !a.Heads.Equal(a.KeyHeads) || a.Softcap != 0 || !a.Sinks.IsNone() {
+		b.Decline("MultiHeadAttention has no shared heads, soft cap or sinks")
+	}
+	inHeads := !a.Cached() && !a.Key.ByToken() && !a.Value.ByToken() // as the cache of a cross-attention is
+	if (inHeads || a.Cached()) && !a.Query.Width().Equal(a.Value.Width()) {
+		b.Decline("MultiHeadAttention takes keys and values that are in heads only if they are equally wide")
+	}
+	heads, _ := a.Counts()
+	attrs := lower.Attrs{"num_heads": heads, "scale": a.Scale}
+	var kept, bias lower.Value
+	switch mask := a.Mask; {
+	case mask.Unpadded() && !mask.Causal:
+	case mask.Unpadded() && mask.Window == 0 && a.Keys.Equal(a.Queries):
 		attrs["unidirectional"], attrs["mask_filter_value"] = true, -math.MaxFloat32
-		mixed = multiHead(b, a, bias, attrs)
+	case mask.OnlyPadded():
+		kept, attrs["mask_filter_value"] = b.Cast(a.Kept(b), dtype.Int32), mask.Fill
 	default:
-		bias = a.Bias(b, q.Type())
-		mixed = multiHead(b, a, bias, attrs)
+		bias = a.Bias(b)
 	}
-	byHead := b.Transpose(b.Reshape(mixed, q.Dim(0), q.Dim(2), q.Dim(1), v.Dim(3)), 0, 2, 1, 3)
-	return []lower.Value{a.ZeroMasked(b, byHead, bias), {}}[:c.Results()]
+	var key, value lower.Value
+	if inHeads {
+		key, value = a.Key.InHeads(b), a.Value.InHeads(b)
+	} else {
+		key, value = turned(b, a.Key, a.KeyHeads), a.Value.Joined(b)
+	}
+	query := turned(b, a.Query, a.Heads)
+	return a.Finish(b, b.OpN(a.Outputs(), "com.microsoft::MultiHeadAttention", query, key, value, nil, kept, bias, a.Key.Past, a.Value.Past, attrs), false)
 }
 
-// joinHeads turns [batch, heads, length, size] into [batch, length, heads*size].
-func joinHeads(b *lower.Builder, x lower.Value) lower.Value {
-	return b.Reshape(b.Transpose(x, 0, 2, 1, 3), x.Dim(0), x.Dim(2), x.Dim(1).Mul(x.Dim(3)))
+// turned returns an operand with its heads joined, after its rotary embedding.
+func turned(b *lower.Builder, o attend.Operand, heads sym.Expr) lower.Value {
+	x, r := o.Joined(b), o.Rotary
+	if r == nil {
+		return x
+	}
+	cos, sin := r.Tables(b, false)
+	ids, rows := b.Ints(0), o.Tokens() // one id is that of the first position
+	if r.PerEntry() {
+		ids = rowOfEach(b, x.Dim(0), o.Tokens())
+	}
+	return b.Declare(b.Op("com.microsoft::RotaryEmbedding", x, ids, asRows(b, cos, rows), asRows(b, sin, rows), r.Attrs(heads)), x.Type(), x.Dims()...)
 }
 
-// suitsGroupQuery reports whether a causal attention has shared heads of a size that the kernel takes.
-func suitsGroupQuery(b *lower.Builder, a layer.Attention) bool {
-	const sizeStep, dynamicPadding = 8, 11
-	q := a.Query
-	filled := q.Dim(0).Mul(q.Dim(2)).Greater(sym.Int(0)) == sym.Yes
-	return !q.Dim(1).Equal(a.Key.Dim(1)) && q.Dim(3).Equal(a.Value.Dim(3)) && q.Dim(3).ModInt(sizeStep).Is(0) &&
-		(filled || b.Opset() >= dynamicPadding)
+// asRows returns a table [batch, tokens, pairs] as a matrix, with at least so many rows, as the kernels insist.
+func asRows(b *lower.Builder, table lower.Value, least sym.Expr) lower.Value {
+	rows, pairs := table.Dim(0).Mul(table.Dim(1)), table.Dim(2)
+	matrix, missing := b.Reshape(table, rows, pairs), sym.Max(least.Sub(rows), sym.Int(0))
+	if missing.Is(0) {
+		return matrix
+	}
+	return b.Concat(0, matrix, b.Full(table.Type(), 0, missing, pairs))
 }
 
-// groupQuery runs GroupQueryAttention as on a prompt, without a cache. The kernel refuses a length of 0 and
-// crashes on an empty batch, so either is padded to 1 if it can occur.
-func groupQuery(b *lower.Builder, a layer.Attention, attrs lower.Attrs) lower.Value {
-	batch, length := a.Query.Dim(0), a.Query.Dim(2)
-	paddedBatch, paddedLength := sym.Max(batch, sym.Int(1)), sym.Max(length, sym.Int(1))
-	filled := paddedBatch.Equal(batch) && paddedLength.Equal(length)
-	operand := func(x lower.Value) lower.Value {
-		if x = joinHeads(b, x); filled {
-			return x
-		}
-		return b.Pad(x, "constant", sym.Ints(0, 0, 0), []sym.Expr{paddedBatch.Sub(batch), paddedLength.Sub(length), sym.Int(0)}, 0)
-	}
-	mixed := b.Op("com.microsoft::GroupQueryAttention", operand(a.Query), operand(a.Key), operand(a.Value), nil, nil,
-		b.Full(dtype.Int32, paddedLength.AddInt(-1), paddedBatch), b.Const(dtype.Int32, paddedLength), attrs)
-	if filled {
-		return mixed
-	}
-	return b.Slice(mixed, []int{0, 1}, lower.Span{End: batch}, lower.Span{End: length})
-}
-
-func multiHead(b *lower.Builder, a layer.Attention, bias lower.Value, attrs lower.Attrs) lower.Value {
-	q := a.Query
-	if !bias.IsNone() {
-		// The kernel broadcasts only the batch and the heads, and needs all four dims.
-		dims := slices.Concat(sym.Ones(4-bias.Rank()), bias.Dims())
-		bias = b.Expand(bias, dims[0], dims[1], q.Dim(2), a.Key.Dim(2))
-	}
-	perQuery := func(x lower.Value) lower.Value {
-		return joinHeads(b, b.Expand(a.ShareHeads(b, x), x.Dim(0), q.Dim(1), x.Dim(2), x.Dim(3)))
-	}
-	return b.Op("com.microsoft::MultiHeadAttention", joinHeads(b, q), perQuery(a.Key), perQuery(a.Value), nil, nil, bias, attrs)
+// rowOfEach returns the position ids for asRows.
+func rowOfEach(b *lower.Builder, batch, tokens sym.Expr) lower.Value {
+	return b.Reshape(b.Iota(batch.Mul(tokens)), batch, tokens)
 }

@@ -122,7 +122,7 @@ func rotateAtPositions(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 }
 
 func groupedQueries(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
-	expand.Without(b, n, 9, 11, 12, 13, 14, 15, 16)
+	expand.Without(b, n, 12, 13, 14, 15)
 	if n.Int("smooth_softmax") > 0 || n.Int("local_window_size") == 0 {
 		b.Decline("it is not expanded with smooth_softmax or an empty window")
 	}
@@ -134,13 +134,22 @@ func groupedQueries(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 	}
 	a := expand.Attention{
 		Query: expand.Heads(b, parts[0], heads), Key: expand.Heads(b, parts[1], shared), Value: expand.Heads(b, parts[2], shared),
-		Bias: n.Input(10), Scale: n.Float("scale"), Softcap: n.Float("softcap"),
+		Bias: n.Input(10), Scale: n.Float("scale"), Softcap: n.Float("softcap"), Sinks: n.Input(11),
 	}
 	// A batch entry's new tokens are its last, except in a first prompt, which is padded on the right.
 	tokens, lengths := a.Query.Dim(2), b.Add(b.Cast(b.Reshape(n.Input(5), a.Query.Dim(0)), dtype.Int64), 1)
-	cached := b.Unsqueeze(b.Max(b.Sub(lengths, tokens), 0), 1)
+	valid := n.Input(16)
+	if valid.IsNone() {
+		valid = b.Size(tokens)
+	}
+	cached := b.Unsqueeze(b.Max(b.Sub(lengths, b.Cast(valid, dtype.Int64)), 0), 1)
 	if interleaved := n.Int("rotary_interleaved") != 0; n.Int("do_rotary") != 0 {
 		positions := b.Add(cached, b.Iota(tokens))
+		if ids := n.Input(9); !ids.IsNone() {
+			if positions = ids; n.Input(16).IsNone() {
+				b.Decline("it is expanded with position ids only if it has query_seqlens, without which a prompt ignores most of them")
+			}
+		}
 		cos, sin := b.Gather(n.Input(7), 0, positions), b.Gather(n.Input(8), 0, positions)
 		a.Query, a.Key = expand.Rotate(b, a.Query, cos, sin, interleaved), expand.Rotate(b, a.Key, cos, sin, interleaved)
 	}
@@ -153,7 +162,9 @@ func groupedQueries(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 		a.Bias = b.Pad(a.Bias, "constant", zeros, append(zeros[:3:3], a.Key.Dim(2).Sub(a.Bias.Dim(-1))), nil)
 	}
 	a.Within(b, lengths)
-	a.Window(b, numeric.Along(b, b.Squeeze(cached, 1), 0, 4), n.Int("local_window_size")-1, 0)
+	if n.Int("causal") != 0 {
+		a.Window(b, numeric.Along(b, b.Squeeze(cached, 1), 0, 4), n.Int("local_window_size")-1, 0)
+	}
 	return []lower.Value{expand.Joined(b, a.Output(b)), a.Key, a.Value}
 }
 

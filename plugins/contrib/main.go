@@ -10,7 +10,7 @@ import (
 
 func main() {
 	sdk.Serve(sdk.Plugin{Name: "contrib", Version: sdk.Version, Rules: slices.Concat(
-		attention,
+		attention, packing,
 		fused,
 		layerExpansions, attentionExpansions,
 		experts.Fusions(mixtures), storeRules,

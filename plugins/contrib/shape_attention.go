@@ -138,6 +138,7 @@ func cachedHeadsShape(n *shape.Node, pastKey, pastLength int, shared bool) {
 	switch {
 	case !shared:
 		a.set(n, past.Add(a.keys), past.Add(a.keys))
+		n.Out(2).Set(a.batch, a.heads, n.In(pastKey + 1).OfRank(4)[2].Add(a.keys), a.valueSize)
 	case n.Has(pastLength):
 		a.set(n, past, infer.Dim(n, n.In(pastLength).Scalar().Add(a.keys)))
 	default:
@@ -164,15 +165,17 @@ func groupQueryShape(n *shape.Node) {
 	n.Out(3).Set(q[0], headCount(n), q[1], total)
 
 	// A cache that grows is shorter than the total. A shared buffer is at least as long, and keeps its length.
-	length, plain := total, n.TextOr("k_quant_type", "NONE") == "NONE" && n.TextOr("v_quant_type", "NONE") == "NONE"
-	if n.Has(pastKey) {
-		length = n.In(pastKey).OfRank(4)[2]
-		if !n.Bool("sliding_window_cache") {
-			length = sym.Max(length, total)
-		}
-	}
+	plain := n.TextOr("k_quant_type", "NONE") == "NONE" && n.TextOr("v_quant_type", "NONE") == "NONE"
 	for i := range 2 {
-		present, stored := n.Out(1+i), size
+		present, length, stored := n.Out(1+i), total, size
+		if n.Has(pastKey) {
+			length = n.In(pastKey).OfRank(4)[2]
+			if added := total.Sub(length); added.Equal(q[1]) { // the two pasts may be known by different names
+				length = n.In(pastKey + i).OfRank(4)[2].Add(added)
+			} else if !n.Bool("sliding_window_cache") {
+				length = sym.Max(length, total)
+			}
+		}
 		switch {
 		case plain:
 			present.SetType(n.In(0).Type())

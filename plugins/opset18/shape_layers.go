@@ -21,8 +21,9 @@ var layerShapes = append(infer.Each(shape.LikeInput,
 func attentionShape(n *shape.Node) {
 	q, k, v := byHead(n, n.In(0), "q_num_heads"), byHead(n, n.In(1), "kv_num_heads"), byHead(n, n.In(2), "kv_num_heads")
 	batch, total := n.Same(q[0], n.Same(k[0], v[0])), n.Same(k[2], v[2])
+	values := total // the two pasts are equally long, but may be known by different names
 	if n.Has(4) {
-		total = total.Add(n.In(4).OfRank(4)[2])
+		total, values = total.Add(n.In(4).OfRank(4)[2]), total.Add(n.In(5).OfRank(4)[2])
 	}
 	if n.In(0).Rank() == 3 {
 		n.Out(0).Set(batch, q[2], q[1].Mul(v[3]))
@@ -30,7 +31,7 @@ func attentionShape(n *shape.Node) {
 		n.Out(0).Set(batch, q[1], q[2], v[3])
 	}
 	n.Out(1).Set(batch, k[1], total, k[3])
-	n.Out(2).Set(batch, v[1], total, v[3])
+	n.Out(2).Set(batch, v[1], values, v[3])
 	n.Out(3).Set(batch, q[1], q[2], total)
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/attend"
 	"github.com/opdock/opdock/plugins/internal/layer"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/lower"
@@ -17,13 +18,14 @@ var attention = []sdk.Rule{
 	sdk.Lower("aten::_scaled_dot_product_efficient_attention.default", fusedAttention),
 	sdk.Lower("aten::_scaled_dot_product_cudnn_attention.default", fusedAttention),
 	sdk.Lower("aten::_scaled_dot_product_fused_attention_overrideable.default", fusedAttention),
+	sdk.Fuse("query_groups_as_rows", attend.Pattern, attend.FoldGroups).Example(attend.Example),
 }
 
 // attended holds the steps of an attention, in the type that it is computed in. mixed has NaN for a query without keys.
 // output has zeros there, and the query's type.
 type attended struct{ bias, scores, weights, mixed, output lower.Value }
 
-func attend(b *lower.Builder, a layer.Attention) attended {
+func spellOut(b *lower.Builder, a layer.Attention) attended {
 	t, rank := lower.ComputeType(a.Query.Type()), max(a.Query.Rank(), a.Key.Rank())
 	key, value := b.Cast(a.ShareHeads(b, a.Key), t), b.Cast(a.ShareHeads(b, a.Value), t)
 	if a.Key.Rank() < 2 {
@@ -58,7 +60,7 @@ func attend(b *lower.Builder, a layer.Attention) attended {
 }
 
 func dotProductAttention(b *lower.Builder, c lower.Call) lower.Value {
-	return attend(b, layer.ReadAttention(b, c)).output
+	return spellOut(b, layer.ReadAttention(b, c)).output
 }
 
 func attentionWithWeights(b *lower.Builder, c lower.Call) []lower.Value {
@@ -69,13 +71,13 @@ func attentionWithWeights(b *lower.Builder, c lower.Call) []lower.Value {
 	if !a.Mask.IsNone() {
 		a.Mask = b.Cast(a.Mask, lower.ResultType(a.Mask, a.Query)) // this variant adds even a bool mask
 	}
-	r := attend(b, a)
+	r := spellOut(b, a)
 	return []lower.Value{r.output, b.Cast(a.ZeroMasked(b, r.weights, r.bias), a.Query.Type())}
 }
 
 func attentionWithLogSum(b *lower.Builder, c lower.Call) []lower.Value {
 	a := layer.ReadAttention(b, c)
-	r := attend(b, a)
+	r := spellOut(b, a)
 	if !c.Wanted(1) {
 		return []lower.Value{r.output, {}}
 	}
@@ -96,6 +98,6 @@ func fusedAttention(b *lower.Builder, c lower.Call) []lower.Value {
 	if a.Causal && c.Name() == "aten::_scaled_dot_product_flash_attention" && a.Query.Dim(-2).Eq(a.Key.Dim(-2)) != sym.Yes {
 		b.Decline("this kernel aligns a causal mask in its own way unless there are as many keys as queries")
 	}
-	results[0] = attend(b, a).output
+	results[0] = spellOut(b, a).output
 	return results
 }

@@ -44,7 +44,7 @@ func attendByHeads(b *lower.Builder, c lower.Call, heads sym.Expr, inputs ...low
 			a.Mask = b.Unsqueeze(a.Mask, 1, 2)
 		}
 	}
-	r := attend(b, a)
+	r := spellOut(b, a)
 	joined := b.Reshape(b.Transpose(b.Cast(r.mixed, inputs[0].Type()), 0, 2, 1, 3), inputs[0].Dims()...)
 	return applyLinear(b, joined, c.Tensor("proj_weight"), c.Tensor("proj_bias")), r.weights
 }

@@ -75,6 +75,8 @@ type Attention struct {
 	Query, Key, Value lower.Value
 	// Bias is added to the scores, and Allowed is true where a key takes part. Either may be None.
 	Bias, Allowed lower.Value
+	// Sinks, unless None, has for each head the score of a further key whose value is 0.
+	Sinks lower.Value
 	// Scale is 0 for the default, and Softcap for none.
 	Scale, Softcap float64
 }
@@ -124,7 +126,7 @@ func (a *Attention) layer(b *lower.Builder) layer.Attention {
 
 // Output returns the mixed values, in Heads.
 func (a *Attention) Output(b *lower.Builder) lower.Value {
-	if a.Softcap != 0 {
+	if a.Softcap != 0 || !a.Sinks.IsNone() {
 		output, _ := a.Stages(b)
 		return output
 	}
@@ -144,7 +146,12 @@ func (a *Attention) Stages(b *lower.Builder) (output lower.Value, scores [4]lowe
 	}
 	bias := l.Bias(b, t)
 	scores[2] = Plus(b, scores[1], bias)
-	scores[3] = l.ZeroMasked(b, b.Op("Softmax", scores[2], lower.Attrs{"axis": 3}), bias)
+	if a.Sinks.IsNone() {
+		scores[3] = l.ZeroMasked(b, b.Op("Softmax", scores[2], lower.Attrs{"axis": 3}), bias)
+	} else {
+		sinks := b.Expand(b.Unsqueeze(b.Cast(a.Sinks, t), 1, 2), append(a.Query.Dims()[:3], size(1))...)
+		scores[3] = b.Narrow(b.Op("Softmax", b.Concat(3, scores[2], sinks), lower.Attrs{"axis": 3}), 3, 0, a.Key.Dim(2))
+	}
 	return b.Cast(b.Op("MatMul", scores[3], b.Cast(l.ShareHeads(b, a.Value), t)), a.Query.Type()), scores
 }
 
