@@ -154,12 +154,12 @@ def export(
             request["input"] = absolute(model)
             reply = host.run("export", request)
         else:
+            from opdock._caches import example_of
             from opdock._capture import Settings
             from opdock._decompositions import by_overload
-            from opdock._example import Example
             from opdock._state import exporting, in_mode
 
-            example = Example(model, args, kwargs, input_names, dynamic_shapes, dynamic_axes, dynamo is False)
+            example = example_of(request, model, args, kwargs, dynamic_shapes, dynamic_axes, dynamo is False)
             opsets = {**(custom_opsets or {}), "": request["opset"] or _DEFAULT_OPSET}
             settings = Settings(opsets, functools.partial(_rehearse, host, output), by_overload(decompositions or {}))
             # Beside the output there is room for the weights, and a daemon can see them.
