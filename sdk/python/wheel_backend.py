@@ -42,6 +42,8 @@ def build_wheel(wheel_directory: str, config_settings: Any = None, metadata_dire
         f"Requires-Python: {project['requires-python']}",
         *(f"Requires-Dist: {requirement}" for requirement in project["dependencies"]),
     ]
+    for extra, requirements in project["optional-dependencies"].items():
+        metadata += [f"Provides-Extra: {extra}", *(f'Requires-Dist: {r}; extra == "{extra}"' for r in requirements)]
     wheel = ["Wheel-Version: 1.0", "Generator: opdock", "Root-Is-Purelib: false"]
     wheel += [f"Tag: py3-none-{tag}" for tag in platform.split(".")]
     with tempfile.TemporaryDirectory() as prefix:

@@ -7,16 +7,19 @@ from opdock._convert import ConvertResult, convert
 from opdock._diagnostics import Diagnostic, OpdockError, OpdockWarning, VerificationError
 from opdock._export import ExportResult, export, trace
 from opdock._infer import infer_shapes
+from opdock._llm import LlmResult, export_llm
 
 __all__ = [
     "ConvertResult",
     "Diagnostic",
     "ExportResult",
+    "LlmResult",
     "OpdockError",
     "OpdockWarning",
     "VerificationError",
     "convert",
     "export",
+    "export_llm",
     "infer_shapes",
     "trace",
 ]

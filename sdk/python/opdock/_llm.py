@@ -1,0 +1,233 @@
+"""The function that writes a language model as the folder that onnxruntime-genai loads."""
+
+import contextlib
+import copy
+import json
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from opdock._diagnostics import Diagnostic, OpdockError, warn
+from opdock._export import export
+from opdock._files import workspace
+from opdock._host import StrPath
+
+if TYPE_CHECKING:
+    from opdock._decoder import Step
+
+_MODEL, _CONFIG = "model.onnx", "genai_config.json"
+# From opset 23 the standard Attention would be chosen, whose cache cannot be a shared buffer.
+_OPSET = 21
+_TARGET = """onnxruntime_ops = true
+[settings.contrib]
+fuse = true
+always_group_query = true
+shared_cache = {shared}
+"""
+# For a model whose configuration states no limit.
+_DEFAULT_CONTEXT = 2048
+_SAMPLING = ("do_sample", "temperature", "top_k", "top_p", "repetition_penalty", "no_repeat_ngram_size")
+
+
+class LlmResult(NamedTuple):
+    """What `export_llm` wrote. `unfused` lists the layers without GroupQueryAttention.
+
+    `divergence` is the mean KL divergence from PyTorch's distribution of the next token, if `verify` measured it.
+    """
+
+    folder: Path
+    layers: int
+    unfused: list[int]
+    shared_cache: bool
+    divergence: float | None
+
+
+def export_llm(
+    model_or_name: Any,
+    folder: StrPath,
+    weights: str | None = None,
+    *,
+    all_logits: bool = False,
+    verify: bool = False,
+    socket: StrPath | None = None,
+    config: StrPath | None = None,
+    plugin_dirs: Sequence[StrPath] = (),
+) -> LlmResult:
+    """Writes a causal language model of transformers, or the one with that name or path, for onnxruntime-genai.
+
+    The model computes in float32, and `weights` stores its large weights as "int4", "int8" or "float16". It gives the
+    logits of the last token, or with `all_logits` of each. `verify` generates with it, and raises `VerificationError`
+    if its tokens are not PyTorch's. For narrower weights it measures how far the distributions are apart.
+    """
+    model = _loaded(model_or_name)
+    from opdock._decoder import CachedStep, step_of
+    from opdock._generation import check_runtime, compare
+
+    if verify:
+        check_runtime()
+    folder, tokenizer = Path(folder), _tokenizer(model.name_or_path)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OpdockError(Diagnostic(f"cannot make the folder {folder}: {error.strerror}")) from None
+    with _evaluating(model), workspace(folder / _MODEL) as scratch:
+        step = step_of(model, all_logits)
+
+        def write(shared: bool) -> tuple[list[int], bool]:
+            (scratch / "target.toml").write_text(_TARGET.format(shared=json.dumps(shared)))
+            export(
+                step,
+                f=folder / _MODEL,
+                **step.example(),
+                opset=_OPSET,
+                target=scratch / "target.toml",
+                weights=weights,
+                external_data=True,
+                socket=socket,
+                config=config,
+                plugin_dirs=plugin_dirs,
+            )
+            (folder / _CONFIG).unlink(missing_ok=True)  # An earlier one must not describe this model.
+            return _read_back(folder / _MODEL, step)
+
+        unfused, shared = write(isinstance(step, CachedStep))
+        if isinstance(step, CachedStep) and not shared:
+            step.shared = False
+            unfused, _ = write(False)
+        if tokenizer is not None:
+            tokenizer.save_pretrained(folder)
+        (scratch / _CONFIG).write_text(json.dumps(_configuration(model, step, shared), indent=2) + "\n")
+        (scratch / _CONFIG).replace(folder / _CONFIG)
+        if not shared:
+            warn(_shortfall(step, unfused), 1)
+        divergence = compare(model, tokenizer, folder, exact=weights is None) if verify else None
+    if weights is not None and divergence is not None:
+        summary = f"with {weights} weights, the mean KL divergence from PyTorch's next token is {divergence:.3g}"
+        warn(Diagnostic(summary, severity="note"), 1)
+    return LlmResult(folder, step.layers, unfused, shared, divergence)
+
+
+def _loaded(model: Any) -> Any:
+    """Returns the model in float32, on the CPU. One that is given is left as it is."""
+    try:
+        import torch
+        import transformers
+    except ImportError:
+        raise OpdockError(Diagnostic("export_llm needs transformers", fix="pip install 'opdock[llm]'")) from None
+    if isinstance(model, str | os.PathLike):
+        try:
+            return transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+        except (OSError, ValueError) as error:
+            summary = f"cannot load {os.fspath(model)} as a causal language model"
+            raise OpdockError(Diagnostic(summary, str(error).splitlines()[:1])) from error
+    if not isinstance(model, transformers.GenerationMixin) or model.config.is_encoder_decoder:
+        summary = f"export_llm takes a decoder with a language-model head, and got a {type(model).__name__}"
+        raise OpdockError(Diagnostic(summary, fix="load it with AutoModelForCausalLM, or use opdock.export"))
+    if any(p.is_floating_point() and (p.dtype != torch.float32 or not p.is_cpu) for p in model.parameters()):
+        return copy.deepcopy(model).to("cpu", torch.float32)
+    return model
+
+
+@contextlib.contextmanager
+def _evaluating(model: Any) -> Iterator[None]:
+    training = [module for module in model.modules() if module.training]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+def _tokenizer(source: str) -> Any:
+    """Loads the tokenizer that came with a model, if one did. Without files, transformers would make an empty one."""
+    import transformers
+
+    for name in ("tokenizer.json", "tokenizer_config.json", "vocab.json", "tokenizer.model") if source else ():
+        with contextlib.suppress(OSError):
+            if transformers.utils.cached_file(source, name):
+                return transformers.AutoTokenizer.from_pretrained(source)
+    return None
+
+
+def _read_back(path: Path, step: "Step") -> tuple[list[int], bool]:
+    """Returns the layers without GroupQueryAttention, and whether nothing else looks at the cache or at its dims."""
+    import onnx
+
+    from opdock._caches import PAST, PRESENT
+
+    def nodes_of(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+        for node in graph.node:
+            yield node
+            for attribute in node.attribute:
+                yield from nodes_of(attribute.g)
+
+    past, present = step.names(PAST), step.names(PRESENT)
+    cache, fused, private = {*past, *present}, set(), True
+    for node in nodes_of(onnx.load(path, load_external_data=False).graph):
+        if node.op_type == "GroupQueryAttention" and node.output[1:2] and node.output[1] in present:
+            at = present.index(node.output[1])
+            fused.add(at // 2)
+            private &= node.input[3:5] == past[at : at + 2] and node.output[2] == present[at + 1]
+        elif cache.intersection(node.input):
+            private = False
+    return [layer for layer in range(step.layers) if layer not in fused], private and len(fused) == step.layers
+
+
+def _shortfall(step: "Step", unfused: list[int]) -> Diagnostic:
+    from opdock._decoder import RecomputingStep
+
+    if isinstance(step, RecomputingStep):
+        summary = "the model's state is not keys and values, so it stays unfused and each step runs the whole sequence"
+        return Diagnostic(summary, severity="warning")
+    copied = "the cache is copied at each step, as it cannot be a shared buffer"
+    if unfused:
+        summary = f"the attention of {len(unfused)} of {step.layers} layers stays unfused, without GroupQueryAttention"
+        return Diagnostic(summary, [f"layers: {', '.join(map(str, unfused))}", copied], severity="warning")
+    cause = "a bias, a mask or the positions depend on its length in a way that GroupQueryAttention does not know"
+    return Diagnostic(copied, [cause], severity="warning")
+
+
+def _configuration(model: Any, step: "Step", shared: bool) -> dict[str, Any]:
+    text, generation = model.config.get_text_config(decoder=True), model.generation_config
+    vocabulary = getattr(getattr(model.get_output_embeddings(), "weight", None), "shape", [text.vocab_size])[0]
+
+    def token(name: str) -> Any:
+        given = getattr(generation, name, None)
+        given = getattr(text, name, None) if given is None else given
+        return [each for each in (given if isinstance(given, list) else [given]) if each in range(vocabulary)]
+
+    limits = (getattr(text, name, None) for name in ("max_position_embeddings", "max_seq_len", "context_length"))
+    context = next((limit for limit in limits if limit and limit > 0), _DEFAULT_CONTEXT)
+    # The runtime needs an end and a padding. An id beyond the vocabulary is never generated.
+    ends = token("eos_token_id") or [vocabulary]
+    names = {"past_key_names": "past_key_values.%d.key", "past_value_names": "past_key_values.%d.value"}
+    decoder = {
+        "filename": _MODEL,
+        "session_options": {"log_id": "onnxruntime-genai", "provider_options": []},
+        "hidden_size": text.hidden_size,
+        "num_hidden_layers": step.layers,
+        "num_attention_heads": getattr(text, "num_attention_heads", step.heads),
+        "num_key_value_heads": step.heads,
+        "head_size": step.width,
+        "inputs": {"input_ids": "input_ids", "attention_mask": "attention_mask", **names},
+        "outputs": {
+            "logits": "logits",
+            "present_key_names": "present.%d.key",
+            "present_value_names": "present.%d.value",
+        },
+    }
+    sampling = {name: value for name in _SAMPLING if (value := getattr(generation, name, None)) is not None}
+    return {
+        "model": {
+            "type": "decoder",
+            "vocab_size": vocabulary,
+            "context_length": context,
+            "bos_token_id": (token("bos_token_id") or [0])[0],
+            "eos_token_id": ends,
+            "pad_token_id": (token("pad_token_id") or ends)[0],
+            "decoder": decoder,
+        },
+        "search": {"max_length": context, "past_present_share_buffer": shared, **sampling},
+    }
