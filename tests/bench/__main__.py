@@ -13,7 +13,7 @@ from bench.timing import Figures
 from oracle.models.catalog import DEEP, FURTHER, GROUPS, NAMED, PUBLISHED
 
 _ROOT = Path(__file__).resolve().parents[2]
-_PARTS = ("export", "infer", "convert", "full-size", "weights", "scaling", "run")
+_PARTS = ("export", "infer", "convert", "full-size", "weights", "scaling", "run", "llm")
 # Architectures that no profile was taken on.
 _UNTUNED = ("regnet_y", "roberta", "bart")
 # More of those, for inference alone: the default exporter takes minutes over them.
@@ -22,6 +22,10 @@ _UNTUNED_DEEP = ("densenet121", *DEEP)
 
 def _measure(part: str, chosen: list[str], jobs: list[str], folder: Path) -> Figures:
     models = [name for given in chosen for name in GROUPS.get(given, [given])]
+    if part == "llm":
+        from bench import generating
+
+        return generating.measure(chosen, folder)
     if part == "run":
         from bench import running
 

@@ -162,6 +162,11 @@ def rows(results: dict[str, Figures]) -> str:
     parts = []
     for part, figures in results.items():
         columns = list(dict.fromkeys(column for row in figures.values() for column in row))
+        if part == "llm":
+            lines = ([name, *(f"{row[c]:.4g}" if c in row else "" for c in columns)] for name, row in figures.items())
+            title = "### llm, with the first row of a group in milliseconds and the others' times as multiples of it"
+            parts += [title, _table(["Model", *columns], lines)]
+            continue
         lines = ([name, *(_cell(row, column) for column in columns)] for name, row in figures.items())
         parts += [f"### {part}, with times in milliseconds", _table(["Model", *columns], lines)]
     return "\n\n".join(parts) + "\n"
