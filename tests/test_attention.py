@@ -241,6 +241,30 @@ def test_a_slice_of_a_stored_mask():
         assert "Softmax" not in op_types(model)
 
 
+@pytest.mark.parametrize("second_half", [1, 2])
+def test_stored_tables_turn_pairs_only_if_their_halves_are_equal(second_half):
+    angles = torch.rand(40, WIDTH // 2)
+    both = torch.cat([angles, second_half * angles], 1)
+    cos, sin = both.cos(), both.sin()
+
+    def rotate(x, _):
+        u, v = x.chunk(2, -1)
+        return x * cos[: x.shape[2]] + torch.cat([-v, u], -1) * sin[: x.shape[2]]
+
+    layer = Layer(by_function, rotate=rotate, cached=False)
+    for model in assert_exports(layer, layer.inputs(2, 9, 0), opsets=(18, 23), flags=CONTRIB).values():
+        assert ("Neg" in op_types(model)) == (second_half != 1)
+
+
+def test_integer_weights_get_a_product_of_their_own(client, tmp_path):
+    inputs = torch.randn(2, 5, HIDDEN), torch.ones(2, 5), torch.randn(2, 4, HIDDEN)
+    client.export(
+        Encoder().eval(), inputs, tmp_path / "m.onnx", contrib=True, weights="int8", verify=True, tolerance=0.05
+    )
+    ops = op_types(onnx.load(tmp_path / "m.onnx"))
+    assert ops.count(MHA) == 2 and "MatMul" not in ops
+
+
 def test_a_row_of_the_lowest_number_is_the_mean():
     def attend(q, added):
         return F.scaled_dot_product_attention(q, q, q, added)

@@ -157,17 +157,26 @@ func (e element) beforeAlong(n *lower.MatchedNode, axis int) (element, bool) {
 	return e, false
 }
 
-// same reports whether two elements are known to be equal.
-func same(m lower.Match, a, b element) bool {
+// assumptions lists elements of constants that must be equal. A rule cannot see them, so the host checks.
+type assumptions [][2]selection
+
+// same reports whether two elements are known to be equal, or can be assumed to be.
+func (s *assumptions) same(m lower.Match, a, b element) bool {
 	if a, b = origin(m, a), origin(m, b); a.equals(b) || a.Value != b.Value || len(a.index) != len(b.index) {
 		return a.equals(b)
+	} else if m.IsConstant(a.Value) {
+		at := slices.IndexFunc(*s, func(pair [2]selection) bool { return pair[0].Value == a.Value })
+		if at < 0 {
+			at, *s = len(*s), append(*s, [2]selection{})
+		}
+		return (*s)[at][0].add(a) && (*s)[at][1].add(b)
 	}
 	n, op := producer(m, a.Value)
 	inputs := []lower.Value(nil)
 	switch op {
 	case "Cos", "Sin", "Cast", "Neg", "Mul", "Div":
 		inputs = n.Inputs()
-	case "Reshape", "Squeeze", "Unsqueeze", "Expand", "Gather", "Transpose":
+	case "Reshape", "Squeeze", "Unsqueeze", "Expand", "Gather", "Slice", "Transpose":
 		if keepsLastAxes(n, len(a.index)) {
 			inputs = n.Inputs()[:1]
 		}
@@ -175,8 +184,15 @@ func same(m lower.Match, a, b element) bool {
 	return len(inputs) > 0 && !slices.ContainsFunc(inputs, func(x lower.Value) bool {
 		fromA, ok := a.broadcast(x)
 		fromB, _ := b.broadcast(x)
-		return !ok || !same(m, fromA, fromB)
+		return !ok || !s.same(m, fromA, fromB)
 	})
+}
+
+func (s assumptions) require(b *lower.Builder) {
+	for _, pair := range s {
+		apart := b.Op("Abs", b.Sub(pair[0].build(b), pair[1].build(b)))
+		b.Require(b.Equal(b.Reduce("ReduceSum", apart, lower.Axes(0, pair[0].lead+1), false), 0))
+	}
 }
 
 func keepsLastAxes(n *lower.MatchedNode, count int) bool {
@@ -187,6 +203,9 @@ func keepsLastAxes(n *lower.MatchedNode, count int) bool {
 	switch lead := x.Rank() - count; n.Op() {
 	case "Gather":
 		return lower.Axis(n.Int("axis"), x.Rank()) < lead
+	case "Slice":
+		axes, known := numbers(n, 3, "axes")
+		return known && len(axes) > 0 && !slices.ContainsFunc(axes, func(axis int64) bool { return lower.Axis(int(axis), x.Rank()) >= lead })
 	case "Transpose":
 		perm := n.Ints("perm")
 		return len(perm) == x.Rank() && slices.Equal(perm[lead:], lower.Axes(lead, x.Rank()))
@@ -208,6 +227,10 @@ func (s *selection) add(e element) bool {
 	}
 	s.indices = append(s.indices, int(e.flat()))
 	return s.Value == e.Value && s.lead == e.lead()
+}
+
+func (s selection) equals(other selection) bool {
+	return s.Value == other.Value && slices.Equal(s.indices, other.indices)
 }
 
 func (s selection) dims() []sym.Expr {

@@ -21,6 +21,7 @@ type Rotary struct {
 	result   view
 	input    selection
 	cos, sin table
+	assumed  assumptions
 }
 
 // table has a cosine or a sine for each pair.
@@ -143,7 +144,7 @@ func (r *Rotary) pairUp(m lower.Match, features []element, turned [][]summand) b
 			vCos, uSin = uSin, vCos
 		}
 		if uCos.negative || !vSin.negative || vCos.negative || uSin.negative || !vCos.x.equals(vSin.x) || !uSin.x.equals(uCos.x) ||
-			!same(m, uCos.by, vCos.by) || !same(m, vSin.by, uSin.by) || !r.cos.add(uCos.by) || !r.sin.add(vSin.by) {
+			!r.assumed.same(m, uCos.by, vCos.by) || !r.assumed.same(m, vSin.by, uSin.by) || !r.cos.add(uCos.by) || !r.sin.add(vSin.by) {
 			return false
 		}
 		features[first], features[second] = uCos.x, vCos.x
@@ -166,7 +167,7 @@ func (t *table) place(result view) (ok bool) {
 }
 
 func (t table) equals(other table) bool {
-	return t.Value == other.Value && t.ids == other.ids && slices.Equal(t.indices, other.indices) && t.view.is(other.view.axes)
+	return t.selection.equals(other.selection) && t.ids == other.ids && t.view.is(other.view.axes)
 }
 
 func (t table) build(b *lower.Builder, entries, tokens sym.Expr) lower.Value {
@@ -180,7 +181,8 @@ func (t table) build(b *lower.Builder, entries, tokens sym.Expr) lower.Value {
 
 // SameAngles reports whether two embeddings, of which either may be nil, turn their inputs alike.
 func (r *Rotary) SameAngles(other *Rotary) bool {
-	return r != nil && other != nil && r.Interleaved == other.Interleaved && r.cos.equals(other.cos) && r.sin.equals(other.sin)
+	return r != nil && other != nil && r.Interleaved == other.Interleaved && r.cos.equals(other.cos) && r.sin.equals(other.sin) &&
+		slices.EqualFunc(r.assumed, other.assumed, func(a, b [2]selection) bool { return a[0].equals(b[0]) && a[1].equals(b[1]) })
 }
 
 // PerEntry reports whether each batch entry has its own angles.
@@ -188,6 +190,7 @@ func (r *Rotary) PerEntry() bool { return r.cos.view.has(batch) || r.sin.view.ha
 
 // Tables returns the cosines and the sines as [batch, tokens, pairs]. Unless they are, or must be, PerEntry, batch is 1.
 func (r *Rotary) Tables(b *lower.Builder, perEntry bool) (cos, sin lower.Value) {
+	r.assumed.require(b)
 	entries, tokens := sym.Int(1), r.result.size[position]
 	if perEntry || r.PerEntry() {
 		entries = r.result.size[batch]

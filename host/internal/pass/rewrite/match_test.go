@@ -35,6 +35,9 @@ func TestPatternsMatch(t *testing.T) {
 		{"shared", "y: Neg(f32[1]); If(bool[], then_branch=Abs(y), else_branch=Sin(y))", none},
 		{"repeated", "Mul(Sigmoid(x: f32[1]), x)", "f32[1]"},
 		{"repeated", "Mul(Sigmoid(x: f32[1]), y: f32[1])", none},
+		{"through", "Abs(Neg(f32[1])); Abs(Add(f32[2], Exp(Neg(f32[2]))))", "f32[1]; f32[2]"},
+		{"through", "Abs(Exp(Exp(Exp(Neg(f32[1])))))", none},
+		{"not_read_by", "Abs(Neg(f32[1])); Sin(Neg(f32[2]))", "f32[2]"},
 		{"constants", "Clip(f16[2], f16[]=0.1, f16[]=5)", "f16[2]"},
 		{"constants", "Clip(f32[2], f32[]=0.1001, f32[]=5); Clip(f32[2], f32[]=0.1, f32[])", none},
 	}

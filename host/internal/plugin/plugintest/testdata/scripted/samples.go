@@ -59,6 +59,20 @@ func rewriteSamples() []sdk.Rule {
 		report("unshared", pattern.Op("Abs", neg), x),
 		report("repeated", pattern.Op("Mul", x, pattern.Op("Sigmoid", x)), x),
 		report("constants", pattern.Op("Clip", computed, 0.1, pattern.Scalar()), computed),
+		report("through", pattern.Op("Abs", pattern.Through("Exp|Add", 2, neg)), x),
+		report("not_read_by", neg.NotReadBy("Abs|Exp"), x),
+		sdk.Simplify("traced", pattern.Op("Abs", x).Traced("Neg|Exp"), func(b *lower.Builder, m lower.Match) lower.Value {
+			first := m.Value(x)
+			for m.Producer(first) != nil {
+				first = m.Producer(first).Input(0)
+			}
+			if m.Replaceable(m.Value(x)) {
+				m.Replace(m.Value(x), b.Op("Softplus", first))
+			} else if m.Wanted(m.Value(x)) {
+				b.Decline("it is read too early")
+			}
+			return b.Op("Softsign", first)
+		}),
 		sdk.Simplify("further_result", pattern.Op("Abs", cache), func(b *lower.Builder, m lower.Match) []lower.Value {
 			if !m.Wanted(m.Value(cache)) {
 				return []lower.Value{b.Op("Softsign", m.Value(x)), {}}
