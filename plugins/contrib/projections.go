@@ -3,6 +3,7 @@ package main
 import (
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/store"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/pattern"
@@ -104,8 +105,9 @@ func skipUnpacking(b *lower.Builder, m lower.Match) []lower.Value {
 	x, start := m.Value(packed), sym.Int(0)
 	for i, part := range m.Root().Inputs()[:3] {
 		if n := m.Node(packedSlices[i]); n != nil {
-			starts, axes := n.Ints("starts"), n.Ints("axes")
-			if n.Ignore("ends"); len(axes) != 1 || lower.Axis(axes[0], x.Rank()) != 2 || !start.Is(int64(starts[0])) || slices.ContainsFunc(n.Ints("steps"), func(step int) bool { return step != 1 }) {
+			n.Ignore("ends") // the dims tell them
+			starts, axes, stepped := n.Ints("starts"), n.Ints("axes"), slices.ContainsFunc(n.Ints("steps"), func(step int) bool { return step != 1 })
+			if stepped || len(axes) != 1 || lower.Axis(axes[0], x.Rank()) != 2 || !start.Is(int64(starts[0])) {
 				b.Decline("they do not lie side by side")
 			}
 		} else {
@@ -130,4 +132,27 @@ func absorbProjections(b *lower.Builder, m lower.Match) []lower.Value {
 	attrs := n.Copy().Attrs
 	attrs["qkv_hidden_sizes"] = widths
 	return b.OpN(1, "com.microsoft::Attention", m.Value(tokens), weight, bias, n.Input(keptInput), nil, n.Input(scoreBiasInput), attrs)
+}
+
+// projectingApart undoes absorbProjections for integer weights, which only a product of its own computes with.
+func projectingApart(format string) sdk.Rule {
+	optional := func() *pattern.Pattern { return pattern.OrAbsent(pattern.Any()) }
+	weight, kept, past, bias := pattern.Constant(), optional(), optional(), optional()
+	projecting := pattern.Op("com.microsoft::Attention", tokens, weight, pattern.Any(), kept, past, bias)
+	return sdk.Store("attention_projections_"+format, format, projecting, func(b *lower.Builder, m lower.Match) lower.Value {
+		n, w := m.Root(), m.Value(weight)
+		widths := sym.Ints(n.Attr("qkv_hidden_sizes").GetInts()...)
+		if len(widths) != 3 || len(n.Outputs()) > 1 || !m.Value(past).IsNone() || !store.IsLarge(m, w) ||
+			!m.Value(kept).IsNone() && m.Value(kept).Rank() != 2 {
+			store.Leave(b)
+		}
+		attrs := lower.Attrs{}
+		for _, name := range []string{"num_heads", "scale", "unidirectional", "mask_filter_value"} {
+			if a := n.Attr(name); a != nil {
+				attrs[name] = a
+			}
+		}
+		parts := b.Split(b.Op("MatMul", m.Value(tokens), w), 2, widths...)
+		return b.Op("com.microsoft::MultiHeadAttention", parts[0], parts[1], parts[2], n.Input(2), m.Value(kept), m.Value(bias), attrs)
+	}).If(fuse).Example("com.microsoft::Attention(x: f32[B,S,64], f32[64,192]=..., f32[192]=..., num_heads=2, qkv_hidden_sizes=[64,64,64])")
 }

@@ -14,6 +14,7 @@ import (
 // The operators that compute with integer weights as they are stored. Whether a matrix needs balancing shows only in
 // its elements, so one rule requires that it does not, and the next multiplies by its factors.
 var storeRules = slices.Concat(
+	[]sdk.Rule{projectingApart(store.Int4), projectingApart(store.Int8)},
 	packedAs("packed", store.Int4, false), packedAs("balanced", store.Int4, true), packedAs("packed", store.Int8, false),
 	layersAs(store.Int4), layersAs(store.Int8),
 )

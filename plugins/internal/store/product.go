@@ -29,7 +29,7 @@ var (
 
 // moved matches what p does, after a node that mostly leaves the last axis as it is.
 func moved(p *pattern.Pattern) *pattern.Pattern {
-	return pattern.Op("Cast|Gather|Reshape|Slice|Squeeze|Unsqueeze", p, pattern.Rest).Shared()
+	return pattern.Op("Cast|Gather|GatherElements|Reshape|Slice|Squeeze|Unsqueeze", p, pattern.Rest).Shared()
 }
 
 // Product is a MatMul or a Gemm whose second factor is a large weight.
