@@ -30,7 +30,7 @@ class Step(torch.nn.Module):
 
     def example(self) -> dict[str, Any]:
         """Returns the arguments of `export`."""
-        cache = [torch.rand(_BATCH, self.heads, _CACHED, self.width) for _ in self.names(PAST)]
+        cache = [torch.ones(_BATCH, self.heads, _CACHED, self.width) for _ in self.names(PAST)]
         ids, mask = torch.arange(_BATCH * _NEW).reshape(_BATCH, _NEW), torch.ones(_BATCH, _CACHED + _NEW).long()
         axes = {"input_ids": {0: "batch", 1: "sequence"}, "attention_mask": {0: "batch", 1: "total_sequence"}}
         axes |= {name: {0: "batch", 2: "past_sequence"} for name in self.names(PAST)}
@@ -108,13 +108,6 @@ class CachedStep(Step):
 
 class RecomputingStep(Step):
     """A model with another kind of state. Its cache holds the tokens, and each step runs them all."""
-
-    def example(self) -> dict[str, Any]:
-        """Returns the arguments of `export`."""
-        example = super().example()
-        for tensor in example["args"][2]:
-            tensor.mul_(_CACHED).round_()
-        return example
 
     def forward(self, ids: torch.Tensor, mask: torch.Tensor, past: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         present = [torch.cat([x, ids[:, None, :, None].float()], 2) for x in past]

@@ -206,7 +206,7 @@ def _configuration(model: Any, step: "Step", shared: bool) -> dict[str, Any]:
     decoder = {
         "filename": _MODEL,
         "session_options": {"log_id": "onnxruntime-genai", "provider_options": []},
-        "hidden_size": text.hidden_size,
+        "hidden_size": model.get_input_embeddings().weight.shape[1],
         "num_hidden_layers": step.layers,
         "num_attention_heads": getattr(text, "num_attention_heads", step.heads),
         "num_key_value_heads": step.heads,
