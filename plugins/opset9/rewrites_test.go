@@ -67,6 +67,21 @@ func TestCastRewrites(t *testing.T) {
 	})
 }
 
+func TestPositionRewrites(t *testing.T) {
+	upTo := func(n string) string { return "Range(i64[]=0, i64[]=" + n + ", i64[]=1)" }
+	gather := func(rows, length, columns string) string {
+		return "Gather(Reshape(x: f32[B,S], shape=[-1]), Add(Mul(Unsqueeze(" + upTo(rows) + ", axes=[1,2]), i64[]=" + length + "), " + upTo(columns) + "))"
+	}
+	ruletest.Run(t, []ruletest.Case{
+		{Rule: "position_from_start", Call: "Neg(Where(Less(r: Range(i64[]=0, n: i64[], i64[]=1), i64[]=0), Add(r, n), r))", Ops: "Range Neg"},
+		{Rule: "position_from_start", Call: "Where(Less(r: Range(i64[]=-1, n: i64[], i64[]=1), i64[]=0), Add(r, n), r)", Declined: "does not match"},
+		{Rule: "every_position", Call: gather("B", "S", "S"), Want: "f32[B,1,S]", Ops: "Unsqueeze"},
+		{Rule: "every_position", Call: gather("N", "S", "S"), Want: "f32[N,1,S]", Ops: "Range Gather Unsqueeze"},
+		{Rule: "every_position", Call: gather("B", "T", "S"), Declined: "not those of a matrix"},
+		{Rule: "every_position", Call: gather("B", "S", "T"), Declined: "do not cover"},
+	})
+}
+
 func TestMovementRewrites(t *testing.T) {
 	ruletest.Run(t, []ruletest.Case{
 		{Rule: "transpose_chain", Call: "Transpose(Transpose(x: f32[2,3,4], perm=[1,2,0]), perm=[0,2,1])", Want: "f32[3,2,4]", Ops: "Transpose"},
