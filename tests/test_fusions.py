@@ -25,8 +25,8 @@ CONSTANTS["whole"] = np.arange(8, dtype=np.float32)
 class Graph:
     """Builds nodes from an expression such as Div(x, Sqrt(mean(Mul(x, x))))."""
 
-    def __init__(self):
-        self.nodes, self.constants = [], dict(CONSTANTS)
+    def __init__(self, opset):
+        self.opset, self.nodes, self.constants = opset, [], dict(CONSTANTS)
 
     def __getitem__(self, name):
         if name in ("mean", "total"):
@@ -34,6 +34,8 @@ class Graph:
         return (lambda *inputs, **attrs: self._add(name, inputs, attrs)) if name[0].isupper() else name
 
     def _reduce(self, name, x, axes, attrs):
+        if name == "mean" and self.opset < 18:
+            return self._add("ReduceMean", [x], attrs | {"axes": axes})
         self.constants[str(axes)] = np.array(axes)
         return self._add("ReduceMean" if name == "mean" else "ReduceSum", (x, str(axes)), attrs)
 
@@ -46,7 +48,7 @@ class Graph:
 def fused(saved, daemon, tmp_path):
     def convert(text, opset=23, element=onnx.TensorProto.FLOAT, **options):
         """Returns the operators that are left of an expression of x and y, which must give the same results."""
-        graph = Graph()
+        graph = Graph(opset)
         results = eval(f"[{text}]", {}, graph)
         inputs, outputs = (
             [onnx.helper.make_tensor_value_info(name, element, ["B", 4, 8]) for name in names]
@@ -173,6 +175,11 @@ def test_norms_of_a_sum(fused, opset):
     assert fused(layer, opset, target="onnxruntime-cuda") == "SkipLayerNormalization Neg"
     assert fused(layer, opset) == "Add LayerNormalization Neg"
     assert "Skip" not in fused(layer.replace("y", "b"), opset, target="onnxruntime-cuda")
+
+
+def test_a_sum_stays_apart_from_a_spelled_norm(fused):
+    text = LAYER.replace("x", "Add(x, y)")
+    assert fused(text, 13, target="onnxruntime").startswith("Sum ReduceMean Sub")
 
 
 def test_quick_gelu(fused):

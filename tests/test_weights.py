@@ -2,6 +2,7 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -139,6 +140,28 @@ def test_tied_weights_are_stored_once(stored, daemon, weights, target, head):
         assert error(Session(path).run([i])[0], np.tanh(w[i]) @ w.T) < 2 * ERRORS.get(weights, 1e-6)
         assert Session(path).run([i[:0]])[0].shape == (0, 3, 512)
         assert not daemon.post("convert", path, path)
+
+
+@pytest.mark.parametrize(("weights", "target"), [("", ""), *FORMS[:4]])
+def test_weights_that_are_stored_as_bfloat16(stored, weights, target):
+    w, i = normal(512, 96, dtype=ml_dtypes.bfloat16), RNG.integers(0, 512, (2, 3))
+    text = TIED.replace("h = Tanh(e)", "f = Cast<to=1>(e)\n h = Tanh(f)") % "c = Cast<to=1>(copy)\n y = MatMul(h, c)"
+    path, wide = stored(model(text, w=w, copy=w.T.copy()), weights=weights, target=target), w.astype(np.float32)
+    assert len(large(path)) == 1 and (TensorProto.BFLOAT16 in large(path)) == (not weights)
+    assert error(Session(path).run([i])[0], np.tanh(wide[i]) @ wide.T) < 2 * ERRORS.get(weights, 1e-6)
+
+
+@pytest.mark.parametrize("target", ["", "onnxruntime"])
+def test_a_matrix_that_is_joined_from_several(stored, target):
+    a, b = normal(64, 96), normal(40, 96)
+    text = """(float[N,96] x) => (float[N,104] y) {
+        p = Transpose(a)
+        q = Transpose(b)
+        w = Concat<axis=1>(p, q)
+        y = MatMul(x, w)
+    }"""
+    (got,) = Session(stored(model(text, a=a, b=b), weights="int4", target=target)).run([np.eye(96, dtype=np.float32)])
+    assert 0 < error(got, np.concatenate([a, b]).T) < ERRORS["int4"]
 
 
 def test_weights_that_differ_in_one_element_are_not_tied(stored):

@@ -50,6 +50,7 @@ var fused = []sdk.Rule{
 		Example("LayerNormalization(Add(x: f32[B,S,8], y: f32[B,S,8]), f32[8]=..., f32[8]=...)"),
 	sdk.Fuse("sum_before_norm", layerAfterSum, keepSumApart).If(fuse).Since(17).
 		Example("LayerNormalization(Add(x: f32[B,S,8], y: f32[B,S,8]), f32[8]=..., f32[8]=...)"),
+	sdk.Fuse("sum_before_spelled_norm", spelledAfterSum.Root, keepSpelledSumApart).If(fuse),
 }
 
 func runtimeGelu(b *lower.Builder, m lower.Match) lower.Value {
@@ -141,13 +142,28 @@ func fuseSkipLayerNorm(b *lower.Builder, m lower.Match) []lower.Value {
 	return skipNorm(b, m, "com.microsoft::SkipLayerNormalization", lower.Axis(n.Int("axis"), n.Input(0).Rank()), n.Float("epsilon"), n.Input(1), n.Input(2))
 }
 
-// keepSumApart writes the Add as a Sum. ONNX Runtime would otherwise join it with the norm into a SkipLayerNormalization,
-// whose CPU kernel takes several times as long as the two.
-func keepSumApart(b *lower.Builder, m lower.Match) []lower.Value {
-	if x := m.Value(addends[0]); x.Rank() != 3 || x.Type() != dtype.Float32 {
-		b.Decline("ONNX Runtime leaves it as it is")
+// sumApart writes the match's Add as a Sum. ONNX Runtime would otherwise join it with the norm into a
+// SkipLayerNormalization, whose CPU kernel takes several times as long as the two.
+func sumApart(b *lower.Builder, m lower.Match) lower.Value {
+	var settings map[string]any
+	b.Settings(&settings)
+	if x := m.Value(addends[0]); x.Rank() != 3 || x.Type() != dtype.Float32 || settings[skipLayerNorm] == true {
+		b.Decline("ONNX Runtime does not join them, or that is wanted")
 	}
+	return b.Op("Sum", m.Value(addends[0]), m.Value(addends[1]))
+}
+
+func keepSumApart(b *lower.Builder, m lower.Match) []lower.Value {
 	norm := m.Root().Copy()
-	norm.Inputs[0] = b.Op("Sum", m.Value(addends[0]), m.Value(addends[1]))
+	norm.Inputs[0] = sumApart(b, m)
 	return append(b.Emit(norm), norm.Inputs[0])
+}
+
+func keepSpelledSumApart(b *lower.Builder, m lower.Match) []lower.Value {
+	n := spelledAfterSum.Read(b, m)
+	if !n.Centered || b.Has("LayerNormalization") || n.Input != m.Value(residual) {
+		b.Decline("it is no layer norm that must stay spelled out")
+	}
+	sum := sumApart(b, m)
+	return []lower.Value{b.Call("aten::layer_norm", sum, n.Input.Dims()[n.Axis:], n.Weight, lower.Named{"eps": n.Epsilon}), sum}
 }

@@ -36,9 +36,6 @@ func layersAs(format string) []sdk.Rule {
 		}).If(fuse).Example(store.PrequantizedExample),
 		experts.Quantized(format).If(fuse),
 		sdk.Store("folded_layer_"+format, format, store.Layers, func(b *lower.Builder, m lower.Match) []lower.Value {
-			if n := m.Root(); (n.Op() == "MatMul" || n.Op() == "Gemm") && m.IsConstant(n.Input(1)) && n.Input(1).Rank() == 2 {
-				store.Leave(b) // the target lacks MatMulNBits, and may have the standard form
-			}
 			return store.Layer(b, m, format, true)
 		}).If(fuse).Example("Conv(x: f32[B,16,H,W], f32[16,16,3,3]=...)"),
 	}
@@ -78,8 +75,8 @@ type packedForm struct {
 }
 
 // pack stores the scales in the kernel's own type. If a Cast computes them and is not folded, ONNX Runtime gives zeros.
-func (f packedForm) pack(b *lower.Builder, matrix, weight, gains lower.Value) packedRows {
-	rows, length, t := store.Size(matrix.Dim(0)), store.Size(matrix.Dim(1)), kernelType(weight.Type())
+func (f packedForm) pack(b *lower.Builder, matrix, weight, gains lower.Value, computed dtype.Type) packedRows {
+	rows, length, t := store.Size(matrix.Dim(0)), store.Size(matrix.Dim(1)), kernelType(computed)
 	w := packedRows{block: blockFor(rows, length, f.bits)}
 	q := b.Quantize(matrix, gains, lower.Grid{Bits: f.bits, Axis: 1, Block: w.block, Balanced: f.bits == 4, Levels: dtype.Uint8, Scales: t})
 	if f.balanced {
@@ -105,7 +102,7 @@ func (f packedForm) product(b *lower.Builder, m lower.Match) lower.Value {
 	const int8Activations = 4
 	p := store.ReadProduct(b, m)
 	matrix := b.MoveAxis(p.Weight, p.Inner, 1)
-	w := f.pack(b, matrix, p.Weight, p.Gains)
+	w := f.pack(b, matrix, p.Weight, p.Gains, p.Input.Type())
 	return timesPacked(b, m.Root(), w, lower.Attrs{
 		"K": store.Size(matrix.Dim(1)), "N": store.Size(matrix.Dim(0)), "bits": f.bits, "accuracy_level": int8Activations,
 	})
@@ -151,7 +148,7 @@ func timesPacked(b *lower.Builder, n *lower.MatchedNode, w packedRows, attrs low
 
 func (f packedForm) lookUp(b *lower.Builder, t store.Table) lower.Value {
 	count, length := t.Matrix.Dim(0), t.Matrix.Dim(1)
-	w := f.pack(b, t.Matrix, t.Weight, lower.Value{})
+	w := f.pack(b, t.Matrix, t.Weight, lower.Value{}, t.Weight.Type())
 	// The kernel gives zeros for an index that is out of range. This Gather fails there, as the one that it replaces does.
 	var positions lower.Value
 	if b.Has("Range") {

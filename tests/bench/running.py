@@ -1,4 +1,4 @@
-"""The CPU time of an exported model in ONNX Runtime, beside that of the file which PyTorch's default exporter writes."""
+"""The CPU time of an exported model in ONNX Runtime, beside that of the default exporter's file."""
 
 import functools
 import statistics

@@ -12,7 +12,7 @@ import (
 )
 
 // Layers matches the operators that have weights. Layer takes the match.
-var Layers = pattern.Op("MatMul|Gemm|Conv|ConvTranspose|RNN|GRU|LSTM|com.microsoft::Attention|com.microsoft::MoE", pattern.Rest)
+var Layers = pattern.Op("MatMul|Gemm|Conv|ConvTranspose|RNN|GRU|LSTM|com.microsoft::Attention|com.microsoft::MoE", pattern.Rest).Traced("Cast")
 
 // weightsOf gives, for each input that may be a weight, the axis of its output channels.
 func weightsOf(n *lower.MatchedNode) map[int]int {
@@ -41,19 +41,28 @@ func Layer(b *lower.Builder, m lower.Match, format string, folds bool) []lower.V
 	node, axes := n.Copy(), weightsOf(n)
 	for i, w := range n.Inputs() {
 		axis, isWeight := axes[i]
-		if !isWeight || !IsLarge(m, w) {
+		if !isWeight || w.IsNone() {
+			continue
+		}
+		t := w.Type()
+		if cast := m.Producer(w); cast != nil && widens(cast.Input(0).Type(), t) {
+			w = cast.Input(0)
+		}
+		if !IsLarge(m, w) {
 			continue
 		}
 		axis = lower.Axis(axis, w.Rank())
-		switch {
+		switch isMatrix := i == 1 && w.Rank() == 2 && (n.Op() == "MatMul" || n.Op() == "Gemm"); {
 		case format == Float16:
-			node.Inputs[i] = b.Cast(halved(b, w), w.Type())
+			node.Inputs[i] = b.Cast(halved(b, w), t)
 		case !isWide(w.Dim(axis), w.Count().FloorDiv(w.Dim(axis))):
-		case format == Int4 && i == 1 && w.Rank() == 2 && (n.Op() == "MatMul" || n.Op() == "Gemm") && !folds:
+		case isMatrix && folds:
+			Leave(b) // the target lacks MatMulNBits, and may have the standard form
+		case isMatrix && format == Int4:
 			needBlocks(b)
 			Leave(b)
 		default:
-			node.Inputs[i] = b.Cast(widened(b, w, axis, folds), w.Type())
+			node.Inputs[i] = b.Cast(widened(b, w, axis, folds), t)
 		}
 	}
 	if slices.Equal(node.Inputs, n.Inputs()) {

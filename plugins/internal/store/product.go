@@ -24,7 +24,7 @@ var (
 	factor = pattern.Either(scaled, moved(scaled), moved(moved(scaled)), pattern.Any())
 
 	// Products matches a product with a constant matrix. ReadProduct reads the match.
-	Products = pattern.Op("MatMul|Gemm", factor, pattern.Either(matrix, turned), pattern.Rest)
+	Products = pattern.Op("MatMul|Gemm", factor, widening(pattern.Either(matrix, turned)), pattern.Rest)
 )
 
 // moved matches what p does, after a node that mostly leaves the last axis as it is.
@@ -50,7 +50,8 @@ func ReadProduct(b *lower.Builder, m lower.Match) Product {
 	}
 	root := m.Root()
 	p := Product{Input: root.Input(0), Weight: m.Value(matrix), Inner: root.Int("transB"), Tied: m.Node(turned) != nil}
-	if !IsLarge(m, p.Weight) || p.Weight.Rank() != 2 || !isWide(p.Weight.Dims()...) || p.Inner != 0 && p.Inner != 1 {
+	if !IsLarge(m, p.Weight) || p.Weight.Rank() != 2 || !isWide(p.Weight.Dims()...) || p.Inner != 0 && p.Inner != 1 ||
+		!widens(p.Weight.Type(), p.Input.Type()) {
 		Leave(b)
 	}
 	if p.Tied {
@@ -73,7 +74,7 @@ func blockedProduct(b *lower.Builder, m lower.Match) lower.Value {
 	}
 	levels, scales, zeros := inBlocks(b, p.Weight, p.Weight, p.Gains, p.Inner)
 	node := m.Root().Copy()
-	node.Inputs[1] = b.Cast(dequantizeBlocks(b, levels, scales, zeros, p.Inner), p.Weight.Type())
+	node.Inputs[1] = b.Cast(dequantizeBlocks(b, levels, scales, zeros, p.Inner), p.Input.Type())
 	return b.Emit(node)[0]
 }
 

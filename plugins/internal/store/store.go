@@ -42,7 +42,7 @@ func Bits(format string) int {
 // Rules returns those for the standard operators.
 func Rules() []sdk.Rule {
 	rules := []sdk.Rule{
-		sdk.Store("tied_weight", "", pattern.Op("MatMul", tiedInput, tiedTranspose), readTied).
+		sdk.Store("tied_weight", "", pattern.Op("MatMul", tiedInput, widening(tiedTranspose)), readTied).
 			Example("MatMul(Gather(w: f32[128,64]=..., i: i64[B,S]), Transpose(w))"),
 		sdk.Store("prequantized_int4", "", Prequantized, repackedProduct).Since(blocksSince).Example(PrequantizedExample),
 		sdk.Store("matrix_int4", Int4, Products, blockedProduct).Example("MatMul(x: f32[B,64], f32[64,32]=...)").Since(blocksSince),
@@ -63,6 +63,16 @@ func IsLarge(m lower.Match, v lower.Value) bool {
 	}
 	count, _ := v.Count().Const()
 	return count >= minCount
+}
+
+// widening matches p, or a Cast of it, as a model has where it computes in a wider type than it stores.
+func widening(p *pattern.Pattern) *pattern.Pattern {
+	return pattern.Either(p, pattern.Op("Cast", p).Shared())
+}
+
+// widens reports whether a float of one type is the same number in another.
+func widens(from, to dtype.Type) bool {
+	return from == to || from.IsFloat() && to.IsFloat() && from.Bits() < to.Bits()
 }
 
 // isWide reports whether a matrix of these dims is fit for integers.
@@ -86,7 +96,9 @@ var (
 
 // readTied multiplies by the transpose of a matrix without storing or computing that.
 func readTied(b *lower.Builder, m lower.Match) lower.Value {
-	x, w := m.Value(tiedInput), m.Value(tiedWeight)
+	x := m.Value(tiedInput)
+	m.Producer(m.Root().Input(1)).Ignore("to")
+	w := b.Cast(m.Value(tiedWeight), x.Type())
 	if !x.Fact().Ranked || w.Rank() != 2 || !slices.Equal(m.Node(tiedTranspose).Ints("perm"), []int{1, 0}) || !b.Supports("Gemm", w.Type()) {
 		Leave(b)
 	}

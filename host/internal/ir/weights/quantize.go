@@ -30,8 +30,9 @@ type Quantized struct {
 	Levels, Scales, Zeros, Factors *Tensor
 
 	Grid
-	name   string
-	matrix *Tensor
+	name string
+	// byChannel is the matrix with the blocks' axis last. Both are float32.
+	matrix, byChannel *Tensor
 	// channels is how many runs of blocks there are, length how long each is, and blocks how many it has.
 	channels, length, blocks int64
 	owner                    *Narrower
@@ -57,6 +58,7 @@ func (n *Narrower) Quantize(name string, matrix *Tensor, g Grid) *Quantized {
 	}
 	q := &Quantized{Grid: g, name: name, matrix: asFloat32(matrix), channels: matrix.dims[1-g.Axis], length: matrix.dims[g.Axis], owner: n}
 	q.blocks, q.loss = (q.length+g.Block-1)/g.Block, n.track(name, g.Bits, false)
+	q.byChannel = asFloat32(matrix.Transpose([]int64{int64(1 - g.Axis), int64(g.Axis)}))
 	padded := slices.Clone(matrix.dims)
 	padded[g.Axis] = q.blocks * g.Block
 	q.Levels = compute(g.Levels, padded, []*Tensor{q.matrix}, q.fillLevels)
@@ -150,7 +152,7 @@ func (q *Quantized) fillLevels(r *reader, dst []byte, offset int64) error {
 	// unpadded counts the elements of the matrix that come before a level.
 	unpadded := func(at int64) int64 { return min(at/pitch*columns+min(at%pitch, columns), rows*columns) }
 	top, origin := int32(1)<<q.Bits-1, q.origin()
-	for part := range slices.Chunk(dst, 2*bandCount) {
+	for part := range slices.Chunk(dst, maxChunk/8) {
 		first := unpadded(offset)
 		block := r.borrow(4 * (unpadded(offset+int64(len(part))) - first))
 		if err := r.read(q.matrix, block, 4*first); err != nil {
@@ -250,10 +252,6 @@ func (q *Quantized) survey(r *reader) error {
 
 // eachBand calls visit with whole channels, from some channel on, on so many goroutines. One visits them in order.
 func (q *Quantized) eachBand(r *reader, goroutines int64, visit func(channel int64, band []float32) error) error {
-	byChannel := q.matrix
-	if q.Axis == 0 {
-		byChannel = byChannel.Transpose([]int64{1, 0})
-	}
 	tall := max(bandCount/q.length/4, min(256, 4*bandCount/q.length), 1) // a transposed matrix needs tall bands for long reads
 	var group errgroup.Group
 	for first := range min(goroutines, (q.channels+tall-1)/tall) {
@@ -262,7 +260,7 @@ func (q *Quantized) eachBand(r *reader, goroutines int64, visit func(channel int
 			own, block := &reader{ctx: r.ctx}, make([]byte, 4*min(tall, q.channels)*q.length)
 			for channel := first * tall; channel < q.channels && err == nil; channel += goroutines * tall {
 				band := block[:4*min(tall, q.channels-channel)*q.length]
-				if err = cmp.Or(own.cancelled(), own.read(byChannel, band, 4*channel*q.length)); err == nil {
+				if err = cmp.Or(own.cancelled(), own.read(q.byChannel, band, 4*channel*q.length)); err == nil {
 					err = visit(channel, elements[float32](band))
 				}
 			}

@@ -67,6 +67,9 @@ type computed struct {
 	size     int64
 	operands []*Tensor
 	fill     func(r *reader, dst []byte, offset int64) error
+	// joined is set if the operands lie side by side along an axis, and has the dims of the whole.
+	joined []int64
+	along  int
 }
 
 func (c *computed) read(r *reader, dst []byte, offset int64) error { return c.fill(r, dst, offset) }

@@ -7,6 +7,14 @@ import "slices"
 
 // Transpose returns t with axis perm[i] as axis i.
 func (t *Tensor) Transpose(perm []int64) *Tensor {
+	// The parts of a join are transposed instead. Reading it out of order would read each of them in scraps.
+	if c, ok := t.store.(*computed); ok && c.joined != nil && slices.Equal(c.joined, t.dims) && t.offset == 0 && t.contiguous() {
+		parts := make([]*Tensor, len(c.operands))
+		for i, part := range c.operands {
+			parts[i] = part.Transpose(perm)
+		}
+		return Concat(slices.Index(perm, int64(c.along)), parts)
+	}
 	v := *t
 	v.dims, v.strides = make([]int64, len(perm)), make([]int64, len(perm))
 	for i, p := range perm {
@@ -42,7 +50,7 @@ func (t *Tensor) Reshape(dims []int64) *Tensor {
 
 // flattened returns the storage that holds t's elements in row-major order.
 func (t *Tensor) flattened() *computed {
-	return &computed{t.Size(), []*Tensor{t}, func(r *reader, dst []byte, offset int64) error {
+	return &computed{size: t.Size(), operands: []*Tensor{t}, fill: func(r *reader, dst []byte, offset int64) error {
 		return r.read(t, dst, offset)
 	}}
 }
@@ -106,7 +114,7 @@ func Concat(along int, parts []*Tensor) *Tensor {
 		dims[along] += p.dims[along]
 	}
 	row := dims[along] * item
-	return compute(parts[0].typ, dims, parts, func(r *reader, dst []byte, offset int64) error {
+	whole := compute(parts[0].typ, dims, parts, func(r *reader, dst []byte, offset int64) error {
 		start := int64(0)
 		for _, p := range parts {
 			// Each row of the result holds a run of p. The runs in dst are adjacent in p, so one read gets them.
@@ -127,4 +135,7 @@ func Concat(along int, parts []*Tensor) *Tensor {
 		}
 		return nil
 	})
+	c := whole.store.(*computed)
+	c.joined, c.along = dims, along
+	return whole
 }

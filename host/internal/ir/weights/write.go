@@ -118,7 +118,9 @@ func (p Placement) chunks(yield func(chunk) bool) {
 // for the reads along the source's rows to be long.
 func (t *Tensor) chunkSize() int64 {
 	size := int64(minChunk)
-	if t.Count() == 0 || t.Packed() {
+	if c, ok := t.store.(*computed); ok && t.Packed() {
+		return max(size, c.operands[0].chunkSize()/2)
+	} else if t.Count() == 0 || t.Packed() {
 		return size
 	}
 	if !t.contiguous() {
