@@ -157,3 +157,15 @@ def test_short_time_transforms_that_are_no_convolution(size, dtype):
     inputs = [randn(2, 2 * size, dtype=dtype), torch.hann_window(size, dtype=dtype)]
     models = assert_exports(function, inputs)
     assert ("STFT" in op_types(models[18])) == (size == 2048)
+
+
+@pytest.mark.parametrize(("dynamo", "dynamic"), [(None, False), (None, True), (False, True)])
+def test_from_python(client, dynamo, dynamic):
+    class Filter(Rotary):
+        def forward(self, x, z):
+            spectra = torch.stft(x, 6, 3, window=torch.ones(6), return_complex=True) * self.gain[:, None].conj()
+            return (spectra * (1 + 2j)).abs(), fft.ifft(z).to(torch.complex128) * 1j, z.conj().imag
+
+    options = {"dynamo": dynamo, "dynamic_axes": {"x": [0], "z": [0]} if dynamic else None}
+    result = client.export(Filter(), (randn(2, 20), crandn(3, 4)), verify=True, **options)
+    assert result.inputs["z"].endswith(",4,2]")

@@ -133,3 +133,29 @@ def test_only_a_state_file_of_ours_is_replaced(tmp_path):
     with pytest.raises(binary.Refused, match="opdock did not write it"):
         binary.export(program, path, 18, ["--state", "io"])
     assert list(np.load(state)) == ["mine"]
+
+
+@pytest.mark.parametrize(("name", "dynamo"), [("convolution", False), ("cache", None), ("delay", None)])
+def test_state_from_python(client, tmp_path, name, dynamo):
+    make, inputs, dynamic = STREAMS[name]
+    module, path = make().requires_grad_(False), tmp_path / "model.onnx"
+    result = client.export(module, (inputs[0],), path, dynamic_shapes=dynamic, dynamo=dynamo, state="io", verify=True)
+    assert result.state == {name: f"{name}_updated" for name in np.load(result.state_file)}
+    assert_streams(module, path, inputs)
+    client.export(make(), (inputs[0],), path, dynamic_shapes=dynamic, dynamo=dynamo, state="reset", verify=True)
+
+
+def test_state_outside_buffers_is_refused(client, tmp_path):
+    class Counted(StaticCache):
+        position = 0
+
+        def forward(self, x):
+            self.keys[self.position] = x
+            self.position += 1
+            return self.keys.sum(0)
+
+    with pytest.raises(client.OpdockError, match="(?s)in call 2.*keep it in a buffer"):
+        client.export(Counted(), (randn(4),), tmp_path / "model.onnx", state="io")
+    with pytest.raises(client.OpdockError, match="(?s)writes to.*--state io.*--state reset"):
+        client.export(Delay(), (randn(3),), tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())

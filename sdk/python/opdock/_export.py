@@ -39,6 +39,9 @@ class ExportResult(NamedTuple):
     guards: list[str]
     # With `weights`, the relative errors of the tensors that lost the most, by name.
     weight_errors: dict[str, float]
+    # With state="io", the output that goes with each input of state, and the file that has their initial values.
+    state: dict[str, str]
+    state_file: Path | None
 
 
 class _Owner:
@@ -101,6 +104,7 @@ def export(
     forbid: Sequence[str] = (),
     plain: bool = False,
     weights: str | None = None,
+    state: str | None = None,
     unchecked: bool = False,
     training: Any = False,
     dims: Mapping[str, int] | None = None,
@@ -122,6 +126,7 @@ def export(
     dims by name. `unchecked` leaves the checks of the guards out of the model, and `training` allows active dropout.
     `target`, `forbid` and `plain` fit the model to what will run it. `weights` stores large weights as "int4", "int8"
     or "float16"; `verify` then holds the model to PyTorch before that step, unless a `tolerance` is given.
+    `state` allows writes to buffers: "io" makes each an input and an output, and "reset" starts each run afresh.
     `decompositions` maps an operator to a function, written in PyTorch, that replaces it.
     """
     if not (f is None or isinstance(f, str | os.PathLike) or hasattr(f, "write")):
@@ -139,6 +144,7 @@ def export(
         "contrib": contrib,
         **target_fields(target, forbid, plain),
         "weights": weights,
+        "state": state,
         "unchecked": unchecked or None,
         "training": (bool(training) and mode != "EVAL") or None,
         "dims": dims and dict(dims),
@@ -186,12 +192,16 @@ def _result(path: Path, reply: dict[str, Any]) -> ExportResult:
     inputs, outputs = ({port["name"]: port["type"] for port in reply[side]} for side in ("inputs", "outputs"))
     data_files = [Path(name) for name in reply.get("data_files", ())]
     guards, errors = reply.get("guards", []), weight_errors(reply)
-    return ExportResult(path, data_files, reply["opset"], reply["nodes"], inputs, outputs, guards, errors)
+    state = {port["input"]: port["output"] for port in reply.get("state", ())}
+    initial = Path(reply["state_file"]) if state else None
+    written = data_files, reply["opset"], reply["nodes"], inputs, outputs, guards, errors, state, initial
+    return ExportResult(path, *written)
 
 
 def _write(result: ExportResult, file: Any) -> None:
-    if result.data_files:
-        raise OpdockError(Diagnostic("cannot write a model with external data to an open file", fix="give a path"))
+    if result.data_files or result.state_file:
+        beside = "external data" if result.data_files else "initial state"
+        raise OpdockError(Diagnostic(f"cannot write a model with {beside} to an open file", fix="give a path"))
     with open(result.path, "rb") as written:
         shutil.copyfileobj(written, file)
 
@@ -233,12 +243,15 @@ def _export_live(
 ) -> dict[str, Any]:
     """Captures a model into the request's input, adds the fields that go with that, and returns the reply."""
     from opdock._state import Snapshot
+    from opdock._survey import require_state_in_buffers
     from opdock._verify import check, check_reply
     from opdock._ways import export_somehow
 
     source = Path(request["input"])
 
     def run(captured: "Captured") -> dict[str, Any]:
+        if request["state"] == "io" and captured.points is not None:
+            require_state_in_buffers(captured.graph, example, Snapshot(example.model))
         fields = captured.graph.save(source, captured.guards)
         if example.has_small_axis() and not request["dims"]:
             # A rule's guard may exclude size 1, or every other. That must be known before the output is replaced.
@@ -267,4 +280,4 @@ def _rehearse(host: Host, beside: Path, save: Callable[[Path], None]) -> dict[st
     with workspace(beside) as folder:
         save(folder / "traced.onnx")
         files = {"input": str(folder / "traced.onnx"), "output": str(folder / "model.onnx")}
-        return host.run("export", {**files, "opset": _DEFAULT_OPSET, "training": True})
+        return host.run("export", {**files, "opset": _DEFAULT_OPSET, "training": True, "state": "reset"})

@@ -48,7 +48,8 @@ _ON_NUMBERS = _ON_SIZES | {"floordiv": "floordiv", "div": "truediv"}
 
 _C10_TYPES = dict(
     enumerate([torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.half, torch.float, torch.double])
-) | {11: torch.bool, 12: torch.qint8, 13: torch.quint8, 14: torch.qint32, 15: torch.bfloat16}
+) | {9: torch.cfloat, 10: torch.cdouble}
+_C10_TYPES |= {11: torch.bool, 12: torch.qint8, 13: torch.quint8, 14: torch.qint32, 15: torch.bfloat16}
 _MEMORY_FORMATS = {0: "contiguous_format", 1: "preserve_format", 2: "channels_last", 3: "channels_last_3d"}
 _ENUMS: dict[str, dict[int, Any]] = {
     "ScalarTypeType": _C10_TYPES,

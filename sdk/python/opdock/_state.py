@@ -39,6 +39,9 @@ def exporting() -> Iterator[None]:
         # No capture takes the fast path of PyTorch's transformer layers, which gives other numbers under padding.
         undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)
+        # Autocast would keep the casts of the weights from one capture or run for the next.
+        undo.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+        torch.set_autocast_cache_enabled(False)
         undo.callback(random.setstate, random.getstate())
         undo.callback(np.random.set_state, np.random.get_state())
         undo.enter_context(seeded(0))

@@ -1,5 +1,6 @@
 """Compares a capture with the model, on the example and at other sizes. A difference becomes a guard or a refusal."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Hashable
@@ -18,6 +19,10 @@ from opdock._steps import Recorder
 Call = Callable[[Example], list[Any]]
 
 _MOST_SHORTCUTS = 12
+
+# How many calls show whether a graph keeps a model's state.
+_CALLS = 3
+_KEEP_IN_BUFFERS = 'keep it in a buffer and pass state="io", or make it an argument and a result'
 
 
 class Capture(Protocol):
@@ -245,14 +250,39 @@ class Survey:
         second = outcome(second_call, self._example, self._state)
         if isinstance(second, list) and any(map(_difference, second, self._wanted)):
             again = outcome(self._model, self._example, self._state)
-            if isinstance(again, list) and not any(map(_difference, again, self._wanted)):
+            repeats = isinstance(again, list) and not any(map(_difference, again, self._wanted))
+            if repeats and _later_problem(self._capture, self._model, self._example, self._state):
                 summary = "the model keeps a tensor from one call to the next, and its second call gives other results"
-                raise OpdockError(Diagnostic(summary, fix="make the state an input and an output"))
+                raise OpdockError(Diagnostic(summary, fix=_KEEP_IN_BUFFERS))
 
     def _refusal(self, where: str, problem: str) -> OpdockError:
         cause = "the capture has kept a Python number, branch or loop count that the model computes anew on each call"
         fix = "compute it with PyTorch's operators, or leave the axis fixed"
         return OpdockError(Diagnostic(f"the captured graph is not what the model does {where}", [problem, cause], fix))
+
+
+def require_state_in_buffers(capture: Capture, example: Example, state: Snapshot) -> None:
+    """Raises unless the graph, with what it has written to buffers, follows the model over several calls."""
+    if problem := _later_problem(capture, capture.run_model, example, state):
+        summary = "the model keeps more from one call to the next than the captured graph writes to its buffers"
+        cause = "the capture has kept a Python number or a tensor that the model changes on each call"
+        raise OpdockError(Diagnostic(summary, [problem, cause], _KEEP_IN_BUFFERS))
+
+
+def _later_problem(capture: Capture, model: Call, example: Example, state: Snapshot) -> str | None:
+    """Says how the graph differs from the model when each is called again and again."""
+
+    def stream(call: Call) -> list[list[Any]]:
+        results = []
+        with state, torch.no_grad(), seeded(0), contextlib.suppress(Exception):  # A cache may be full.
+            for _ in range(_CALLS):
+                results.append([x.clone() if torch.is_tensor(x) else x for x in call(example.copy())])
+        return results
+
+    for number, (got, want) in enumerate(zip(stream(capture.run), stream(model), strict=False)):
+        if problem := next(filter(None, map(_difference, got, want)), None):
+            return f"in call {number + 1}: {problem}"
+    return None
 
 
 def outside_guards(details: list[str]) -> ExampleError:
@@ -272,6 +302,6 @@ def _difference(got: Any, want: Any) -> str | None:
 def _comparable(x: Any) -> Any:
     if isinstance(x, bool | int | float):
         return torch.tensor(x)
-    if not isinstance(x, torch.Tensor) or x.is_meta or x.is_complex() or x.layout != torch.strided:
+    if not isinstance(x, torch.Tensor) or x.is_meta or x.layout != torch.strided:
         return None
     return x.dequantize().cpu() if x.is_quantized else x.cpu()

@@ -29,8 +29,10 @@ _TYPES = {
     torch.bfloat16: TensorProto.BFLOAT16,
     torch.float32: TensorProto.FLOAT,
     torch.float64: TensorProto.DOUBLE,
+    torch.complex64: TensorProto.COMPLEX64,
+    torch.complex128: TensorProto.COMPLEX128,
 }
-NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+NUMBER_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _CONVOLUTION_FIELDS = ("stride", "padding", "dilation", "output_padding", "groups")
 
 
@@ -203,7 +205,9 @@ class TracedFile:
             case bool() | int():
                 kind, fields = "BOOL" if isinstance(x, bool) else "INT", {"int": int(x)}
             case float():
-                return {"kind": "ARGUMENT_KIND_FLOAT", "float": x if math.isfinite(x) else json.dumps(x)}
+                return {"kind": "ARGUMENT_KIND_FLOAT", "float": _json_float(x)}
+            case complex():
+                return {"kind": "ARGUMENT_KIND_COMPLEX", "float": _json_float(x.real), "imaginary": _json_float(x.imag)}
             case str() | torch.device():
                 return {"kind": "ARGUMENT_KIND_STRING", "text": x if isinstance(x, str) else x.type}
             case torch.dtype():
@@ -276,9 +280,13 @@ def _grid(value: Value, rescaled: bool, place: Place) -> dict[str, Any]:
 
 
 def _bytes_of(weight: torch.Tensor) -> Any:
-    dense = weight.detach().resolve_neg().cpu().contiguous()
+    dense = weight.detach().resolve_conj().resolve_neg().cpu().contiguous()
     # A single element counts as contiguous whatever its stride is.
     return dense.as_strided([dense.numel()], [1]).view(torch.uint8).numpy()
+
+
+def _json_float(x: float) -> float | str:
+    return x if math.isfinite(x) else json.dumps(x)
 
 
 def _class_of(packed: Any) -> str:

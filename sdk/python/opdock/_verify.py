@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 
 from opdock._capture import Captured, Graph
 from opdock._diagnostics import Diagnostic, VerificationError
-from opdock._difference import allowed, difference
+from opdock._difference import allowed, difference, pairs
 from opdock._example import Example
 from opdock._formula import Formula, dims_of
 from opdock._runtime import open_session
@@ -35,7 +36,7 @@ def check_reply(reply: Reply, graph: Graph, example: Example) -> None:
 
 def _broken_guards(reply: Reply, feeds: list[torch.Tensor]) -> list[str]:
     point: dict[str, int] = {}
-    for port, tensor in zip(reply["inputs"], feeds, strict=True):
+    for port, tensor in zip(reply["inputs"], feeds, strict=False):
         point |= dict(zip(dims_of(port["type"]), tensor.shape, strict=False))
         if tensor.dim() == 0 and tensor.dtype == torch.int64:
             point.setdefault(port["name"], int(tensor))
@@ -70,6 +71,9 @@ def check(
     if isinstance(wanted, Exception):
         raise wanted
     compare(each, wanted)
+    if "state" in reply and not isinstance(example.model, torch.export.ExportedProgram):
+        with state, torch.no_grad():
+            _check_next_call(graph, each, reply, tolerance, session(reply["output"]))
     for other in others:
         compare(*other)
 
@@ -98,7 +102,7 @@ def _others(captured: Captured, example: Example, state: Snapshot) -> Iterator[t
 def _takes(reply: Reply, feeds: list[torch.Tensor]) -> bool:
     """Reports whether inputs have the dims that the model declares, and meet its guards."""
     sizes: dict[str, int] = {}
-    for port, tensor in zip(reply["inputs"], feeds, strict=True):
+    for port, tensor in zip(reply["inputs"], feeds, strict=False):
         for dim, size in zip(dims_of(port["type"]), tensor.shape, strict=False):
             if size != (int(dim) if dim.isdigit() else sizes.setdefault(dim, size)):
                 return False
@@ -115,9 +119,9 @@ def _check(
     session: Callable[[str], Any],
     summary: str,
 ) -> None:
-    feeds = graph.feeds(example)
+    feeds = graph.feeds(example) + _initial_state(reply)
     got = _run(session(reply["output"]), feeds, summary)
-    fixed = {port["name"]: [dim.isdigit() for dim in dims_of(port["type"])] for port in reply["outputs"]}
+    fixed = _fixed_dims(reply)
     problems = _problems(got, wanted, tolerance, fixed)
     if not problems:
         return
@@ -140,6 +144,31 @@ def _check(
     raise error
 
 
+def _initial_state(reply: Reply) -> list[torch.Tensor]:
+    if "state" not in reply:
+        return []
+    with np.load(reply["state_file"]) as arrays:
+        return [torch.from_numpy(arrays[port["input"]]) for port in reply["state"]]
+
+
+def _check_next_call(graph: Graph, example: Example, reply: Reply, tolerance: float | None, session: Any) -> None:
+    """Raises unless a second run, on the state that the first gives, has the results of the model's second call."""
+    summary, feeds = f"{reply['output']} does not give PyTorch's results in a second call", graph.feeds(example)
+    first = _run(session, feeds + _initial_state(reply), summary)
+    try:
+        example.copy().call()
+        wanted = example.copy().call()
+    except Exception:  # A cache may be full.
+        return
+    got = _run(session, feeds + [first[port["output"]] for port in reply["state"]], summary)
+    if problems := _problems(got, wanted, tolerance, _fixed_dims(reply)):
+        raise VerificationError(Diagnostic(summary, problems))
+
+
+def _fixed_dims(reply: Reply) -> dict[str, list[bool]]:
+    return {port["name"]: [dim.isdigit() for dim in dims_of(port["type"])] for port in reply["outputs"]}
+
+
 def _problems(
     got: Mapping[str, torch.Tensor], wanted: list[Any], tolerance: float | None, fixed: Mapping[str, list[bool]]
 ) -> list[str]:
@@ -148,7 +177,7 @@ def _problems(
     problems = []
     for (name, output), want in zip(got.items(), wanted, strict=False):
         want = want.cpu() if isinstance(want, torch.Tensor) else torch.tensor(want, dtype=output.dtype)
-        want = want.int_repr() if want.is_quantized else want
+        want = want.int_repr() if want.is_quantized else pairs(want)
         if problem := difference(_squeezed(output, want, fixed[name]), want, allowed(want, tolerance)):
             problems.append(f"output {name}: {problem}")
     return problems
@@ -177,6 +206,7 @@ def _first_to_diverge(
             return
         position = positions.pop(name)
         got, want = results[probes[position]["output"]], (tensor.dequantize() if tensor.is_quantized else tensor).cpu()
+        got = torch.view_as_complex(got) if want.is_complex() else got
         got = _squeezed(got, want, [False] * got.dim())
         if problem := difference(got, want, _one_step(tensor) if by_steps else allowed(want, tolerance)):
             # That node only rounds what the one before it computes.
@@ -201,7 +231,7 @@ def _eager(example: Example) -> list[Any]:
 
 def _run(session: Any, tensors: list[torch.Tensor], summary: str) -> dict[str, torch.Tensor]:
     try:
-        feeds = {port.name: x.cpu().numpy() for port, x in zip(session.get_inputs(), tensors, strict=True)}
+        feeds = {port.name: pairs(x).cpu().numpy() for port, x in zip(session.get_inputs(), tensors, strict=True)}
         outputs = zip(session.get_outputs(), session.run(None, feeds), strict=True)
         return {port.name: torch.from_numpy(array) for port, array in outputs}
     except Exception as error:
