@@ -7,6 +7,8 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from oracle.capture import to_numpy
 from oracle.compare import compare
+from oracle.models.builders import build
+from oracle.models.catalog import PACKED
 from oracle.runtime import Session, WouldNotRun, validate
 
 
@@ -49,3 +51,14 @@ def test_other_lengths_give_pytorchs_results(client, tmp_path, name, dynamic):
     for lengths in [[6, 3, 2], [5, 3, 0], *([[2, 5, 3]] if model.is_sorted else [])]:
         with pytest.raises(WouldNotRun):
             session.run([example[0].numpy(), tensor(lengths).numpy()])
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("opset", [11, 18])
+@pytest.mark.parametrize("name", PACKED)
+def test_the_catalog(client, tmp_path, name, opset):
+    model, path = build(name), tmp_path / "model.onnx"
+    client.export(model.module, model.inputs, path, opset=opset, dynamic_shapes=model.dynamic_shapes, verify=True)
+    validate(path, opset)
+    for inputs in model.other_inputs:
+        compare(Session(path).run([x.numpy() for x in inputs]), [to_numpy(y) for y in model.module(*inputs)])

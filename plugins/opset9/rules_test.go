@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/opdock/opdock/sdk/ruletest"
@@ -26,4 +28,12 @@ func TestRules(t *testing.T) {
 		{Call: "Shape(x: f32[B,3])", Want: "i64[2]=[B,3]"},
 		{Call: "Relu(x: f32[...])", Want: "f32[...]"},
 	})
+}
+
+func TestRollAlongAnAxisWhoseLengthIsALargeExpression(t *testing.T) {
+	var terms []string
+	for divisor := 2; divisor < 40; divisor++ {
+		terms = append(terms, fmt.Sprintf("H//%d", divisor))
+	}
+	ruletest.Run(t, []ruletest.Case{{Call: "aten::roll(x: f32[H," + strings.Join(terms, "+") + "], shifts=[3], dims=[1])", Opset: 11}})
 }

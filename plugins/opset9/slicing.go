@@ -146,6 +146,9 @@ func rolled(b *lower.Builder, x lower.Value, axis int, length, shift sym.Expr) l
 	if _, constant := first.Const(); constant {
 		return b.Concat(axis, b.Slice(x, []int{axis}, lower.Span{Start: first, End: lower.End}), b.Narrow(x, axis, 0, first))
 	}
+	if first.IsUnknown() { // the length is an expression too large to divide by, so the model divides
+		return b.Gather(x, axis, b.Call("aten::remainder.Tensor", b.Sub(b.Iota(length), shift), length))
+	}
 	positions := b.Add(b.Iota(length), first)
 	return b.Gather(x, axis, b.Where(b.Less(positions, length), positions, b.Sub(positions, length)))
 }

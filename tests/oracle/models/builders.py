@@ -58,6 +58,23 @@ def text_model(name: str, **config: Any) -> Model:
     return _disturbed(_text_model(_from_config(name, config)))
 
 
+def token_model(name: str, dynamic_length: bool = True, **config: Any) -> Model:
+    """A model over token sequences that takes no mask. One that loops over them in Python has a fixed length."""
+    inputs = [(_tokens(b, n if dynamic_length else _SIZES[0][1]),) for b, n, _ in _SIZES]
+    dynamic = _BATCH_AND_LENGTH if dynamic_length else _BATCH
+    model = _disturbed(_model(_Tokens(_from_config(name, config)), inputs, (dynamic,)))
+    model.module(*model.inputs)  # RWKV rescales its weights in its first call, which would need --state reset.
+    return model
+
+
+def signal_model(name: str, **options: Any) -> Model:
+    """A model of `oracle.models.signals`."""
+    from oracle.models import signals
+
+    model: Model = getattr(signals, name)(**options)
+    return model
+
+
 def text_to_text(name: str, **config: Any) -> Model:
     """An encoder and a decoder, whose sequences differ in length."""
     return _disturbed(_text_to_text(_from_config(name, config)))
@@ -142,6 +159,11 @@ class _Pixels(_Adapter):
 class _Text(_Adapter):
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Inputs:
         return self.call(input_ids=input_ids, attention_mask=attention_mask)
+
+
+class _Tokens(_Adapter):
+    def forward(self, input_ids: torch.Tensor) -> Inputs:
+        return self.call(input_ids=input_ids)
 
 
 class _TextToText(_Adapter):

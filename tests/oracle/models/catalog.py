@@ -157,12 +157,30 @@ FURTHER = {
     "mamba2": _spec(
         "text_model", "Mamba2ForCausalLM", state_size=4, num_heads=8, head_dim=16, n_groups=1, chunk_size=4, **_TEXT
     ),
+    "llama4": _spec(
+        "text_model",
+        "Llama4ForCausalLM",
+        num_local_experts=4,
+        intermediate_size_mlp=96,
+        attention_chunk_size=4,
+        no_rope_layer_interval=2,
+        **_GROUPED,
+    ),
+    "fnet": _spec("token_model", "FNetModel", **_TEXT),
+    "rwkv": _spec("token_model", "RwkvForCausalLM", dynamic_length=False, **_TEXT),
+    "stft_front_end": _spec("signal_model", "front_end", size=400, hop=160, mels=20),
     "convbert": _spec("text_model", "ConvBertModel", embedding_size=64, **_TEXT),
     "bart": _spec("text_to_text", "BartForConditionalGeneration", **_SEQ2SEQ, **_TOKENS),
     "marian": _spec("text_to_text", "MarianMTModel", **_SEQ2SEQ, **_TOKENS),
     "hubert": _spec("waveform_model", "HubertModel", feat_extract_norm="layer", do_stable_layer_norm=True, **_WAVE),
     "wavlm": _spec("waveform_model", "WavLMModel", **_WAVE),
     "wav2vec2_conformer": _spec("waveform_model", "Wav2Vec2ConformerModel", **_WAVE),
+}
+
+# torch.export cannot capture these, so they go through the Python package.
+PACKED = {
+    "packed_lstm": _spec("signal_model", "tagger", layer="LSTM"),
+    "packed_gru": _spec("signal_model", "tagger", layer="GRU"),
 }
 
 PRETRAINED = {
@@ -206,4 +224,4 @@ PUBLISHED = {
 }
 
 GROUPS = {"named": NAMED, "further": FURTHER, "pretrained": PRETRAINED, "published": PUBLISHED}
-SPECS = NAMED | FURTHER | PRETRAINED | DEEP | PUBLISHED
+SPECS = NAMED | FURTHER | PACKED | PRETRAINED | DEEP | PUBLISHED

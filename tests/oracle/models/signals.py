@@ -29,7 +29,7 @@ class _Denoiser(nn.Module):
         return features, torch.istft(spectra * self.mask(features), self.size, self.hop, window=self.window)
 
 
-def front_end(_: str, size: int, hop: int, mels: int) -> Model:
+def front_end(size: int, hop: int, mels: int) -> Model:
     """A short-time Fourier transform, a mel filter, and the way back to a waveform."""
     first, *others = ((torch.randn(batch, length),) for batch, length in ((2, 4000), (3, 5555), (1, 1700)))
     return Model(_Denoiser(size, hop, mels), first, (_BATCH_AND_LENGTH,), others)
