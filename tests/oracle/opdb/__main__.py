@@ -4,7 +4,7 @@ import re
 import sys
 
 from oracle.arguments import cause, export_flags, sweep_parser
-from oracle.opdb import refusals
+from oracle.opdb import peer, refusals
 from oracle.opdb.cases import SUITES
 from oracle.opdb.sweep import operators, select, summary, sweep
 from oracle.verify import RIGHT
@@ -18,6 +18,7 @@ def main() -> int:
     parser.add_argument("--list", action="store_true", help="print the cases and their targets, and export nothing")
     parser.add_argument("-q", "--quiet", action="store_true", help="print no line for a refused case")
     parser.add_argument("--record", action="store_true", help=f"write the counts of refusals to {refusals.LIST.name}")
+    parser.add_argument("--peer", action="store_true", help="list the refusals that torch.onnx.export gets right")
     options = parser.parse_args()
     if options.record and (options.aten or options.flag):
         parser.error("--record counts all of an operator's cases under default settings; drop --aten and --flag")
@@ -38,6 +39,8 @@ def main() -> int:
     if not results:
         parser.error("no case matches")
     print(summary(results))
+    for result in peer.lost(results) if options.peer else ():
+        print(f"torch.onnx.export gets right: {result}", flush=True)
     if options.record:
         refusals.record(results)
     return int(any(result.failed for result in results))
