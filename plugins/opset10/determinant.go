@@ -34,7 +34,7 @@ func determinantOf(b *lower.Builder, x lower.Value) lower.Value {
 // withoutFactors leaves undefined the LU factors that some overloads give after their results.
 func withoutFactors(b *lower.Builder, c lower.Call, results ...lower.Value) []lower.Value {
 	if c.Wanted(len(results)) || c.Wanted(len(results)+1) {
-		b.Decline("ONNX has no LU factorisation")
+		b.Decline("Det gives no LU factors")
 	}
 	return append(results, make([]lower.Value, c.Results()-len(results))...)
 }

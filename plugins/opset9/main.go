@@ -22,7 +22,7 @@ func main() {
 		conversion, factories, progressions, randomness, pythonNumbers,
 		linearLayers, integerWeights, products, contractions, distances, fourier.Rules(), linalg.Rules(),
 		convolutions, patches, pooling, adaptivePooling, normalization, resizing, sampling, vision,
-		embeddings, attention, transformers, recurrent, packedSequences, losses, classLosses,
+		embeddings, attention, transformers, recurrent, packedSequences, losses, classLosses, gradients,
 		control, symbolicNodes, viewRules, writingRules(), complexes.Rules(),
 		shapeRules,
 		simplify.Rules(), expand.Rules(), store.Rules(),
