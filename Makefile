@@ -78,10 +78,12 @@ generate: $(VENV)
 	{ sed '/^## /,$$d' docs/operators.md && build/bin/opdock ops --markdown; } > build/operators.md
 	mv build/operators.md docs/operators.md
 
-$(VENV): tests/requirements.txt
+$(VENV): tests/requirements.txt tests/requirements-rknn.txt
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install -q uv==$(UV_VERSION)
 	.venv/bin/uv pip install -q --python .venv/bin/python -r $<
+	.venv/bin/uv venv -q --allow-existing --python .venv/bin/python .venv/rknn
+	.venv/bin/uv pip install -q --python .venv/rknn/bin/python -r $(word 2,$^) --override $(word 2,$^)
 	touch $@
 
 $(GOLANGCI):
