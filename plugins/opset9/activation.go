@@ -156,7 +156,7 @@ func hardSigmoid(b *lower.Builder, x lower.Value) lower.Value {
 	if x.Type() == dtype.Float64 {
 		return b.Div(b.Clip(b.Add(x, 3), 0, 6), 6)
 	}
-	return b.Op("HardSigmoid", x, lower.Attrs{"alpha": 1.0 / 6, "beta": 0.5})
+	return b.Op("HardSigmoid", x, lower.Attrs{"alpha": 1.0 / 6})
 }
 
 func mishGate(b *lower.Builder, x lower.Value) lower.Value {

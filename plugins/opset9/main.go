@@ -10,6 +10,7 @@ import (
 	"github.com/opdock/opdock/plugins/internal/linalg"
 	"github.com/opdock/opdock/plugins/internal/simplify"
 	"github.com/opdock/opdock/plugins/internal/store"
+	"github.com/opdock/opdock/plugins/internal/workaround"
 	"github.com/opdock/opdock/sdk"
 )
 
@@ -25,6 +26,6 @@ func main() {
 		embeddings, attention, transformers, recurrent, packedSequences, losses, classLosses, gradients,
 		control, symbolicNodes, viewRules, writingRules(), complexes.Rules(),
 		shapeRules,
-		simplify.Rules(), expand.Rules(), store.Rules(),
+		simplify.Rules(), workaround.Rules(), expand.Rules(), store.Rules(),
 	)})
 }

@@ -97,14 +97,14 @@ func avgPool(rank int) func(*lower.Builder, lower.Call) lower.Value {
 		}
 		w, countPadding, override := readPoolWindow(b, c, in), c.Bool("count_include_pad"), c.Has("divisor_override")
 		x = b.Unsqueeze(x, added...)
-		if countPadding && !override && !slices.Equal(w.before, w.after) {
-			// The padding counts and the overhang does not, so the padding has to become input.
-			x, countPadding = padLastAxes(b, x, rank+2, w.before), false
+		if countPadding || override {
+			// The padding becomes input. It counts where an overhang does not, and some runtimes ignore count_include_pad.
+			x = padLastAxes(b, x, rank+2, w.before)
 			for i := range rank {
 				w.before[i], w.after[i] = 0, w.after[i]-w.before[i]
 			}
 		}
-		y := b.Op("AveragePool", x, w.attrs(), lower.Attrs{"count_include_pad": countPadding || override})
+		y := b.Op("AveragePool", x, w.attrs(), lower.Attrs{"count_include_pad": override})
 		if override {
 			factor := 1 / c.Float("divisor_override")
 			for _, k := range w.kernel {

@@ -11,10 +11,10 @@ import (
 )
 
 var (
-	lstm    = recurrence{op: "LSTM", gates: []int{0, 3, 1, 2}, activations: []string{"Sigmoid", "Tanh", "Tanh"}}
-	gru     = recurrence{op: "GRU", gates: []int{1, 0, 2}, activations: []string{"Sigmoid", "Tanh"}}
-	rnnTanh = recurrence{op: "RNN", gates: []int{0}, activations: []string{"Tanh"}}
-	rnnRelu = recurrence{op: "RNN", gates: []int{0}, activations: []string{"Relu"}}
+	lstm    = recurrence{op: "LSTM", gates: []int{0, 3, 1, 2}}
+	gru     = recurrence{op: "GRU", gates: []int{1, 0, 2}}
+	rnnTanh = recurrence{op: "RNN", gates: []int{0}}
+	rnnRelu = recurrence{op: "RNN", gates: []int{0}, activation: "Relu"}
 )
 
 var recurrent = []sdk.Rule{
@@ -32,8 +32,9 @@ var recurrent = []sdk.Rule{
 type recurrence struct {
 	op string
 	// gates has, for each gate in ONNX's order, its place in PyTorch's.
-	gates       []int
-	activations []string
+	gates []int
+	// activation is empty for the operator's default.
+	activation string
 	// lengths has that of each sequence in the batch, or is None if all have every step.
 	lengths lower.Value
 }
@@ -127,7 +128,10 @@ func (r recurrence) run(b *lower.Builder, x lower.Value, direction string, weigh
 			biases = append(biases, r.reorder(b, size, w.inputBias, w.hiddenBias))
 		}
 	}
-	attrs := lower.Attrs{"hidden_size": size, "direction": direction, "activations": slices.Repeat(r.activations, len(weights)), "initial_h": states[0]}
+	attrs := lower.Attrs{"hidden_size": size, "direction": direction, "initial_h": states[0]}
+	if r.activation != "" {
+		attrs["activations"] = slices.Repeat([]string{r.activation}, len(weights))
+	}
 	if len(biases) > 0 {
 		attrs["B"] = b.Concat(0, biases...)
 	}

@@ -85,8 +85,11 @@ func powerOfTwo(b *lower.Builder, x lower.Value) lower.Value {
 
 func logarithmTo(base float64) numeric.Unary {
 	return func(b *lower.Builder, x lower.Value) lower.Value {
-		// Programs take the floor of this, so it must be whole at the base's powers, which a quotient can miss.
 		quotient := b.Div(numeric.Log(b, x), math.Log(base))
+		if b.Plain() {
+			return quotient
+		}
+		// Programs take the floor of this, so it must be whole at the base's powers, which a quotient can miss.
 		whole := numeric.Floor(b, b.Add(quotient, 0.5))
 		return b.Where(b.Equal(numeric.Pow(b, b.Const(x.Type(), base), whole), x), whole, quotient)
 	}
@@ -137,7 +140,7 @@ func signum(b *lower.Builder, x lower.Value) lower.Value {
 	if b.Plain() {
 		return b.Op("Sign", x)
 	}
-	return numeric.ReplaceNaN(b, b.Op("Sign", x), 0)
+	return numeric.ZeroForNaN(b, b.Op("Sign", x))
 }
 
 func squareOf(b *lower.Builder, x lower.Value) lower.Value {

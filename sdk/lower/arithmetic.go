@@ -144,5 +144,8 @@ func (b *Builder) Reduce(op string, x Value, axes []int, keepDims bool) Value {
 	if len(axes) == 0 {
 		x, axes, keepDims = b.Unsqueeze(x, 0), []int{0}, false
 	}
-	return b.Op(op, x, Attrs{"axes": b.axes(x, axes), "keepdims": keepDims})
+	if axes = b.axes(x, axes); op == "ReduceMean" && b.Opset() >= 11 && len(axes) == 1 && axes[0] == x.Rank()-1 {
+		axes[0] = -1 // the spelling that tools which fuse norms look for
+	}
+	return b.Op(op, x, Attrs{"axes": axes, "keepdims": keepDims})
 }

@@ -30,6 +30,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/internal/outcome"
 	"github.com/opdock/opdock/sdk/wire"
@@ -54,6 +55,8 @@ type Builder struct {
 	graphs int64 // how many subgraphs have been closed
 	fresh  int
 	guards []*wire.Condition
+	// faithful is set once the rule has learned that the target is not plain.
+	faithful bool
 }
 
 // Opset returns the version of the default domain that the model is exported to.
@@ -63,7 +66,17 @@ func (b *Builder) Opset() int { return int(b.question.GetOpset()) }
 func (b *Builder) Training() bool { return b.question.GetTraining() }
 
 // Plain reports whether the target does without the nodes that only reproduce PyTorch on NaN, fully masked rows or the last digit.
-func (b *Builder) Plain() bool { return b.question.GetPlain() }
+// Ask just before building them: if the nodes that follow reach the model, the export mentions --plain.
+func (b *Builder) Plain() bool {
+	b.faithful = !b.question.GetPlain()
+	return !b.faithful
+}
+
+// MaxRank returns the highest rank that the target has inside a graph, or 0 for any.
+func (b *Builder) MaxRank() int { return int(b.question.GetMaxRank()) }
+
+// Lacks reports whether the target does without an element type inside a graph.
+func (b *Builder) Lacks(t dtype.Type) bool { return dtype.Set(b.question.GetLackedTypes()).Has(t) }
 
 // Decline ends the rule because it does not support this case. The next rule for the operator is asked;
 // if none is left, the user reads the reason.
@@ -88,7 +101,7 @@ func (b *Builder) emit(step *wire.Step, inputs []Value, outputs int) []Value {
 	if len(b.steps) >= maxSteps {
 		b.Decline("it would take more than %d nodes", maxSteps)
 	}
-	step.Inputs, step.Outputs = b.refs(inputs), int32(outputs)
+	step.Inputs, step.Outputs, step.Faithful = b.refs(inputs), int32(outputs), b.faithful
 	b.steps = append(b.steps, step)
 	values := b.newValues(outputs)
 	for _, v := range values {

@@ -172,6 +172,9 @@ func (n *MatchedNode) Input(i int) Value {
 	return Value{}
 }
 
+// IsConstant reports whether input i is a weight or another constant.
+func (n *MatchedNode) IsConstant(i int) bool { return Match{b: n.b}.IsConstant(n.Input(i)) }
+
 // Result returns the first output.
 func (n *MatchedNode) Result() Value { return n.Outputs()[0] }
 

@@ -42,7 +42,7 @@ const (
 	RuleKind_RULE_KIND_SIMPLIFY RuleKind = 4
 	// Replaces the ONNX nodes that match its pattern by an operator that runs faster, once the model is simplified.
 	RuleKind_RULE_KIND_FUSE RuleKind = 5
-	// Replaces an ONNX node that the target cannot run: one of another opset, or of an operator that it lacks.
+	// Replaces an ONNX node that the target cannot run: one of another opset, or of an operator, form, rank or type that it lacks.
 	RuleKind_RULE_KIND_EXPAND RuleKind = 6
 	// Replaces the ONNX nodes that match its pattern by ones that store their weights in less room, once the model is fused.
 	RuleKind_RULE_KIND_STORE RuleKind = 7
@@ -2086,7 +2086,11 @@ type LowerQuestion struct {
 	// For a rewrite rule. The inputs are then all the values of the match, and the call has only its number of results.
 	Match *Match `protobuf:"bytes,12,opt,name=match,proto3" json:"match,omitempty"`
 	// The target does without the nodes that only reproduce PyTorch on NaN, fully masked rows or the last digit.
-	Plain         bool `protobuf:"varint,13,opt,name=plain,proto3" json:"plain,omitempty"`
+	Plain bool `protobuf:"varint,13,opt,name=plain,proto3" json:"plain,omitempty"`
+	// The highest rank that the target has inside a graph, or 0 for any.
+	MaxRank int32 `protobuf:"varint,30,opt,name=max_rank,json=maxRank,proto3" json:"max_rank,omitempty"`
+	// The element types that it lacks there: bit i stands for the onnx.TensorProto.DataType i.
+	LackedTypes   uint64 `protobuf:"varint,31,opt,name=lacked_types,json=lackedTypes,proto3" json:"lacked_types,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2212,6 +2216,20 @@ func (x *LowerQuestion) GetPlain() bool {
 	return false
 }
 
+func (x *LowerQuestion) GetMaxRank() int32 {
+	if x != nil {
+		return x.MaxRank
+	}
+	return 0
+}
+
+func (x *LowerQuestion) GetLackedTypes() uint64 {
+	if x != nil {
+		return x.LackedTypes
+	}
+	return 0
+}
+
 type LowerAnswer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The steps after those that the host has.
@@ -2300,6 +2318,8 @@ type Step struct {
 	Kind isStep_Kind `protobuf_oneof:"kind"`
 	// For a node outside the default domain: the version of its domain to import.
 	DomainVersion int32 `protobuf:"varint,11,opt,name=domain_version,json=domainVersion,proto3" json:"domain_version,omitempty"`
+	// The rule has taken this step because the target is not plain.
+	Faithful      bool `protobuf:"varint,30,opt,name=faithful,proto3" json:"faithful,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2484,6 +2504,13 @@ func (x *Step) GetDomainVersion() int32 {
 		return x.DomainVersion
 	}
 	return 0
+}
+
+func (x *Step) GetFaithful() bool {
+	if x != nil {
+		return x.Faithful
+	}
+	return false
 }
 
 type isStep_Kind interface {
@@ -3953,7 +3980,7 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\astrides\x18\x03 \x03(\x03R\astrides\x12\x16\n" +
 	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12#\n" +
 	"\rdynamic_sizes\x18\x05 \x03(\tR\fdynamicSizes\x12'\n" +
-	"\x0fdynamic_strides\x18\x06 \x03(\tR\x0edynamicStrides\"\xeb\x02\n" +
+	"\x0fdynamic_strides\x18\x06 \x03(\tR\x0edynamicStrides\"\xa9\x03\n" +
 	"\rLowerQuestion\x12\x12\n" +
 	"\x04rule\x18\x01 \x01(\x05R\x04rule\x12\x14\n" +
 	"\x05opset\x18\x02 \x01(\x05R\x05opset\x12#\n" +
@@ -3968,11 +3995,13 @@ const file_wire_plugin_proto_rawDesc = "" +
 	" \x01(\bR\x06strict\x12\x1a\n" +
 	"\btraining\x18\v \x01(\bR\btraining\x12&\n" +
 	"\x05match\x18\f \x01(\v2\x10.opdock.v1.MatchR\x05match\x12\x14\n" +
-	"\x05plain\x18\r \x01(\bR\x05plain\"b\n" +
+	"\x05plain\x18\r \x01(\bR\x05plain\x12\x19\n" +
+	"\bmax_rank\x18\x1e \x01(\x05R\amaxRank\x12!\n" +
+	"\flacked_types\x18\x1f \x01(\x04R\vlackedTypes\"b\n" +
 	"\vLowerAnswer\x12%\n" +
 	"\x05steps\x18\x01 \x03(\v2\x0f.opdock.v1.StepR\x05steps\x12\x12\n" +
 	"\x04asks\x18\x02 \x01(\bR\x04asks\x12\x18\n" +
-	"\aresults\x18\x03 \x03(\x05R\aresults\"\xa2\x05\n" +
+	"\aresults\x18\x03 \x03(\x05R\aresults\"\xbe\x05\n" +
 	"\x04Step\x12\x16\n" +
 	"\x06inputs\x18\x01 \x03(\x05R\x06inputs\x12\x18\n" +
 	"\aoutputs\x18\x02 \x01(\x05R\aoutputs\x12\x1a\n" +
@@ -3991,7 +4020,8 @@ const file_wire_plugin_proto_rawDesc = "" +
 	"\x04pack\x18\x19 \x01(\v2\x0f.opdock.v1.PackH\x00R\x04pack\x12.\n" +
 	"\acomplex\x18\x14 \x01(\v2\x12.opdock.v1.ComplexH\x00R\acomplex\x12(\n" +
 	"\x05parts\x18\x15 \x01(\v2\x10.opdock.v1.PartsH\x00R\x05parts\x12%\n" +
-	"\x0edomain_version\x18\v \x01(\x05R\rdomainVersionB\x06\n" +
+	"\x0edomain_version\x18\v \x01(\x05R\rdomainVersion\x12\x1a\n" +
+	"\bfaithful\x18\x1e \x01(\bR\bfaithfulB\x06\n" +
 	"\x04kind\"\a\n" +
 	"\x05Sizes\"\x1a\n" +
 	"\x04Fold\x12\x12\n" +

@@ -86,8 +86,11 @@ var logic = []sdk.Rule{
 	unary("Not", func(b *lower.Builder, x lower.Value) lower.Value { return b.Less(b.Cast(x, dtype.Float32), 0.5) }),
 	unary("Not", func(b *lower.Builder, x lower.Value) lower.Value { return b.Op("Xor", x, true) }),
 	binary("And", logicByArithmetic("Mul")),
+	binary("Or", logicByArithmetic("Max")),
 	binary("Or", logicByArithmetic("Add")),
-	binary("Xor", logicByArithmetic("Sub")),
+	binary("Xor", func(b *lower.Builder, x, y lower.Value) lower.Value {
+		return b.Cast(numeric.Square(b, b.Sub(b.Cast(x, dtype.Float32), b.Cast(y, dtype.Float32))), dtype.Bool)
+	}),
 	unary("IsNaN", func(b *lower.Builder, x lower.Value) lower.Value { return b.Not(b.Op("Equal", x, x)) }),
 	One("IsInf", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 		x := numeric.Widen(b, n.Input(0))

@@ -9,13 +9,14 @@ import (
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/schema"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
 // Rules returns those for the standard operators. Of several for one operator, the better comes first.
 func Rules() []sdk.Rule {
 	return slices.Concat(
-		[]sdk.Rule{respellRule()}, arithmetic, logic, activations, norms, reductions, movement, indexing, images, fourier, products, recurrent, attention,
+		[]sdk.Rule{respellRule()}, ranks, []sdk.Rule{narrowRule()}, windows, arithmetic, logic, activations, norms, reductions, movement, indexing, images, fourier, products, recurrent, attention,
 	)
 }
 
@@ -90,6 +91,11 @@ func needFloat(b *lower.Builder, x lower.Value) {
 	if !x.Type().IsFloat() {
 		b.Decline("this replacement does not hold for %s", x.Type())
 	}
+}
+
+// isOfOpset reports whether the node is spelled as the target opset has its operator.
+func isOfOpset(b *lower.Builder, n *lower.MatchedNode) bool {
+	return schema.ONNX("", n.Op(), n.Version()) == schema.ONNX("", n.Op(), b.Opset())
 }
 
 func axisOf(n *lower.MatchedNode) int {

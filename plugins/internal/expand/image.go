@@ -1,17 +1,16 @@
 package expand
 
 import (
-	"math"
 	"slices"
 	"strings"
 
-	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
 var images = []sdk.Rule{
+	One("Resize", resizeByTables),
 	One("Resize", resizeAsTorch),
 	One("Upsample", resizeAsTorch),
 	One("DepthToSpace", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
@@ -58,8 +57,6 @@ var images = []sdk.Rule{
 		}
 		return b.Call("aten::col2im", n.Input(0), image, n.Ints("block_shape"), list("dilations", 1, 1), pads[:2], list("strides", 1, 1))
 	}),
-	One("AveragePool", poolByWindows),
-	One("MaxPool", poolByWindows),
 }
 
 func imageDims(b *lower.Builder, x lower.Value) []sym.Expr {
@@ -67,52 +64,4 @@ func imageDims(b *lower.Builder, x lower.Value) []sym.Expr {
 		b.Fail("its input has rank %d, and not 4", x.Rank())
 	}
 	return x.Dims()
-}
-
-// poolByWindows pools one axis after another, by combining a strided slice for each position in the window.
-func poolByWindows(b *lower.Builder, n *lower.MatchedNode) lower.Value {
-	x, out := n.Input(0), n.Result().Dims()
-	needFloat(b, x)
-	kernel, strides, dilations, pads := n.Ints("kernel_shape"), n.Ints("strides"), n.Ints("dilations"), n.Ints("pads")
-	n.Ignore("ceil_mode", "storage_order") // the result's dims tell how many windows there are
-	if n.String("auto_pad") != "NOTSET" || len(strides) != len(kernel) || len(out) != len(kernel)+2 {
-		b.Decline("a pool is expanded only with explicit padding")
-	}
-	for i, k := range kernel {
-		w := window{axis: 2 + i, size: k, stride: strides[i], dilation: 1, before: pads[i], count: out[2+i]}
-		if len(dilations) > 0 {
-			w.dilation = dilations[i]
-		}
-		length := n.Input(0).Dim(w.axis)
-		if n.Op() == "MaxPool" {
-			x = w.combine(b, x, math.Inf(-1), func(b *lower.Builder, x, y lower.Value) lower.Value { return b.Max(x, y) })
-			continue
-		}
-		counted := w
-		counted.axis = 0
-		if n.Int("count_include_pad") != 0 {
-			length, counted.before = length.AddInt(int64(pads[i]+pads[len(kernel)+i])), 0
-		}
-		ones := numeric.Along(b, b.Full(x.Type(), 1, length), w.axis, len(out))
-		x = b.Div(w.combine(b, x, 0, Plus), counted.combine(b, ones, 0, Plus))
-	}
-	return x
-}
-
-// window is how a pool moves along one axis. count is the number of its places.
-type window struct {
-	axis, size, stride, dilation, before int
-	count                                sym.Expr
-}
-
-func (w window) combine(b *lower.Builder, x lower.Value, neutral float64, f numeric.Binary) lower.Value {
-	span := w.count.AddInt(-1).MulInt(int64(w.stride)).AddInt(1)
-	after := sym.Max(span.AddInt(int64((w.size-1)*w.dilation-w.before)).Sub(x.Dim(w.axis)), size(0))
-	x = surround(b, x, w.axis, x.Dims(), size(w.before), after, neutral)
-	taps := make([]lower.Value, w.size)
-	for i := range taps {
-		start := size(i * w.dilation)
-		taps[i] = b.Slice(x, []int{w.axis}, lower.Span{Start: start, End: start.Add(span), Step: w.stride})
-	}
-	return combine(b, taps, f)
 }

@@ -160,6 +160,45 @@ func (r resize) asOld(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	return b.Op(op, r.x, r.scales, lower.Attrs{"mode": r.mode})
 }
 
+// maxTable is the most elements of a matrix that resizes an axis.
+const maxTable = 1 << 20
+
+// resizeByTables resizes one fixed axis after another. It has the host resize a table as the node does: the positions,
+// which then pick the nearest elements, or the identity matrix, which then weighs them.
+func resizeByTables(b *lower.Builder, n *lower.MatchedNode) lower.Value {
+	r, node := readResize(b, n), sameOperator(b, n)
+	if b.Opset() < 11 || !r.roi.IsNone() || n.Int("antialias") != 0 || !slices.Contains([]string{"", "stretch"}, n.String("keep_aspect_ratio_policy")) {
+		b.Decline("")
+	}
+	delete(node.Attrs, "axes")
+	x, none := r.x, b.Floats(dtype.Float32)
+	factors, known := r.factors(n)
+	for axis, in := range r.x.Dims() {
+		out := n.Result().Dim(axis)
+		if in.Equal(out) && (r.scales.IsNone() || known && factors[axis] == 1) {
+			continue
+		}
+		length := number(b, in, "sizes")
+		table := b.Unsqueeze(b.Cast(b.Iota(in), dtype.Float32), 0)
+		if r.mode != "nearest" {
+			if needFloat(b, x); length*max(length, number(b, out, "sizes")) > maxTable {
+				b.Decline("its axes are too long for a matrix")
+			}
+			table = b.Cast(b.Equal(b.Unsqueeze(b.Iota(in), 1), b.Iota(in)), dtype.Float32)
+		}
+		if node.Inputs = []lower.Value{table, none, none, b.Sizes(table.Dim(0), out)}; !r.scales.IsNone() {
+			node.Inputs = []lower.Value{table, none, b.Concat(0, b.Floats(dtype.Float32, 1), b.Gather(r.scales, 0, []int{axis}))}
+		}
+		switch table = b.Emit(node)[0]; {
+		case r.mode == "nearest":
+			x = b.Gather(x, axis, b.Fold(b.Cast(b.Squeeze(table, 0), dtype.Int64)))
+		default:
+			x = b.MoveAxis(b.Op("MatMul", b.MoveAxis(x, axis, -1), b.Fold(b.Cast(table, x.Type()))), -1, axis)
+		}
+	}
+	return x
+}
+
 // resizeAsTorch serves the resizes of images that PyTorch has too.
 func resizeAsTorch(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	r := readResize(b, n)

@@ -31,7 +31,7 @@ func respellRule() sdk.Rule {
 type respelling func(b *lower.Builder, n *lower.MatchedNode, changes lower.Attrs) []lower.Value
 
 func respell(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
-	if from := n.Version(); from == b.Opset() || schema.ONNX("", n.Op(), from) == schema.ONNX("", n.Op(), b.Opset()) {
+	if from := n.Version(); isOfOpset(b, n) {
 		b.Decline("")
 	} else if !b.Has(n.Op()) && !slices.Contains([]string{"Resize", "Upsample", "Scatter", "ScatterElements"}, n.Op()) {
 		return b.Respell(n, nil) // which says when the operator came

@@ -43,6 +43,22 @@ func ReplaceNaN(b *lower.Builder, x lower.Value, with any) lower.Value {
 	return b.Where(IsNaN(b, x), with, x)
 }
 
+// isNumber is the opposite of IsNaN, by an operator that more runtimes have.
+func isNumber(b *lower.Builder, x lower.Value) lower.Value {
+	if b.Opset() < 11 {
+		return b.Not(IsNaN(b, x))
+	}
+	return b.Op("Equal", x, x)
+}
+
+// ZeroForNaN is ReplaceNaN where the sign of a zero does not count.
+func ZeroForNaN(b *lower.Builder, x lower.Value) lower.Value {
+	if !x.Type().IsFloat() {
+		return x
+	}
+	return b.Where(isNumber(b, x), x, 0)
+}
+
 // IsInf tells which elements of a floating-point tensor are infinite.
 func IsInf(b *lower.Builder, x lower.Value) lower.Value {
 	_, largest := x.Type().Limits()
@@ -112,7 +128,7 @@ func Log1p(b *lower.Builder, x lower.Value) lower.Value {
 		return Log(b, sum)
 	}
 	lost := b.Sub(x, b.Sub(sum, 1))
-	return b.Add(Log(b, sum), ReplaceNaN(b, b.Div(lost, sum), 0))
+	return b.Add(Log(b, sum), ZeroForNaN(b, b.Div(lost, sum)))
 }
 
 // Expm1 returns exp(x) - 1, accurate for a small x, as tanh(x/2) (exp(x) + 1).

@@ -75,7 +75,7 @@ func extreme(b *lower.Builder, op string, x lower.Value, axes []int, keep bool) 
 		return result
 	}
 	// The reduction may pass over a NaN. The sum of magnitudes does not, and is otherwise never the lesser.
-	return b.Min(result, b.Reduce("ReduceL1", x, axes, keep))
+	return b.Min(result, b.Reduce("ReduceSum", Abs(b, x), axes, keep))
 }
 
 // Position returns the index along an axis of the first extreme that "ArgMax" or "ArgMin" finds, or of the first NaN.
@@ -85,8 +85,8 @@ func Position(b *lower.Builder, op string, x lower.Value, axis int, keep bool) l
 	if !x.Type().IsFloat() || b.Plain() {
 		return position
 	}
-	firstNaN := b.Op("ArgMax", b.Cast(IsNaN(b, x), dtype.Float32), attrs)
-	return b.Where(IsNaN(b, b.Reduce("ReduceL1", x, []int{axis}, keep)), firstNaN, position)
+	numbers := b.Cast(isNumber(b, x), dtype.Uint8)
+	return b.Where(b.Cast(b.Reduce("ReduceMin", numbers, []int{axis}, keep), dtype.Bool), position, b.Op("ArgMin", numbers, attrs))
 }
 
 // Any tells whether some element of a bool tensor is true.

@@ -28,7 +28,7 @@ var layerRewrites = []sdk.Rule{
 		Example("Mul(ConvTranspose(x: f16[B,4,L], f16[4,3,2]=..., group=2), f16[6,1]=...)"),
 	sdk.Simplify("shift_into_bias", pattern.Op("Add", weighted, shift), foldShift).Since(broadcastingOpset).
 		Example("Add(Gemm(x: f32[B,3], f32[3,4]=..., f32[4]=...), f32[4]=...)"),
-	sdk.Simplify("pad_into_window", pattern.Op("Conv|AveragePool", padded, pattern.Rest), foldPad).Since(broadcastingOpset).
+	sdk.Simplify("pad_into_window", pattern.Op("Conv", padded, pattern.Rest), foldPad).Since(broadcastingOpset).
 		Example("Conv(Pad(x: f32[B,3,L], pads=[0,0,1,0,0,2]), w: f32[4,3,3])"),
 	sdk.Simplify("matmul_with_bias", pattern.Op("Add", product, shift), matMulAsGemm).Since(broadcastingOpset).
 		Example("Add(MatMul(x: f32[B,3], f32[3,4]=...), f32[4]=...)"),
@@ -159,10 +159,11 @@ func foldShift(b *lower.Builder, m lower.Match) lower.Value {
 	return l.then(lower.Value{}, lower.Value{}, l.vector(m.Value(shift), l.weight.Rank(), 1))
 }
 
-// foldPad adds zeros around the spatial axes to the padding of the layer that reads them.
+// foldPad adds zeros around the spatial axes to the padding of the convolution that reads them.
+// An AveragePool keeps its Pad, since some runtimes ignore count_include_pad.
 func foldPad(b *lower.Builder, m lower.Match) lower.Value {
 	pad, n, rank := m.Node(padded), m.Root(), m.Value(operand).Rank()
-	if dilations := n.Ints("dilations"); rank < 3 || dilations != nil && len(dilations) != rank-2 || n.Op() == "AveragePool" && len(n.Ints("kernel_shape")) != rank-2 {
+	if dilations := n.Ints("dilations"); rank < 3 || dilations != nil && len(dilations) != rank-2 {
 		b.Fail("the window of %s does not fit rank %d", n.Op(), rank)
 	}
 	fill := pad.Input(2)
@@ -177,45 +178,17 @@ func foldPad(b *lower.Builder, m lower.Match) lower.Value {
 	if mode := n.String("auto_pad"); mode != "NOTSET" && mode != "VALID" || len(given) != 2*len(axes) || len(pads) != 2*(rank-2) {
 		b.Decline("its padding depends on the size")
 	}
-	if n.Op() == "AveragePool" && (n.Int("ceil_mode") != 0 || n.Int("count_include_pad") == 0 && slices.Max(pads) > 0) {
-		b.Decline("the pool counts its own padding differently")
-	}
 	for i, amount := range given {
 		axis := axes[i%len(axes)] - 2
 		if amount < 0 || amount > 0 && axis < 0 {
 			b.Decline("it crops, or pads the batch or the channels")
-		} else if amount == 0 {
-			continue
+		} else if amount > 0 {
+			pads[axis+i/len(axes)*(rank-2)] += amount
 		}
-		at := axis + i/len(axes)*(rank-2)
-		if pads[at] += amount; n.Op() == "AveragePool" && pads[at] >= n.Ints("kernel_shape")[axis] {
-			b.Decline("a pool's padding must be smaller than its window")
-		}
-	}
-	if n.Op() == "AveragePool" {
-		needInputInWindow(b, n, m.Value(operand), pads)
 	}
 	delete(layer.Attrs, "auto_pad")
-	if layer.Inputs[0], layer.Attrs["pads"] = m.Value(operand), pads; n.Op() == "AveragePool" {
-		layer.Attrs["count_include_pad"] = true
-	}
+	layer.Inputs[0], layer.Attrs["pads"] = m.Value(operand), pads
 	return b.Emit(layer)[0]
-}
-
-// needInputInWindow declines where a pool with these pads would not treat x as it does the padded tensor. ONNX Runtime
-// refuses to pool an empty axis, and divides differently where the window is larger than the padded axis.
-func needInputInWindow(b *lower.Builder, pool *lower.MatchedNode, x lower.Value, pads []int) {
-	kernel, dilations := pool.Ints("kernel_shape"), pool.Ints("dilations")
-	for axis, size := range x.Dims()[2:] {
-		window := kernel[axis]
-		if dilations != nil {
-			window = (window-1)*dilations[axis] + 1
-		}
-		needed := int64(window - pads[axis] - pads[axis+len(kernel)])
-		if least, _ := size.Bounds(); least < max(needed, 1) {
-			b.Decline("a window may hold only padding, or does not fit")
-		}
-	}
 }
 
 func matMulAsGemm(b *lower.Builder, m lower.Match) lower.Value {

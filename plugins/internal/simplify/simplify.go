@@ -10,5 +10,7 @@ import (
 
 // Rules returns them all, in the order in which they are tried.
 func Rules() []sdk.Rule {
-	return slices.Concat(noOpRewrites, castRewrites, movementRewrites, reshapeRewrites, positionRewrites, layerRewrites, controlRewrites)
+	return slices.Concat(
+		noOpRewrites, castRewrites, movementRewrites, reshapeRewrites, positionRewrites, layerRewrites, constantRewrites, spellingRewrites, controlRewrites,
+	)
 }

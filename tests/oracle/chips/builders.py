@@ -70,6 +70,8 @@ def yolo() -> Built:
 
     detector, inputs = _on_images(DetectionModel("yolo11n.yaml", nc=8, verbose=False), 96)
     with torch.no_grad():
+        for scores in detector.model[-1].cv3:
+            scores[-1].bias.zero_()  # untrained, they expect so few objects that every score is lost in float16
         detector.eval().fuse(verbose=False)(*inputs)  # the head keeps the anchors of its first call
     return _BestClass(detector), inputs
 

@@ -67,9 +67,12 @@ class Runtime:
         for index, (g, w) in enumerate(zip(got, want, strict=True)):
             if np.squeeze(g).shape != np.squeeze(w).shape:
                 raise Wrong(f"output {index} is {list(g.shape)}, want {list(w.shape)}")
-            g, w = g.reshape(w.shape).astype(np.float32), w.astype(np.float32)
+            whole, g, w = w.dtype.kind != "f", g.reshape(w.shape).astype(np.float32), w.astype(np.float32)
             if not self.kind.half:
                 compare_values(f"output {index}", g, w, Tolerance(1e-3, 1e-3))
+            elif whole:  # float16 turns some close decisions the other way
+                if (share := np.mean(g != w)) > 0.05:
+                    raise Wrong(f"output {index} differs in {share:.0%} of its elements")
             elif not (error := np.linalg.norm(g - w)) <= 0.03 * np.linalg.norm(w):
                 raise Wrong(f"output {index} is off by {error / np.linalg.norm(w):.1%} of its norm")
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-CPU_SECONDS = 150
+CPU_SECONDS = 60
 SM8650 = "57"  # Snapdragon 8 Gen 3. The chip that the compiler assumes otherwise has no floating point.
 Inputs = dict[str, np.ndarray]
 # Each runtime's function imports it, and returns one of these. That runs model.onnx for the named outputs.
@@ -78,8 +78,8 @@ def mnn() -> Runner:
     import MNN
 
     def run(inputs: Inputs, outputs: list[str]) -> dict[str, Any]:
-        _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", "model.onnx", "--MNNModel", "model.mnn"])
-        module = MNN.nn.load_module_from_file("model.mnn", list(inputs), outputs)
+        _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", "model.onnx", "--MNNModel", "model.mnn", "--keepInputFormat=1"])
+        module = MNN.nn.load_module_from_file("model.mnn", list(inputs), outputs, precision_mode=MNN.expr.PrecisionMode.High, thread_num=1)
         fed = []
         for x in inputs.values():
             kind, own = (np.float32, MNN.expr.float) if x.dtype.kind == "f" else (np.int32, MNN.expr.int)

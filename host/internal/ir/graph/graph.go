@@ -8,6 +8,7 @@ import (
 	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/sdk/fact"
 	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/sym"
 )
 
 // HostDomain has the operators that stand for work that the host has yet to do. No file holds them.
@@ -100,6 +101,8 @@ type Node struct {
 	Metadata []*onnx.StringStringEntryProto
 	// Pinned marks a node that runs for its effect, such as failing, and stays even if nothing reads its results.
 	Pinned bool
+	// Faithful marks a node that a plain target would do without, or a result of such nodes.
+	Faithful bool
 	// Origin is set in an export.
 	Origin *Origin
 	// Proto is the message that the node was read from, or nil. The writer takes from it what has no field here.
@@ -134,6 +137,14 @@ func (n *Node) Attr(name string) *onnx.AttributeProto {
 		}
 	}
 	return nil
+}
+
+// InputDims returns the dims of input i, and whether they are known.
+func (n *Node) InputDims(i int) ([]sym.Expr, bool) {
+	if v := n.Input(i); v != nil && v.Fact != nil {
+		return v.Fact.Dims, v.Fact.Ranked
+	}
+	return nil, false
 }
 
 // QualifiedOp returns the operator as rules name it: "Concat", "com.microsoft::MoE".

@@ -57,7 +57,7 @@ func parse(path string, text []byte) (*Target, error) {
 	if err := tomlfile.Decode(path, text, t); err != nil {
 		return nil, err
 	}
-	problems := slices.Concat(CheckOperators(path+": allowed_ops", t.AllowedOps), CheckOperators(path+": forbidden_ops", t.ForbiddenOps))
+	problems := slices.Concat(CheckOperators(path+": allowed_ops", t.AllowedOps), CheckOperators(path+": forbidden_ops", t.ForbiddenOps), t.checkLimits(path))
 	if t.AllowedOps != nil && len(t.AllowedOps) == 0 {
 		problems = append(problems, diag.Errorf("%s: allowed_ops is empty", path).Tryf("leave it out to allow every operator"))
 	}

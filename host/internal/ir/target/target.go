@@ -17,6 +17,11 @@ type Target struct {
 	// AllowedOps, unless empty, lists all the operators that it has.
 	AllowedOps   []string `toml:"allowed_ops"`
 	ForbiddenOps []string `toml:"forbidden_ops"`
+	// Limits gives, by operator and attribute, the only values that it runs.
+	Limits map[string]map[string][]any `toml:"limits"`
+	// MaxRank, unless 0, and ForbiddenTypes hold for the tensors inside a graph.
+	MaxRank        int      `toml:"max_rank"`
+	ForbiddenTypes []string `toml:"forbidden_types"`
 	// RuntimeOps says that it has the operators that ONNX Runtime adds to the standard.
 	RuntimeOps bool `toml:"onnxruntime_ops"`
 	FixedSizes bool `toml:"fixed_sizes"`
@@ -31,8 +36,10 @@ type Target struct {
 // Any is the target of a request that names none. It lacks nothing.
 func Any() *Target { return &Target{RuntimeOps: true} }
 
-// Restricts reports whether there is any operator that the target lacks.
-func (t *Target) Restricts() bool { return !t.RuntimeOps || len(t.AllowedOps)+len(t.ForbiddenOps) > 0 }
+// Restricts reports whether there is any node that the target cannot run.
+func (t *Target) Restricts() bool {
+	return !t.RuntimeOps || len(t.AllowedOps)+len(t.ForbiddenOps)+len(t.Limits)+len(t.ForbiddenTypes)+t.MaxRank > 0
+}
 
 // Lacks reports whether the target cannot run an operator, given as "Gelu" or "com.microsoft::MoE", in a model of that opset.
 func (t *Target) Lacks(op string, opset int) bool {

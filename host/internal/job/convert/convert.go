@@ -3,6 +3,7 @@ package convert
 
 import (
 	"context"
+	"slices"
 
 	"github.com/opdock/opdock/host/internal/app/progress"
 	"github.com/opdock/opdock/host/internal/format/onnxio"
@@ -93,7 +94,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	}
 	result := newResult(o.Output, m, written, before, countOps(file.Model.GetGraph()), changes, report)
 	stored, warnings := simplify.ReportWeights(s, narrower)
-	result.Weights, result.Diagnostics = stored, append(result.Diagnostics, warnings...)
+	result.Weights, result.Diagnostics = stored, slices.Concat(result.Diagnostics, warnings, s.Target().Notes())
 	return result, nil
 }
 

@@ -46,6 +46,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	defer out.Close()
 
 	progress.Start(ctx, "lowering", 0)
+	p.Graph.CompleteModules()
 	if err := autocast.Run(s, p.Graph); err != nil {
 		return nil, err
 	}
@@ -75,8 +76,8 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	return &Result{
 		Output: o.Output, DataFiles: written.DataFiles, Bytes: written.Bytes, Opset: o.Opset, Nodes: written.Nodes,
 		Inputs: describe(m.Graph.Inputs), Outputs: describe(m.Graph.Outputs), Probes: probes,
-		Guards: guards, Checked: len(guards) > 0 && !o.Unchecked, Weights: stored, Diagnostics: append(p.Warnings, warnings...),
-		State: state, StateFile: stateFile,
+		Guards: guards, Checked: len(guards) > 0 && !o.Unchecked, Weights: stored, State: state, StateFile: stateFile,
+		Diagnostics: slices.Concat(p.Warnings, warnings, mentionPlain(m), s.Target().Notes()),
 	}, nil
 }
 
@@ -101,6 +102,22 @@ func Lower(ctx context.Context, s *registry.Session, p *program.Program, narrowe
 		err = checkSchemas(m)
 	}
 	return m, guards, err
+}
+
+// mentionPlain tells of the nodes that a plain export would not have.
+func mentionPlain(m *graph.Model) diag.List {
+	const maxPlaces = 3
+	note := diag.Notef("some nodes only reproduce PyTorch on NaN, fully masked rows or the last digit").
+		Tryf("--plain, if the model need not: it is then smaller and faster")
+	for n := range m.Graph.All() {
+		if n.Faithful && n.Origin != nil && len(note.Details) < maxPlaces && !slices.Contains(note.Details, n.Origin.String()) {
+			note.Details = append(note.Details, n.Origin.String())
+		}
+	}
+	if len(note.Details) == 0 {
+		return nil
+	}
+	return diag.List{note}
 }
 
 // checkSchemas holds the nodes that simplifying added to what the rules' nodes were held to.

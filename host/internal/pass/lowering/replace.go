@@ -37,7 +37,7 @@ type Question struct {
 	// Values gives the facts of the match's values. Replaced lists those that the answer replaces, with -1 for none.
 	Values   []*fact.Fact
 	Replaced []int32
-	// Excluded lists the operators that the PyTorch calls in the answer must do without.
+	// Excluded lists what the PyTorch calls in the answer must do without, as target.Rejects names it.
 	Excluded []string
 }
 
@@ -49,16 +49,6 @@ type Replacement struct {
 	*fragment
 	// Declined is the rule's reason, if it has left the match as it is.
 	Declined string
-}
-
-// Operators lists those of the replacement's ONNX nodes.
-func (r *Replacement) Operators() (ops []string) {
-	for n := range r.All() {
-		if n.Domain != graph.HostDomain {
-			ops = append(ops, n.QualifiedOp())
-		}
-	}
-	return ops
 }
 
 // Build asks a rewrite rule. It is safe for concurrent use. An error is the rule's fault, or ends the job.

@@ -82,7 +82,7 @@ func (a *assembly) blame(ctx context.Context, err error) error {
 }
 
 func (a *assembly) converse(ctx context.Context) ([]*graph.Value, error) {
-	r := a.request
+	r, target := a.request, a.session.Target()
 	inputs, steps := wire.EncodeFacts(r.inputs), 0
 	var built [][]byte
 	var match *wire.Match
@@ -93,7 +93,7 @@ func (a *assembly) converse(ctx context.Context) ([]*graph.Value, error) {
 		reply, err := a.session.Ask(ctx, a.rule, &wire.Question{Kind: &wire.Question_Lower{Lower: &wire.LowerQuestion{
 			Rule: a.rule.Index, Opset: int32(r.opset), Call: r.call, Inputs: inputs, View: int32(r.view), Layouts: r.layouts,
 			Fresh: a.prefix + "r", Steps: int32(steps), Built: built, Strict: a.strict, Training: a.training, Match: match,
-			Plain: a.session.Target().Plain,
+			Plain: target.Plain, MaxRank: int32(target.MaxRank), LackedTypes: uint64(target.LackedTypes()),
 		}}})
 		if err != nil {
 			return nil, err
@@ -186,7 +186,7 @@ func (a *assembly) add(ctx context.Context, step *wire.Step) error {
 	var outputs []*graph.Value
 	switch kind := step.GetKind().(type) {
 	case *wire.Step_Node:
-		outputs, err = a.addNode(kind.Node, int(step.GetDomainVersion()), inputs, declared)
+		outputs, err = a.addNode(step, inputs, declared)
 	case *wire.Step_Constant:
 		outputs, err = constant(kind.Constant)
 	case *wire.Step_Sizes:
@@ -213,20 +213,20 @@ func (a *assembly) add(ctx context.Context, step *wire.Step) error {
 	return err
 }
 
-func (a *assembly) addNode(proto *onnx.NodeProto, version int, inputs []*graph.Value, declared []*fact.Fact) ([]*graph.Value, error) {
-	n := &graph.Node{Domain: onnx.CanonicalDomain(proto.GetDomain()), Op: proto.GetOpType(), Inputs: inputs, Metadata: proto.GetMetadataProps()}
+func (a *assembly) addNode(step *wire.Step, inputs []*graph.Value, declared []*fact.Fact) ([]*graph.Value, error) {
+	proto := step.GetNode()
+	n := &graph.Node{
+		Domain: onnx.CanonicalDomain(proto.GetDomain()), Op: proto.GetOpType(), Inputs: inputs, Metadata: proto.GetMetadataProps(),
+		Faithful: step.GetFaithful(),
+	}
 	if n.Op == "" || n.Domain == graph.HostDomain {
 		return nil, fmt.Errorf("it emits a node of the operator %q", n.QualifiedOp())
 	}
 	if a.request.rewrite == nil && slices.ContainsFunc(inputs, isComplex) {
 		return nil, errComplexNode
 	}
-	// The nodes of a rewrite are held to this once its constants are folded.
-	if r, op := a.request, n.QualifiedOp(); r.rewrite == nil && (r.legalOnly && a.session.Target().Lacks(op, r.opset) || slices.Contains(r.excluded, op)) {
-		return nil, refuse("it needs %s, which the target lacks", op)
-	}
 	if n.Domain != "" {
-		if err := a.importDomain(n.Domain, max(version, 1)); err != nil {
+		if err := a.importDomain(n.Domain, max(int(step.GetDomainVersion()), 1)); err != nil {
 			return nil, err
 		}
 	}
@@ -246,6 +246,12 @@ func (a *assembly) addNode(proto *onnx.NodeProto, version int, inputs []*graph.V
 	}
 	for _, f := range declared {
 		n.Outputs = append(n.Outputs, &graph.Value{Declared: f})
+	}
+	// The nodes of a rewrite are held to this once its constants are folded.
+	if r := a.request; r.rewrite == nil && (r.legalOnly || len(r.excluded) > 0) {
+		if lack := a.session.Target().Rejects(n, r.opset); lack != "" && (r.legalOnly || slices.Contains(r.excluded, lack)) {
+			return nil, refuse("it needs %s, which the target lacks", lack)
+		}
 	}
 	a.nodes, a.uninferred = append(a.nodes, n), append(a.uninferred, n)
 	return n.Outputs, checkForm(n, a.opsets[n.Domain])

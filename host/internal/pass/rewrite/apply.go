@@ -218,8 +218,8 @@ func (e *Engine) checkNodes(change *edit) (string, error) {
 	}
 	g := &graph.Graph{Nodes: change.nodes}
 	for n := range g.All() {
-		if n.Domain != graph.HostDomain && e.lacks(n.QualifiedOp()) && !change.tolerates(n) {
-			return "it needs " + n.QualifiedOp() + ", which the target lacks", nil
+		if lack := e.untolerated(change.site, n); lack != "" {
+			return "it needs " + lack + ", which the target lacks", nil
 		}
 		if n.IsHost(graph.QuantizeOp) || n.IsHost(graph.PackOp) {
 			return "", change.blame("it reads a quantized value that it has not packed")
@@ -240,14 +240,6 @@ func anchorSizes(change *edit) (string, error) {
 	}
 	change.nodes = g.Nodes
 	return "", nil
-}
-
-// tolerates reports whether the replacement may have a node whose operator the target lacks.
-func (change *edit) tolerates(n *graph.Node) bool {
-	if change.rule.GetKind() == Expand {
-		return change.tolerant && !slices.Contains(change.excluded, n.QualifiedOp())
-	}
-	return slices.ContainsFunc(change.allNodes, n.HasOpOf) // the model is no worse for it
 }
 
 // keepsReaderOfResult reports whether a matched node that depends on a further result would stay.
@@ -299,7 +291,7 @@ func (change *edit) inherit() {
 	for _, n := range slices.Backward(change.nodes) {
 		if at := slices.IndexFunc(heirless, n.HasOpOf); at >= 0 {
 			old := heirless[at]
-			n.Name, n.Proto, n.Origin, n.Metadata = old.Name, old.Proto, old.Origin, old.Metadata
+			n.Name, n.Proto, n.Origin, n.Metadata, n.Faithful = old.Name, old.Proto, old.Origin, old.Metadata, old.Faithful || n.Faithful
 			heirless = slices.Delete(heirless, at, at+1)
 		} else {
 			change.describe(n)

@@ -21,25 +21,42 @@ func (e *Engine) Expand(rules Rules, n *graph.Node) (nodes []*graph.Node, replac
 	return nodes, replaced, reasons, err
 }
 
-// excluded lists the operators that an expansion of n must not lead back to: those that the target lacks, among
-// n's own and those that n was expanded from. Without that, Less and Greater would replace each other for ever.
+// excluded lists what an expansion of n must not lead back to: that which the target lacks for n, and for the nodes
+// that n was expanded from. Without that, Less and Greater would replace each other for ever.
 func (e *Engine) excluded(n *graph.Node) []string {
-	ops := []string{n.QualifiedOp()}
+	lacks := []string{e.objection(n)}
 	for g := e.history[n]; g != nil; g = g.before {
-		if g.rule.GetKind() == Expand {
-			ops = append(ops, g.op)
-		}
+		lacks = append(lacks, g.objection)
 	}
-	return slices.DeleteFunc(ops, func(op string) bool { return !e.lacks(op) })
+	return slices.DeleteFunc(lacks, func(lack string) bool { return lack == "" })
 }
 
-func (e *Engine) lacks(op string) bool { return e.session.Target().Lacks(op, e.model.Opsets[""]) }
+func (e *Engine) objection(n *graph.Node) string {
+	return e.session.Target().Objection(n, e.model.Opsets[""])
+}
+
+func (e *Engine) rejects(n *graph.Node) string {
+	return e.session.Target().Rejects(n, e.model.Opsets[""])
+}
+
+// untolerated names what the target lacks for a node of a replacement, unless the replacement may have the node.
+// Only an expansion is held to the target's ranks and types, since those are fitted last.
+func (e *Engine) untolerated(at *site, n *graph.Node) string {
+	if at.rule.GetKind() == Expand {
+		if lack := e.objection(n); !at.tolerant || slices.Contains(at.excluded, lack) {
+			return lack
+		}
+	} else if lack := e.rejects(n); lack != "" && !slices.ContainsFunc(at.allNodes, func(old *graph.Node) bool { return e.rejects(old) == lack }) {
+		return lack // otherwise the model is no worse for it
+	}
+	return ""
+}
 
 // LowestOpset returns the first later opset at which a node of another opset can be written, or 0.
 func (e *Engine) LowestOpset(ctx context.Context, n *graph.Node) int {
 	own := schema.ONNX(n.Domain, n.Op, e.versionOf(n))
 	for opset := e.model.Opsets[""] + 1; opset <= onnx.LatestOpset; opset++ {
-		if n.Domain == "" && own != nil && own == schema.ONNX("", n.Op, opset) && !e.session.Target().Lacks(n.Op, opset) {
+		if n.Domain == "" && own != nil && own == schema.ONNX("", n.Op, opset) && e.session.Target().Objection(n, opset) == "" {
 			return opset
 		}
 		later := &graph.Model{Graph: e.model.Graph, Opsets: maps.Clone(e.model.Opsets)}
@@ -55,11 +72,12 @@ func (e *Engine) LowestOpset(ctx context.Context, n *graph.Node) int {
 func (e *Engine) canExpand(ctx context.Context, n *graph.Node, version int) bool {
 	defer func(was int) { n.Version = was }(n.Version)
 	n.Version = version
+	lacked := func(n *graph.Node) bool { return e.objection(n) != "" }
 	rules, _ := e.session.Rewrites(Expand, e.model.Opsets[""]) // a tie leaves no rules
 	for _, rule := range Index(rules)[n.QualifiedOp()] {
 		for _, m := range e.matcher.matches(rule.GetPattern(), n) {
 			a := e.answerAt(newSite(rule, m))
-			if _, err := e.Ask(ctx); err == nil && a.Declined == "" && !slices.ContainsFunc(a.Operators(), e.lacks) {
+			if _, err := e.Ask(ctx); err == nil && a.Declined == "" && !slices.ContainsFunc(slices.Collect(a.All()), lacked) {
 				return true
 			}
 		}

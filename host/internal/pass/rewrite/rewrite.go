@@ -67,10 +67,10 @@ type answer struct {
 
 type generation struct {
 	rule *registry.Rule
-	// op is the operator of the node that it replaced.
-	op     string
-	before *generation
-	count  int
+	// objection is what the target lacked for the node that it expanded.
+	objection string
+	before    *generation
+	count     int
 }
 
 // New returns an engine for m. With strict set, what would only make a rule's answer unusable is the rule's fault.
@@ -222,7 +222,10 @@ func (s *site) blame(cause string) error {
 // record notes where new nodes came from, and fails if rewriting does not end.
 func (e *Engine) record(at *site, nodes []*graph.Node) error {
 	e.Applied[at.rule.GetOp()]++
-	now := &generation{rule: at.rule, op: at.root.QualifiedOp(), before: e.history[at.root], count: 1}
+	now := &generation{rule: at.rule, before: e.history[at.root], count: 1}
+	if at.rule.GetKind() == Expand {
+		now.objection = e.objection(at.root)
+	}
 	if now.before != nil {
 		now.count += now.before.count
 	}

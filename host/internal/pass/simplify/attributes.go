@@ -7,7 +7,6 @@ import (
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/schema"
-	"github.com/opdock/opdock/sdk/sym"
 )
 
 // spellOut gives each standard node every attribute that has a default, and sorts them by name.
@@ -20,11 +19,10 @@ func spellOut(m *graph.Model) {
 		}
 		attrs := append(make([]*onnx.AttributeProto, 0, len(op.Attrs)), n.Attrs...)
 		for _, formal := range op.Attrs {
-			// RNN's default activations fit only two directions.
-			if n.Attr(formal.Name) != nil || formal.Type == onnx.AttributeProto_STRINGS || formal.Name == "pads" && padsAreDerived(n) {
+			if n.Attr(formal.Name) != nil || staysImplied(n, formal) {
 				continue
 			}
-			if a := op.Default(formal.Name, inputDims(n)); a != nil {
+			if a := op.Default(formal.Name, n.InputDims); a != nil {
 				attrs = append(attrs, a)
 			}
 		}
@@ -33,16 +31,16 @@ func spellOut(m *graph.Model) {
 	}
 }
 
-func padsAreDerived(n *graph.Node) bool {
-	mode := n.Attr("auto_pad")
-	return n.Attr("output_shape") != nil || mode != nil && string(mode.GetS()) != "NOTSET"
-}
-
-func inputDims(n *graph.Node) func(int) ([]sym.Expr, bool) {
-	return func(i int) ([]sym.Expr, bool) {
-		if v := n.Input(i); v != nil {
-			return v.Fact.Dims, v.Fact.Ranked
-		}
-		return nil, false
+// staysImplied reports whether writing a default would do harm.
+func staysImplied(n *graph.Node, formal schema.Attr) bool {
+	switch formal.Name {
+	case "activations", "layout": // of recurrent operators: several compilers refuse them
+		return true
+	case "beta": // with it, OpenCV takes any product of a HardSigmoid for a HardSwish
+		return n.Op == "HardSigmoid"
+	case "pads":
+		mode := n.Attr("auto_pad")
+		return n.Attr("output_shape") != nil || mode != nil && string(mode.GetS()) != "NOTSET"
 	}
+	return false
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/opdock/opdock/sdk/schema"
 )
 
-// This file replaces the nodes that the target cannot run: those of another opset, and those of an operator that it lacks.
+// This file replaces the nodes that the target cannot run: those of another opset, and those that it objects to.
 
 // maxLegalizations bounds how often the nodes that compute sizes are expanded into nodes that need sizes.
 const maxLegalizations = 4
@@ -28,14 +28,19 @@ func changeOpset(m *graph.Model, opset int) {
 	m.Opsets[""] = opset
 }
 
-// isIllegal reports whether n cannot be written as it is.
+// isIllegal reports whether n is to be expanded.
 func (p *simplifier) isIllegal(n *graph.Node) bool {
-	return n.Version != 0 || n.Domain != graph.HostDomain && p.session.Target().Lacks(n.QualifiedOp(), p.model.Opsets[""])
+	return n.Version != 0 || p.session.Target().Objection(n, p.model.Opsets[""]) != ""
 }
 
-// willBeIllegal is isIllegal for the opset that the model is to end at. Such a node is folded at any cost.
+// isRejected is isIllegal but for ranks and types. Fitting those puts nodes around each, which cancel only later.
+func (p *simplifier) isRejected(n *graph.Node) bool {
+	return n.Version != 0 || p.session.Target().Rejects(n, p.model.Opsets[""]) != ""
+}
+
+// willBeIllegal is isRejected for the opset that the model is to end at. Such a node is folded at any cost.
 func (p *simplifier) willBeIllegal(n *graph.Node) bool {
-	return p.isIllegal(n) || p.Opset != 0 && n.Domain == "" && schema.ONNX("", n.Op, p.Opset) == nil
+	return p.isRejected(n) || p.Opset != 0 && n.Domain == "" && schema.ONNX("", n.Op, p.Opset) == nil
 }
 
 func (p *simplifier) illegalNodes() (nodes []*graph.Node) {
@@ -50,7 +55,7 @@ func (p *simplifier) illegalNodes() (nodes []*graph.Node) {
 	return nodes
 }
 
-// expandAll expands the illegal nodes for as long as rules can, and fails if any are left.
+// expandAll expands the illegal nodes for as long as rules can, and fails if a rejected one is left.
 func (p *simplifier) expandAll() error {
 	if len(p.illegalNodes()) == 0 {
 		return nil
@@ -59,12 +64,12 @@ func (p *simplifier) expandAll() error {
 	if err != nil {
 		return err
 	}
-	p.reasons = map[*graph.Node][]string{}
-	defer func() { p.reasons = nil }()
+	p.expanding = true
+	defer func() { p.expanding = false }()
 	if _, err := p.phase(rules); err != nil || p.Only != nil {
 		return err
 	}
-	return p.report(p.illegalNodes())
+	return p.report(slices.DeleteFunc(p.illegalNodes(), func(n *graph.Node) bool { return !p.isRejected(n) }))
 }
 
 // legalize expands and simplifies until every node is legal, those that compute sizes among them.

@@ -1,6 +1,7 @@
 package simplify
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -16,35 +17,40 @@ import (
 // maxListed is how many causes, and how many places, a message gives for one operator.
 const maxListed = 8
 
-// report returns the error for nodes that stay illegal: a diagnostic for each operator, in the model's order.
+// report returns the error for nodes that stay illegal: a diagnostic for each thing that the target lacks, in the model's order.
 func (p *simplifier) report(nodes []*graph.Node) error {
-	var operators []string
+	var subjects []string
 	groups := map[string][]*graph.Node{}
 	for _, n := range nodes {
-		if groups[n.QualifiedOp()] == nil {
-			operators = append(operators, n.QualifiedOp())
+		subject := cmp.Or(p.misfit(n), n.QualifiedOp())
+		if groups[subject] == nil {
+			subjects = append(subjects, subject)
 		}
-		groups[n.QualifiedOp()] = append(groups[n.QualifiedOp()], n)
+		groups[subject] = append(groups[subject], n)
 	}
-	if len(operators) == 0 {
+	if len(subjects) == 0 {
 		return nil
 	}
-	list := make(diag.List, len(operators))
-	for i, op := range operators {
-		list[i] = p.diagnose(op, groups[op])
+	list := make(diag.List, len(subjects))
+	for i, subject := range subjects {
+		list[i] = p.diagnose(groups[subject])
 	}
 	return list
 }
 
-func (p *simplifier) diagnose(op string, nodes []*graph.Node) *diag.Diagnostic {
-	opset, count := p.model.Opsets[""], "1 node"
+func (p *simplifier) misfit(n *graph.Node) string {
+	return p.session.Target().Misfit(n, p.model.Opsets[""])
+}
+
+func (p *simplifier) diagnose(nodes []*graph.Node) *diag.Diagnostic {
+	op, opset, count := nodes[0].QualifiedOp(), p.model.Opsets[""], "1 node"
 	if len(nodes) > 1 {
 		count = fmt.Sprintf("%d nodes", len(nodes))
 	}
-	lacked := p.session.Target().Lacks(op, opset)
+	lacked := p.misfit(nodes[0]) != ""
 	d := diag.Errorf("cannot write %s at opset %d (%s)", op, opset, count)
 	if lacked {
-		d = diag.Errorf("cannot replace %s, which the target lacks (%s)", op, count)
+		d = diag.Errorf("cannot replace %s, which the target lacks (%s)", p.misfit(nodes[0]), count)
 	}
 	d.Operator, d.Count = op, len(nodes)
 
@@ -128,8 +134,10 @@ func (p *simplifier) checkLegal() error {
 	if !p.Legalize || p.Only != nil {
 		return nil
 	}
-	illegal := p.illegalNodes()
-	p.reasons = map[*graph.Node][]string{}
+	if p.session.Target().Restricts() {
+		p.model.Graph.Link() // the outputs have been connected anew
+	}
+	illegal := slices.DeleteFunc(p.illegalNodes(), func(n *graph.Node) bool { return n.Version == 0 && p.misfit(n) == "" })
 	for n := range p.model.Graph.All() {
 		if p.changedOpset && n.Op == identity { // an old one takes no sequence
 			if err := lowering.CheckNode(n, p.model.Opsets[n.Domain]); err != nil {

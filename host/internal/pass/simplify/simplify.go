@@ -74,7 +74,8 @@ type simplifier struct {
 	// rules and changed are those of the sweep that is running.
 	rules   rewrite.Rules
 	changed bool
-	// reasons is set in the phase that expands, and tells why each illegal node is left.
+	// expanding is set in the phase that expands. reasons tells why it left each illegal node.
+	expanding    bool
 	reasons      map[*graph.Node][]string
 	changedOpset bool
 	// storing is set in the phase that stores weights.
@@ -100,7 +101,7 @@ func Run(ctx context.Context, s *registry.Session, m *graph.Model, o Options) (C
 	p := &simplifier{
 		changedOpset: changesOpset, Options: o, ctx: ctx, session: s, model: m, evaluator: fold.New(s, m.Opsets), changes: Changes{}, merger: newMerger(m.Opsets),
 		traits: map[operator]registry.Traits{}, constants: map[weights.Key]*graph.Value{},
-		notes: map[*graph.Value]*constantNotes{}, folded: map[uint64][]foldedNode{},
+		notes: map[*graph.Value]*constantNotes{}, folded: map[uint64][]foldedNode{}, reasons: map[*graph.Node][]string{},
 	}
 	p.engine = rewrite.New(s, m, p.foldDefined, o.Strict)
 	p.engine.Watch, p.engine.Forecast = o.Watch, p.forecast
@@ -296,7 +297,7 @@ func (p *simplifier) improve(n *graph.Node) (successors []*graph.Node, replaced 
 			return []*graph.Node{joined}, true, nil
 		}
 	}
-	if p.reasons != nil {
+	if p.expanding {
 		return p.expand(n)
 	}
 	return p.engine.Try(p.rules, n)

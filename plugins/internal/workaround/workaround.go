@@ -1,0 +1,92 @@
+// Package workaround holds the rewrite rules that keep a runtime from a mistake which no limit of a target can describe.
+// A target turns each on by the setting of its name.
+package workaround
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/opdock/opdock/plugins/internal/numeric"
+	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/dtype"
+	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/pattern"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+var mask = pattern.Constant()
+
+// Rules returns them all.
+func Rules() []sdk.Rule {
+	return []sdk.Rule{
+		named("float_masks", pattern.Op("Where", mask, pattern.Rest), chooseByBounds, "Where(bool[2]=[True,False], x: f32[B,2], y: f32[B,2])"),
+		named("equal_ranks", pattern.Op(broadcasting, pattern.Computed(), pattern.Rest).Commutative(), raiseRanks, "Add(x: f32[B,2], y: f32[2])"),
+		named("spelled_truncation", pattern.Op("Div|Cast", pattern.Rest).Traced(rounding+"|Where"), truncate, "Div(x: i64[B], y: i64[B])"),
+	}
+}
+
+const rounding = "Floor|Ceil|Round"
+
+const broadcasting = "Add|Sub|Mul|Div|Pow|Min|Max|Equal|Less|LessOrEqual|Greater|GreaterOrEqual|Where"
+
+func named(name string, p *pattern.Pattern, build func(*lower.Builder, lower.Match) lower.Value, example string) sdk.Rule {
+	return sdk.Simplify(name, p, build).If(name).Example(example)
+}
+
+// chooseByBounds does without a constant of bools. It clamps each choice from above, so that the other one is the greater.
+func chooseByBounds(b *lower.Builder, m lower.Match) lower.Value {
+	n := m.Root()
+	t := n.Result().Type()
+	if t == dtype.Bool {
+		t = dtype.Float32
+	}
+	x, y := b.Cast(n.Input(1), t), b.Cast(n.Input(2), t)
+	lowest, highest := b.Const(t, math.Inf(-1)), b.Const(t, math.Inf(1))
+	if t.IsInt() {
+		least, most := t.IntLimits()
+		lowest, highest = b.Const(t, least), b.Const(t, most)
+	}
+	bounded := func(v, where, elsewhere lower.Value, input int) lower.Value {
+		if n.IsConstant(input) {
+			return b.Fold(b.Min(v, b.Where(n.Input(0), where, elsewhere)))
+		}
+		return b.Min(v, b.Fold(b.Where(n.Input(0), where, elsewhere)))
+	}
+	chosen := b.Max(bounded(x, highest, lowest, 1), bounded(y, lowest, highest, 2))
+	return b.Cast(chosen, n.Result().Type())
+}
+
+// truncate drops fractions by nodes of their own, for a runtime that holds integers as floats.
+func truncate(b *lower.Builder, m lower.Match) lower.Value {
+	n, x := m.Root(), m.Root().Input(0)
+	switch n.Copy(); {
+	case !n.Result().Type().IsInt(), n.Op() == "Cast" && (!x.Type().IsFloat() || isWhole(m, x)):
+		b.Decline("")
+	case n.Op() == "Div":
+		x = b.Div(b.Cast(x, dtype.Float32), b.Cast(n.Input(1), dtype.Float32))
+	}
+	return b.Cast(numeric.Trunc(b, x), n.Result().Type())
+}
+
+func isWhole(m lower.Match, x lower.Value) bool {
+	from := m.Producer(x)
+	if from != nil && from.Op() == "Where" {
+		return isWhole(m, from.Input(1)) && isWhole(m, from.Input(2))
+	}
+	return from != nil && slices.Contains(strings.Split(rounding, "|"), from.Op())
+}
+
+// raiseRanks gives a computed vector the rank of what it is broadcast with.
+func raiseRanks(b *lower.Builder, m lower.Match) lower.Value {
+	n, node := m.Root(), m.Root().Copy()
+	for i, in := range node.Inputs {
+		if rank := n.Result().Rank(); in.Rank() == 1 && rank > 1 && !n.IsConstant(i) {
+			node.Inputs[i] = b.Reshape(in, append(sym.Ones(rank-1), in.Dim(0))...)
+		}
+	}
+	if slices.Equal(node.Inputs, n.Inputs()) {
+		b.Decline("")
+	}
+	return b.Emit(node)[0]
+}
