@@ -23,14 +23,6 @@ var norms = []sdk.Rule{
 		n.Ignore("stash_type")
 		return b.Call("aten::group_norm", n.Input(0), n.Int("num_groups"), n.Input(1), n.Input(2), n.Float("epsilon"))
 	}),
-	One("InstanceNormalization", func(b *lower.Builder, n *lower.MatchedNode) lower.Value { // as of an image
-		node, dims := sameOperator(b, n), n.Input(0).Dims()
-		if len(dims) == 4 || len(dims) < 3 {
-			b.Decline("")
-		}
-		node.Inputs[0] = b.Reshape(n.Input(0), dims[0], dims[1], sym.Product(dims[2:len(dims)-1]...), dims[len(dims)-1])
-		return b.Reshape(b.Emit(node)[0], dims...)
-	}),
 	One("InstanceNormalization", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 		x := n.Input(0)
 		standard := LayerNorm(b, x, lower.Value{}, lower.Value{}, 2, n.Float("epsilon"), false)[0]

@@ -93,7 +93,7 @@ func biasAlone(b *lower.Builder, m lower.Match) lower.Value {
 	b.Require(b.Not(b.Cast(magnitude(b, m.Value(known)), dtype.Bool)))
 	b.Require(b.Less(magnitude(b, m.Value(weight)), math.Inf(1)))
 	if !m.Value(bias).IsNone() {
-		y = b.Unsqueeze(m.Value(bias), lower.Axes(1, len(dims)-1)...)
+		y = b.Fold(b.Unsqueeze(m.Value(bias), lower.Axes(1, len(dims)-1)...))
 	}
 	return b.Expand(y, dims...)
 }

@@ -15,7 +15,10 @@ import (
 	"github.com/opdock/opdock/sdk/sym"
 )
 
-var mask = pattern.Constant()
+var (
+	mask   = pattern.Constant()
+	padded = pattern.Op("Pad", pattern.Any(), pattern.Constant(), pattern.OrAbsent(pattern.Number(0))).Shared()
+)
 
 // Rules returns them all.
 func Rules() []sdk.Rule {
@@ -23,6 +26,7 @@ func Rules() []sdk.Rule {
 		named("float_masks", pattern.Op("Where", mask, pattern.Rest), chooseByBounds, "Where(bool[2]=[True,False], x: f32[B,2], y: f32[B,2])"),
 		named("equal_ranks", pattern.Op(broadcasting, pattern.Computed(), pattern.Rest).Commutative(), raiseRanks, "Add(x: f32[B,2], y: f32[2])"),
 		named("spelled_truncation", pattern.Op("Div|Cast", pattern.Rest).Traced(rounding+"|Where"), truncate, "Div(x: i64[B], y: i64[B])"),
+		named("padded_pools", pattern.Op("AveragePool", padded), padInPool, "AveragePool(Pad(x: f32[1,2,5], pads=[0,0,1,0,0,1]), kernel_shape=[3])"),
 	}
 }
 
@@ -75,6 +79,22 @@ func isWhole(m lower.Match, x lower.Value) bool {
 		return isWhole(m, from.Input(1)) && isWhole(m, from.Input(2))
 	}
 	return from != nil && slices.Contains(strings.Split(rounding, "|"), from.Op())
+}
+
+// padInPool has a pool count its own padding, where a Pad of zeros comes before it.
+func padInPool(b *lower.Builder, m lower.Match) lower.Value {
+	n, pool, pad := m.Root(), m.Root().Copy(), m.Node(padded)
+	given, kernel := pad.Ints("pads"), n.Ints("kernel_shape")
+	rank := len(kernel) + 2
+	if pad.String("mode") != "constant" || len(given) != 2*rank || n.String("auto_pad") != "NOTSET" || n.Int("ceil_mode") != 0 {
+		b.Decline("")
+	}
+	pads, others := slices.Concat(given[2:rank], given[rank+2:]), slices.Concat(given[:2], given[rank:rank+2], n.Ints("pads"))
+	if slices.Min(given) < 0 || slices.Max(others) > 0 || slices.Max(pads) >= slices.Min(kernel) {
+		b.Decline("the pool cannot pad in that way")
+	}
+	pool.Inputs[0], pool.Attrs["pads"], pool.Attrs["count_include_pad"] = pad.Input(0), pads, true
+	return b.Emit(pool)[0]
 }
 
 // raiseRanks gives a computed vector the rank of what it is broadcast with.
