@@ -18,7 +18,7 @@ var layerShapes = slices.Concat(
 	infer.Each(infer.Recurrent, "GRU", "LSTM", "RNN"),
 	[]sdk.Rule{
 		sdk.Shape("BatchNormalization", batchNormShape),
-		sdk.Shape("Conv", infer.Conv(0, 1)),
+		sdk.Shape("Conv", fold.With(infer.Conv(0, 1), convValue)),
 		sdk.Shape("ConvTranspose", convTransposeShape),
 		sdk.Shape("Gemm", fold.With(gemmShape, gemmValue)),
 		sdk.Shape("MatMul", fold.With(infer.MatMul(0, 1), matMulValue)),

@@ -85,12 +85,20 @@ func readResize(b *lower.Builder, c lower.Call, filter Filter) Resize {
 		} else {
 			a.Out = scaledSize(b, in, a.Scale)
 		}
-		if r.AlignCorners || a.Scale == 1 && a.In.Equal(a.Out) {
+		if r.AlignCorners || a.Scale == 1 && a.In.Equal(a.Out) || a.sizesGiveScale() {
 			a.Scale = 0
 		}
 		r.Axes = append(r.Axes, a)
 	}
 	return r
+}
+
+// sizesGiveScale reports whether fixed sizes place the samples just as the scale does. They are then the safer thing to
+// write, since tools differ on the size that a scale such as 0.7 gives.
+func (a ResizeAxis) sizesGiveScale() bool {
+	in, fixedIn := a.In.Const()
+	out, fixedOut := a.Out.Const()
+	return fixedIn && fixedOut && a.Scale != 0 && float32(1/a.Scale) == float32(in)/float32(out)
 }
 
 func readScales(c lower.Call, rank int) []float64 {
@@ -137,7 +145,8 @@ func (a ResizeAxis) Factor() (float64, bool) {
 		factor, fixed := ratio.Const()
 		return float64(factor), fixed && factor > 0
 	case fixedIn && fixedOut:
-		return a.Scale, int64(float32(in)*float32(a.Scale)) == out
+		// ONNX Runtime multiplies in float32, and onnx's checker in float64.
+		return a.Scale, int64(float32(in)*float32(a.Scale)) == out && int64(float64(in)*float64(float32(a.Scale))) == out
 	default:
 		return a.Scale, isExactScale(a.Scale) && a.In.MulInt(int64(a.Scale*scaleSteps)).DivInt(scaleSteps).Equal(a.Out)
 	}
@@ -186,8 +195,9 @@ func (r Resize) NearestAgrees() bool {
 		in, fixedIn := a.In.Const()
 		out, fixedOut := a.Out.Const()
 		scale, step := float32(factor), float32(1/factor)
+		wide := float64(scale) // as onnx's reference evaluator has it
 		if a.Scale == 0 && fixedIn && fixedOut {
-			scale, step = float32(out)/float32(in), float32(in)/float32(out)
+			scale, step, wide = float32(out)/float32(in), float32(in)/float32(out), float64(out)/float64(in)
 		} else if !constant {
 			return false
 		}
@@ -195,7 +205,7 @@ func (r Resize) NearestAgrees() bool {
 			out = positions
 		}
 		for i := range min(out, 1<<24) {
-			if at := float32(i) + offset; int64(at*step) != int64(at/scale) {
+			if at := float32(i) + offset; int64(at*step) != int64(at/scale) || int64(at*step) != int64(float64(at)/wide) {
 				return false
 			}
 		}

@@ -1,7 +1,6 @@
 package simplify
 
 import (
-	"math"
 	"slices"
 
 	"github.com/opdock/opdock/sdk"
@@ -29,8 +28,6 @@ var constantRewrites = []sdk.Rule{
 		Example("Where(bool[2]=[True,True], x: f32[1], y: f32[B,2])"),
 	sdk.Simplify("idle_shift", pattern.Op("Softmax|LogSoftmax", pattern.Op("Add", unchanged, known)), skipIdleShift).
 		Example("Softmax(Add(x: f32[B,2], f32[2]=[0,0]))"),
-	sdk.Simplify("convolved_zeros", pattern.Op("Conv", known, weight, pattern.OrAbsent(bias)), biasAlone).
-		Example("Conv(f32[1,1,3]=[0,0,0], f32[2,1,1]=[1,2], f32[2]=[3,4])"),
 }
 
 // magnitude returns the sum of the magnitudes in a constant.
@@ -84,16 +81,4 @@ func skipIdleShift(b *lower.Builder, m lower.Match) lower.Value {
 	softmax := m.Root().Copy()
 	softmax.Inputs[0] = m.Value(unchanged)
 	return b.Emit(softmax)[0]
-}
-
-// biasAlone serves the first step of a recurrent network, whose state is zeros.
-func biasAlone(b *lower.Builder, m lower.Match) lower.Value {
-	m.Root().Copy()
-	dims, y := m.Root().Result().Dims(), b.Const(m.Value(weight).Type(), 0)
-	b.Require(b.Not(b.Cast(magnitude(b, m.Value(known)), dtype.Bool)))
-	b.Require(b.Less(magnitude(b, m.Value(weight)), math.Inf(1)))
-	if !m.Value(bias).IsNone() {
-		y = b.Fold(b.Unsqueeze(m.Value(bias), lower.Axes(1, len(dims)-1)...))
-	}
-	return b.Expand(y, dims...)
 }

@@ -35,6 +35,8 @@ type Options struct {
 	// FixDims writes a number for each dim of the model's inputs and outputs that Source declares without one,
 	// where the value's fact has one. Otherwise they are declared as in Source.
 	FixDims bool
+	// UnnamedDims leaves out the names of the dynamic dims of the main graph, except on its inputs.
+	UnnamedDims bool
 }
 
 // Write writes a model. The same model always gives the same bytes. If it fails, an earlier file is untouched.
@@ -52,6 +54,9 @@ func Write(ctx context.Context, m *graph.Model, out *publish.Output, o Options) 
 	if err != nil {
 		return nil, err
 	}
+	if o.UnnamedDims {
+		dropDimNames(f.Model.Graph)
+	}
 	var moved []*onnx.TensorProto
 	if o.ExternalData || f.HasExternalData() || f.inlineSize() > maxFileSize {
 		// Shape inference needs the elements of small tensors, and some tools look for them only in the model.
@@ -66,6 +71,17 @@ func Write(ctx context.Context, m *graph.Model, out *publish.Output, o Options) 
 	}
 	written.Nodes = nodes
 	return written, nil
+}
+
+func dropDimNames(g *onnx.GraphProto) {
+	for _, info := range slices.Concat(g.ValueInfo, g.Output) {
+		info.Type = proto.CloneOf(info.Type) // it may be an input's too
+		for _, dim := range info.Type.GetTensorType().GetShape().GetDim() {
+			if dim.GetDimParam() != "" {
+				dim.Value = nil
+			}
+		}
+	}
 }
 
 // inlineSize is about the size of the model with all its weights inside it.

@@ -14,11 +14,12 @@ import (
 
 // This file judges a node by more than its operator: by its attributes, its ranks and its element types.
 
-// Beside its attributes, a limit may name these properties of a node. The first two are those of its first input.
+// Beside its attributes, a limit may name these properties of a node. All but the last are those of its first input.
 const (
-	limitRank    = "rank"
-	limitType    = "type"
-	limitOutputs = "outputs"
+	limitRank     = "rank"
+	limitType     = "type"
+	limitConstant = "constant"
+	limitOutputs  = "outputs"
 )
 
 // leastMaxRank is the rank in which any axis can be set apart from those before and after it.
@@ -54,6 +55,8 @@ func valuesOf(n *graph.Node, name string, opset int) (values []any) {
 	case name == limitOutputs:
 		return []any{len(n.Outputs)}
 	case first == nil || first.Fact == nil:
+	case name == limitConstant:
+		return []any{first.Data != nil}
 	case name == limitRank && first.Fact.Ranked:
 		return []any{len(first.Fact.Dims)}
 	case name == limitType && first.Fact.Type != dtype.Unknown:
@@ -195,7 +198,7 @@ func (t *Target) checkLimits(path string) (problems diag.List) {
 func limitable(op string) (names []string) {
 	for opset := range onnx.LatestOpset + 1 {
 		if s := schema.ONNX("", op, opset); s != nil {
-			names = append(names, limitRank, limitType, limitOutputs)
+			names = append(names, limitRank, limitType, limitConstant, limitOutputs)
 			for _, a := range s.Attrs {
 				names = append(names, a.Name)
 			}

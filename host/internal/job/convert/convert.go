@@ -88,7 +88,9 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	}
 	declare(m.Graph, report)
 	progress.Start(ctx, "writing the model", 0)
-	written, err := onnxio.Write(ctx, m, out, onnxio.Options{Source: file, ExternalData: o.ExternalData, FixDims: len(o.Dims) > 0})
+	written, err := onnxio.Write(ctx, m, out, onnxio.Options{
+		Source: file, ExternalData: o.ExternalData, FixDims: len(o.Dims) > 0, UnnamedDims: s.Target().UnnamedDims,
+	})
 	if err != nil {
 		return nil, err
 	}

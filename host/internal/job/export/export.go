@@ -68,7 +68,7 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	written, err := onnxio.Write(ctx, m, out, onnxio.Options{ExternalData: o.ExternalData})
+	written, err := onnxio.Write(ctx, m, out, onnxio.Options{ExternalData: o.ExternalData, UnnamedDims: s.Target().UnnamedDims})
 	if err != nil {
 		return nil, err
 	}
