@@ -10,7 +10,7 @@ import (
 )
 
 var images = []sdk.Rule{
-	One("Resize", resizeByTables),
+	One("Resize", ResizeByTables),
 	One("Resize", resizeAsTorch),
 	One("Upsample", resizeAsTorch),
 	One("DepthToSpace", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {

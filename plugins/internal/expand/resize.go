@@ -163,9 +163,9 @@ func (r resize) asOld(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 // maxTable is the most elements of a matrix that resizes an axis.
 const maxTable = 1 << 20
 
-// resizeByTables resizes one fixed axis after another. It has the host resize a table as the node does: the positions,
+// ResizeByTables resizes one fixed axis after another. It has the host resize a table as the node does: the positions,
 // which then pick the nearest elements, or the identity matrix, which then weighs them.
-func resizeByTables(b *lower.Builder, n *lower.MatchedNode) lower.Value {
+func ResizeByTables(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	r, node := readResize(b, n), sameOperator(b, n)
 	if b.Opset() < 11 || !r.roi.IsNone() || n.Int("antialias") != 0 || !slices.Contains([]string{"", "stretch"}, n.String("keep_aspect_ratio_policy")) {
 		b.Decline("")

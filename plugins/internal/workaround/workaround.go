@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/opdock/opdock/plugins/internal/expand"
 	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -16,8 +17,10 @@ import (
 )
 
 var (
-	mask   = pattern.Constant()
-	padded = pattern.Op("Pad", pattern.Any(), pattern.Constant(), pattern.OrAbsent(pattern.Number(0))).Shared()
+	mask         = pattern.Constant()
+	query, scale = pattern.Any(), pattern.Scalar()
+	scaledQuery  = pattern.Op("Transpose", pattern.Op("Mul", query, scale))
+	padded       = pattern.Op("Pad", pattern.Any(), pattern.Constant(), pattern.OrAbsent(pattern.Number(0))).Shared()
 )
 
 // Rules returns them all.
@@ -27,6 +30,8 @@ func Rules() []sdk.Rule {
 		named("equal_ranks", pattern.Op(broadcasting, pattern.Computed(), pattern.Rest).Commutative(), raiseRanks, "Add(x: f32[B,2], y: f32[2])"),
 		named("spelled_truncation", pattern.Op("Div|Cast", pattern.Rest).Traced(rounding+"|Where"), truncate, "Div(x: i64[B], y: i64[B])"),
 		named("padded_pools", pattern.Op("AveragePool", padded), padInPool, "AveragePool(Pad(x: f32[1,2,5], pads=[0,0,1,0,0,1]), kernel_shape=[3])"),
+		named("scaled_scores", pattern.Op("MatMul", scaledQuery, pattern.Computed()), scaleAfterProduct, "MatMul(Transpose(Mul(q: f32[2,3], f32[]=2)), k: f32[2,3])"),
+		named("whole_resizes", pattern.Op("Resize", pattern.Rest), resizeByProducts, `Resize(x: f32[1,1,2,2], None, None, i64[4]=[1,1,3,3], mode="linear")`),
 	}
 }
 
@@ -95,6 +100,27 @@ func padInPool(b *lower.Builder, m lower.Match) lower.Value {
 	}
 	pool.Inputs[0], pool.Attrs["pads"], pool.Attrs["count_include_pad"] = pad.Input(0), pads, true
 	return b.Emit(pool)[0]
+}
+
+// scaleAfterProduct scales the scores of attention, where a transposed query was scaled.
+func scaleAfterProduct(b *lower.Builder, m lower.Match) lower.Value {
+	transpose := m.Node(scaledQuery).Copy()
+	if transpose.Inputs[0] = m.Value(query); m.Value(scale).Rank() > m.Value(query).Rank() || m.Root().Input(1).Rank() < 2 {
+		b.Decline("")
+	}
+	return b.Mul(b.Op("MatMul", b.Emit(transpose)[0], m.Root().Input(1)), m.Value(scale))
+}
+
+// resizeByProducts replaces an interpolation, unless each axis grows or shrinks a whole number of times.
+func resizeByProducts(b *lower.Builder, m lower.Match) lower.Value {
+	n := m.Root()
+	for axis, in := range n.Input(0).Dims() {
+		if out := n.Result().Dim(axis); !out.Mod(in).Is(0) && !in.Mod(out).Is(0) && n.String("mode") != "nearest" {
+			return expand.ResizeByTables(b, n)
+		}
+	}
+	b.Decline("")
+	return lower.Value{}
 }
 
 // raiseRanks gives a computed vector the rank of what it is broadcast with.
