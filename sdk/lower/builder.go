@@ -75,8 +75,16 @@ func (b *Builder) Plain() bool {
 // MaxRank returns the highest rank that the target has inside a graph, or 0 for any.
 func (b *Builder) MaxRank() int { return int(b.question.GetMaxRank()) }
 
-// Lacks reports whether the target does without an element type inside a graph.
-func (b *Builder) Lacks(t dtype.Type) bool { return dtype.Set(b.question.GetLackedTypes()).Has(t) }
+// Narrowed returns the type that the target computes t in: int32 or float32 if it lacks t, and otherwise t.
+func (b *Builder) Narrowed(t dtype.Type) dtype.Type {
+	switch {
+	case !dtype.Set(b.question.GetLackedTypes()).Has(t):
+		return t
+	case t.IsFloat():
+		return dtype.Float32
+	}
+	return dtype.Int32
+}
 
 // Decline ends the rule because it does not support this case. The next rule for the operator is asked;
 // if none is left, the user reads the reason.

@@ -17,30 +17,20 @@ func narrowRule() sdk.Rule {
 	return Many(strings.Join(schema.Operators(""), "|"), narrow).Named("narrow")
 }
 
-// narrowed returns the type that the target computes t in.
-func narrowed(b *lower.Builder, t dtype.Type) dtype.Type {
-	switch {
-	case !b.Lacks(t):
-		return t
-	case t.IsFloat():
-		return dtype.Float32
-	}
-	return dtype.Int32
-}
-
 func narrow(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 	s := schema.ONNX("", n.Op(), b.Opset())
-	if s == nil || !isOfOpset(b, n) || !b.Lacks(dtype.Int64) && !b.Lacks(dtype.Float64) {
+	if s == nil || !isOfOpset(b, n) || n.Op() == "Cast" || b.Narrowed(dtype.Int64) == dtype.Int64 && b.Narrowed(dtype.Float64) == dtype.Float64 {
 		b.Decline("")
-	} else if n.Op() == "Cast" {
-		return []lower.Value{narrowCast(b, n)}
+	} else if n.Op() == "Pad" && !n.Input(3).IsNone() { // onnx's checker takes its axes only as int64
+		p := readPad(b, n)
+		return []lower.Value{b.Pad(n.Input(0), p.mode, p.before, p.after, p.fill)}
 	}
 	node, changed := n.Copy(), map[string]bool{}
 	for i, in := range n.Inputs() {
-		if in.IsNone() || !b.Lacks(in.Type()) {
+		if in.IsNone() || b.Narrowed(in.Type()) == in.Type() {
 			continue
 		}
-		if p := s.Input(i); p.Tensors.Has(narrowed(b, in.Type())) && !p.Heterogeneous {
+		if p := s.Input(i); p.Tensors.Has(b.Narrowed(in.Type())) && !p.Heterogeneous {
 			node.Inputs[i], changed[p.TypeVar] = narrowOperand(b, n, i), true
 		}
 	}
@@ -59,7 +49,7 @@ func narrow(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 // narrowOperand casts an input. A constant that does not fit is clamped where it is only a bound, and otherwise declined.
 func narrowOperand(b *lower.Builder, n *lower.MatchedNode, i int) lower.Value {
 	x := n.Input(i)
-	t := narrowed(b, x.Type())
+	t := b.Narrowed(x.Type())
 	if !n.IsConstant(i) || x.Count().Is(0) {
 		return b.Cast(x, t)
 	}
@@ -72,14 +62,4 @@ func narrowOperand(b *lower.Builder, n *lower.MatchedNode, i int) lower.Value {
 		b.Require(b.Less(b.Op("ReduceMax", b.Op("Abs", b.Add(b.Cast(x, dtype.Float64), 0.5))), highest+1))
 	}
 	return b.Fold(b.Cast(x, t))
-}
-
-// narrowCast goes through the narrow types, where the casts around this one would not cancel otherwise.
-func narrowCast(b *lower.Builder, n *lower.MatchedNode) lower.Value {
-	x, to := n.Input(0), n.Result().Type()
-	if !b.Lacks(to) || x.Type() == narrowed(b, to) || !b.Lacks(x.Type()) && (to.IsFloat() || !x.Type().IsFloat()) {
-		b.Decline("")
-	}
-	n.Copy()
-	return b.Cast(b.Cast(x, narrowed(b, to)), to)
 }

@@ -29,10 +29,14 @@ func castToKnownType(b *lower.Builder, m lower.Match) lower.Value {
 	return b.Emit(cast)[0]
 }
 
-// joinCasts skips a Cast that loses nothing, where another follows.
+// joinCasts skips a Cast that loses nothing, where another follows. Any other goes through a type that the target has.
 func joinCasts(b *lower.Builder, m lower.Match) lower.Value {
 	x, cast := m.Value(operand), m.Root().Copy()
 	from, through, to := x.Type(), m.Value(innerCast).Type(), m.Root().Result().Type()
+	if narrow := b.Narrowed(through); narrow != through && !holdsAll(through, from) {
+		m.Node(innerCast).Copy()
+		return b.Cast(b.Cast(x, narrow), to)
+	}
 	// An integer wraps around where the same number as a float does not.
 	wraps := from.IsInt() && through.IsFloat() && to.IsInt() && !holdsAll(to, from)
 	if !holdsAll(through, from) || !to.Computable() || wraps {
