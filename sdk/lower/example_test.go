@@ -17,7 +17,7 @@ func Example() {
 	demo.Try(rules, "acme::center(x: f32[B,8])", "--opset", "11")
 	// Output:
 	// rule acme::center of plugin demo, at opset 11
-	//   %0: f32[B,1] = ReduceMean(x, axes=[1], keepdims=1)
+	//   %0: f32[B,1] = ReduceMean(x, axes=[-1], keepdims=1)
 	//   output: f32[B,8] = Sub(x, %0)
 	// output: f32[B,8]
 }

@@ -14,6 +14,7 @@ var reductions = []sdk.Rule{
 		return b.Div(b.Reduce("ReduceSum", x, axes, keep), sym.Max(numeric.Count(x, axes), size(1)))
 	}),
 	reduction("ReduceSum", sumByProduct),
+	reduction("ReduceMax", maxByPool),
 	reduction("ReduceMax", byOpposite("ReduceMin")),
 	reduction("ReduceMin", byOpposite("ReduceMax")),
 	reduction("ReduceL1", sumBetween(numeric.Operator("Abs"), nil)),
@@ -70,6 +71,24 @@ func sumByProduct(b *lower.Builder, x lower.Value, axes []int, keep bool) lower.
 		x = b.MoveAxis(b.Op("MatMul", b.MoveAxis(x, axis, -1), column), -1, axis)
 	}
 	return numeric.Drop(b, x, axes, keep)
+}
+
+// maxByPool pools each axis whole, as the height of an image or, if it is the last, as the width.
+func maxByPool(b *lower.Builder, x lower.Value, axes []int, keep bool) lower.Value {
+	needFloat(b, x)
+	dims, one := x.Dims(), size(1)
+	if number(b, x.Count(), "sizes") == 0 {
+		b.Decline("a pool takes no empty tensor")
+	}
+	for _, axis := range axes {
+		height, width := dims[axis], sym.Product(dims[axis+1:]...)
+		kernel := []int{number(b, height, "sizes"), 1}
+		if width.Is(1) {
+			height, width, kernel = one, height, []int{1, kernel[0]}
+		}
+		x, dims[axis] = b.Op("MaxPool", b.Reshape(x, one, sym.Product(dims[:axis]...), height, width), lower.Attrs{"kernel_shape": kernel}), one
+	}
+	return numeric.Drop(b, b.Reshape(x, dims...), axes, keep)
 }
 
 func byOpposite(op string) numeric.Reduction {

@@ -20,6 +20,8 @@ var (
 	mask         = pattern.Constant()
 	query, scale = pattern.Any(), pattern.Scalar()
 	scaledQuery  = pattern.Op("Transpose", pattern.Op("Mul", query, scale))
+	convolved    = pattern.Op("Conv", pattern.Rest).Shared()
+	squeezed     = pattern.Op("Reshape", convolved, pattern.Any()).Shared()
 	padded       = pattern.Op("Pad", pattern.Any(), pattern.Constant(), pattern.OrAbsent(pattern.Number(0))).Shared()
 )
 
@@ -31,6 +33,8 @@ func Rules() []sdk.Rule {
 		named("spelled_truncation", pattern.Op("Div|Cast", pattern.Rest).Traced(rounding+"|Where"), truncate, "Div(x: i64[B], y: i64[B])"),
 		named("padded_pools", pattern.Op("AveragePool", padded), padInPool, "AveragePool(Pad(x: f32[1,2,5], pads=[0,0,1,0,0,1]), kernel_shape=[3])"),
 		named("scaled_scores", pattern.Op("MatMul", scaledQuery, pattern.Computed()), scaleAfterProduct, "MatMul(Transpose(Mul(q: f32[2,3], f32[]=2)), k: f32[2,3])"),
+		named("sliced_convolutions", pattern.Op("Slice", squeezed, pattern.Rest), sliceBeforeReshape,
+			"Slice(Reshape(Conv(x: f32[1,2,4,3], w: f32[1,2,1,1]), shape=[1,4,3]), starts=[0], ends=[2], axes=[1])"),
 		named("whole_resizes", pattern.Op("Resize", pattern.Rest), resizeByProducts, `Resize(x: f32[1,1,2,2], None, None, i64[4]=[1,1,3,3], mode="linear")`),
 	}
 }
@@ -121,6 +125,26 @@ func resizeByProducts(b *lower.Builder, m lower.Match) lower.Value {
 	}
 	b.Decline("")
 	return lower.Value{}
+}
+
+// sliceBeforeReshape slices the result of a convolution before it loses an axis of 1.
+func sliceBeforeReshape(b *lower.Builder, m lower.Match) lower.Value {
+	x, from, slice, axes := m.Value(convolved), m.Value(squeezed).Dims(), m.Root().Copy(), m.Root().Ints("axes")
+	m.Node(squeezed).Copy()
+	m.Node(convolved).Copy()
+	dropped := slices.IndexFunc(lower.Axes(0, x.Rank()), func(axis int) bool {
+		return x.Dim(axis).Is(1) && sym.EqualAll(slices.Delete(x.Dims(), axis, axis+1), from)
+	})
+	if dropped < 0 || len(slice.Inputs) < 4 || len(axes) == 0 {
+		b.Decline("")
+	}
+	for i, axis := range axes {
+		if axes[i] = lower.Axis(axis, len(from)); axes[i] >= dropped {
+			axes[i]++
+		}
+	}
+	slice.Inputs[0], slice.Inputs[3] = x, b.Cast(b.Ints(axes...), slice.Inputs[3].Type())
+	return b.Reshape(b.Emit(slice)[0], m.Root().Result().Dims()...)
 }
 
 // raiseRanks gives a computed vector the rank of what it is broadcast with.
