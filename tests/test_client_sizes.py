@@ -184,7 +184,7 @@ def through_a_view(x):
     [
         lambda x: x if x.sum() > 0 else -x,
         lambda x: x / x.max().item(),
-        lambda x: x * len(x.nonzero()),
+        lambda x: x * int(x.nonzero().size(0)),
         lambda x: torch.from_numpy(x.numpy() + 1),
         lambda x: x if torch.equal(x, x.abs()) else -x,
         through_a_view,

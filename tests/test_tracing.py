@@ -138,23 +138,6 @@ def test_torchscript_modules(client, tmp_path):
         assert_matches(path, model, (randn(5, 3, 4, 4),))
 
 
-def branches(x):
-    return x + 1 if bool(x.sum() > 0) else x - 1
-
-
-def loops(x):
-    for _ in range(x.size(0)):
-        x = x * 2
-    return x
-
-
-@pytest.mark.parametrize(("function", "name"), [(branches, "prim::If"), (loops, "prim::Loop")])
-def test_scripted_control_flow_is_refused(client, tmp_path, function, name):
-    with pytest.raises(client.OpdockError, match=rf"(?s){name}, which is scripted control flow.*test_tracing.py"):
-        client.export(script(function), (randn(3),), tmp_path / "m.onnx")
-    assert list(tmp_path.iterdir()) == []
-
-
 def test_the_file_is_read_without_python(client, tmp_path):
     model = nn.Sequential(nn.Linear(40, 30), nn.Tanh())
     traced, path = tmp_path / "träced graph.onnx", tmp_path / "m.onnx"

@@ -24,7 +24,7 @@ func main() {
 		linearLayers, integerWeights, products, contractions, distances, fourier.Rules(), linalg.Rules(),
 		convolutions, patches, pooling, adaptivePooling, normalization, resizing, sampling, vision,
 		embeddings, attention, transformers, recurrent, packedSequences, losses, classLosses, gradients,
-		control, symbolicNodes, viewRules, writingRules(), complexes.Rules(),
+		control, scriptedControl, symbolicNodes, viewRules, writingRules(), complexes.Rules(),
 		shapeRules,
 		simplify.Rules(), workaround.Rules(), expand.Rules(), store.Rules(),
 	)})

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from opdock import _private
 from opdock._copies import Choice, choices
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._formula import Formula
@@ -50,6 +51,8 @@ class Condition(NamedTuple):
     formula: Formula
     place: Place
     hidden: bool = False
+    # The position of the reading that it comes from.
+    reading: int | None = None
 
 
 class Conditions:
@@ -67,25 +70,35 @@ class Conditions:
             self._follow(*call)
         for choice in choices(file, inputs + outputs):
             self._keep(choice)
-        for reading, value in zip(readings, outputs[len(outputs) - len(readings) :], strict=True):
+        read = outputs[len(outputs) - len(readings) :]
+        for position, (reading, value) in enumerate(zip(readings, read, strict=True)):
             term = self._term(value)
             if not (term.data and reading.harmless):
                 first = len(self._found)
                 self._require(term, reading.tensor, reading.truth, reading.place)
-                self._found[first:] = [found._replace(hidden=reading.hidden) for found in self._found[first:]]
+                self._found[first:] = [c._replace(hidden=reading.hidden, reading=position) for c in self._found[first:]]
 
-    def over_dims(self, resolve: Callable[[list[tuple[Value, int]]], list[str | None]]) -> list[Condition]:
-        """Returns the conditions over the inputs' dims. `resolve` gives tensors' sizes over those, where it can."""
+    def over_dims(
+        self, resolve: Callable[[list[tuple[Value, int]]], list[str | None]]
+    ) -> tuple[list[Condition], dict[int, Condition]]:
+        """Returns the conditions over the inputs' dims. `resolve` gives tensors' sizes over those, where it can.
+
+        With them come the conditions on sizes that depend on data, by the position of their reading.
+        """
         used = {name for condition in self._found for name in condition.formula.names}
         axes = {name: axis for axis, name in self._sizes.items() if name in used}
         texts = dict(zip(axes, resolve(list(axes.values())), strict=True))
         spelled = {name: text if text.isalnum() else f"({text})" for name, text in texts.items() if text}
         conditions: dict[tuple[str, bool], Place] = {}
-        for formula, place, hidden in self._found:
-            if not formula.names <= spelled.keys():
-                raise _on_data("a size that depends on data", place)
-            conditions.setdefault((formula.spelled(spelled), hidden), place)
-        return [Condition(Formula(text), place, hidden) for (text, hidden), place in conditions.items()]
+        others = {}
+        for found in self._found:
+            if found.formula.names <= spelled.keys():
+                conditions.setdefault((found.formula.spelled(spelled), found.hidden), found.place)
+            elif found.reading is None:
+                raise on_data("a size that depends on data", found.place)
+            else:
+                others[found.reading] = found
+        return [Condition(Formula(text), place, hidden) for (text, hidden), place in conditions.items()], others
 
     def _follow(self, op: str, arguments: dict[str, Any], outputs: list[Value], place: Place) -> None:
         name = op.partition("::")[2].partition(".")[0]
@@ -98,7 +111,9 @@ class Conditions:
             self._count_parts(name.removeprefix("unsafe_"), arguments, len(outputs), place)
 
         terms = [self._term(x) for x in pytree.tree_leaves(given)]
-        term = _joined(terms)._replace(data=_is_random(op) or any(term.data for term in terms))
+        term = _joined(terms)._replace(
+            data=op in ("prim::If", "prim::Loop") or _is_random(op) or any(term.data for term in terms)
+        )
         if term.sizes and len(outputs) == 1 and _integer(outputs[0].example) is not None:
             form = _FORMS.get(name.removesuffix("_")) if len(terms) <= 2 else None
             if name == "div" and arguments.get("rounding_mode") == "floor":
@@ -111,7 +126,7 @@ class Conditions:
         for output in outputs:
             self._terms[output] = term
             if name.endswith("_") and isinstance(output.example, torch.Tensor):
-                self._written[output.example.untyped_storage().data_ptr()] = term
+                self._written[_private.storage_id(output.example)] = term
 
     def _count_parts(self, name: str, arguments: dict[str, Any], parts: int, place: Place) -> None:
         """The trace has one value for each part."""
@@ -165,14 +180,14 @@ class Conditions:
     def _term(self, x: Any) -> _Term:
         term, example = (self._terms.get(x, _Term()), x.example) if isinstance(x, Value) else (_Term(), x)
         if isinstance(example, torch.Tensor):
-            written = self._written.get(example.untyped_storage().data_ptr(), term)
+            written = self._written.get(_private.storage_id(example), term)
             term = term if written is term else _joined([term, written])
         number = None if term.sizes or term.data else _integer(example)
         return term if number is None else _Term(text=str(number) if number >= 0 else f"(0 - {-number})")
 
     def _require(self, term: _Term, value: Any, truth: bool, place: Place) -> None:
         if term.data:
-            raise _on_data("the data of a tensor", place)
+            raise on_data("the data of a tensor", place)
         if not term.sizes:
             return
         text = f"{term.text} == {_integer(value)}"
@@ -205,7 +220,8 @@ def _is_random(op: str) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(found, "tags", ())
 
 
-def _on_data(what: str, place: Place) -> OpdockError:
+def on_data(what: str, place: Place) -> OpdockError:
+    """Returns the refusal of a reading that no guard can cover."""
     details = [*place.describe(), "a trace would keep the example's value, and the branch or the loop count it led to"]
     fix = "compute it with tensors, as with torch.where; or use torch.cond or torch.while_loop, and do not trace"
     return OpdockError(Diagnostic(f"cannot trace Python code that reads {what}", details, fix))

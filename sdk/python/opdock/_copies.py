@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from opdock import _private
 from opdock._private import pytree
 from opdock._traced_file import Place, TracedFile, Value
 
@@ -97,4 +98,4 @@ def _is_tensor(x: object) -> bool:
 
 
 def _memory(x: Value) -> int:
-    return int(x.example.untyped_storage().data_ptr())
+    return int(_private.storage_id(x.example))

@@ -2,8 +2,8 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
-from types import FrameType
+from collections.abc import Iterator, Mapping, Sequence
+from types import FrameType, MappingProxyType
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +19,23 @@ _TO_PYTHON_FROM_ALL = {"equal", "allclose", "is_nonzero", "__contains__"}
 _FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 
 
+class Site(NamedTuple):
+    """An instruction that reads a tensor. For a call of `len`, `module` has the name of the module that it is in."""
+
+    place: Place
+    offset: int
+    module: str | None
+
+
+class Steering(NamedTuple):
+    """How a trace departs from plain Python."""
+
+    # The calls of `len` that give a size as `x.size(0)` does, so that the tracer follows it.
+    lengths: frozenset[Site] = frozenset()
+    # What tests are told, by their positions among the readings.
+    answers: Mapping[int, bool] = MappingProxyType({})
+
+
 class Reading(NamedTuple):
     """A tensor that Python took a number from."""
 
@@ -28,6 +45,7 @@ class Reading(NamedTuple):
     # Whether the results are the same for all data, as when the other answer would have raised an error.
     harmless: bool
     place: Place
+    site: Site | None = None
     # Whether it is in a decomposition, which the comparison with the model does not run.
     hidden: bool = False
 
@@ -35,8 +53,9 @@ class Reading(NamedTuple):
 class Readings(torch.overrides.TorchFunctionMode):
     """Notes each reading during a trace. The noted tensors are copies, which the trace must keep as outputs."""
 
-    def __init__(self) -> None:
+    def __init__(self, steering: Steering) -> None:
         super().__init__()
+        self._steering = steering
         self.found: list[Reading] = []
 
     @contextlib.contextmanager
@@ -48,8 +67,17 @@ class Readings(torch.overrides.TorchFunctionMode):
                 self.found.append(Reading(tensor.clone(), False, True, _place(frame)))
             return id(tensor)
 
-        with self, patched(torch.Tensor, "__hash__", hashed):
-            yield
+        places = {site.place for site in self._steering.lengths}
+
+        def length(x: Any) -> int:
+            return x.size(0) if isinstance(x, torch.Tensor) and _place(sys._getframe(1)) in places else len(x)
+
+        with contextlib.ExitStack() as undo:
+            for name in {site.module for site in self._steering.lengths}:
+                if name in sys.modules and "len" not in vars(sys.modules[name]):
+                    undo.enter_context(patched(sys.modules[name], "len", length))
+            with self, patched(torch.Tensor, "__hash__", hashed):
+                yield
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
@@ -65,7 +93,12 @@ class Readings(torch.overrides.TorchFunctionMode):
         for tensor in read:
             if isinstance(tensor, torch.Tensor):
                 frame = _caller()
-                self.found.append(Reading(tensor.clone(), name == "__bool__", validates(frame), _place(frame)))
+                site = Site(
+                    _place(frame), frame.f_lasti, frame.f_globals.get("__name__") if name == "__len__" else None
+                )
+                self.found.append(Reading(tensor.clone(), name == "__bool__", validates(frame), site.place, site))
+        if name == "__bool__" and len(self.found) - 1 in self._steering.answers:
+            return self._steering.answers[len(self.found) - 1]
         if (result := carried(func, args, kwargs)) is not NotImplemented:
             return result
         if getattr(func, "__module__", "") == "torch._ops.quantized" and _is_in_place(func, args, kwargs):

@@ -9,13 +9,14 @@ import dataclasses
 import enum
 import functools
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from opdock import _private
 from opdock._decompositions import Decompositions
+from opdock._dependence import may_vary, reads_data
 from opdock._traced_file import Place
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -64,7 +65,7 @@ class StandIn(torch.Tensor):
     def tolist(self) -> Any:
         return [part.tolist() for part in self.unbind()] if self.dim() else self.item()
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"StandIn({self.dtype}, {list(self.shape)})"
 
 
@@ -161,7 +162,7 @@ class Recorder(_Mode):
         traits, given = _traits(op), [(x, *_unwrapped(x)) for x in tensors_in([args, *kwargs.values()])]
         real_args, real_kwargs = _reals(args), {name: _reals(x) for name, x in kwargs.items()}
         on_data = traits.unknown or any(memory.holds is _Holds.DATA for _, _, memory in given)
-        if traits.rebinds or (on_data and not traits.pointwise and _reads_data(op, real_args, real_kwargs)):
+        if traits.rebinds or (on_data and not traits.pointwise and reads_data(op, real_args, real_kwargs)):
             raise NotRecordableError(f"{op} gives a number or a size that may depend on data")
         holds = _Holds.DATA if on_data else _Holds.CONSTANT
         written = tensors_in([args[at] if at < len(args) else kwargs.get(name) for at, name in traits.written])
@@ -276,37 +277,7 @@ def _traits(op: Any) -> _Traits:
     arguments = enumerate(op._schema.arguments)
     return _Traits(
         [(at, x.name) for at, x in arguments if x.alias_info and x.alias_info.is_write],
-        op.namespace != "aten" or torch.Tag.nondeterministic_seeded in op.tags,
+        may_vary(op),
         torch.Tag.pointwise in op.tags and torch.Tag.data_dependent_output not in op.tags,
         op.name() == "aten::_has_compatible_shallow_copy_type",
     )
-
-
-# The answers of _reads_data, by operator and kind of arguments.
-_READS_DATA: dict[Hashable, bool] = {}
-
-
-def _reads_data(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    """Reports whether a result's sizes, or a number that is a result, may depend on data.
-
-    They do not if the call works on the meta device, where tensors have no data. PyTorch's tags are not complete.
-    """
-
-    def kind(x: Any) -> Hashable:
-        if isinstance(x, list | tuple):
-            return tuple(item.dtype for item in x if isinstance(item, torch.Tensor))
-        return x.dtype if isinstance(x, torch.Tensor) else float if isinstance(x, float) else x
-
-    def on_meta(x: Any) -> Any:
-        if isinstance(x, torch.device):
-            return torch.device("meta")
-        return mapped(lambda t: torch.empty_strided(t.shape, t.stride(), dtype=t.dtype, device="meta"), x)
-
-    key = op, *map(kind, args), *((name, kind(x)) for name, x in kwargs.items())
-    if key not in _READS_DATA:
-        try:
-            op(*map(on_meta, args), **{name: on_meta(x) for name, x in kwargs.items()})
-            _READS_DATA[key] = False
-        except Exception:  # A kernel may refuse in any way.
-            _READS_DATA[key] = True
-    return _READS_DATA[key]

@@ -5,6 +5,7 @@ Lists, tuples, attributes and arithmetic on constants are evaluated here, and ne
 """
 
 import contextlib
+import functools
 import operator
 import re
 from collections.abc import Callable
@@ -15,6 +16,7 @@ import torch
 
 from opdock import _carrier, _private
 from opdock._decompositions import Decompositions
+from opdock._dependence import Invariants
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example
 from opdock._private import pytree
@@ -22,19 +24,28 @@ from opdock._readings import Reading
 from opdock._traced_file import NUMBER_TYPES, Place, TracedFile, Value, is_default
 from opdock._tracer import run_tracer
 
+# The value of a variable on a path that does not set it.
+UNINITIALIZED = object()
+
 _STRUCTURE: dict[str, Callable[..., Any]] = {
     "prim::ListConstruct": lambda *items: list(items),
     "prim::TupleConstruct": lambda *items: items,
     "prim::DictConstruct": lambda *items: dict(zip(items[::2], items[1::2], strict=True)),
     "prim::TupleIndex": operator.getitem,
     "prim::unchecked_cast": lambda item: item,
-    "prim::Uninitialized": lambda: None,
+    "prim::Uninitialized": lambda: UNINITIALIZED,
     "aten::__getitem__": operator.getitem,
     "aten::__is__": operator.is_,
     "aten::__isnot__": operator.is_not,
     "aten::append": list.append,
     "aten::format": lambda text, *_: text,
     "aten::warn": lambda *_: None,
+}
+
+# A scripted range() with a start. A loop does not run if its length is negative.
+_RANGES: dict[str, Callable[..., Any]] = {
+    "aten::__range_length": lambda do, start, stop, step: do("sub", 0, do("floordiv", do("sub", start, stop), step)),
+    "aten::__derive_index": lambda do, index, start, step: do("add", start, do("mul", index, step)),
 }
 
 # What these tell of a tensor is the same on every run.
@@ -44,7 +55,24 @@ _STATIC = {"aten::dim", "aten::is_floating_point", "aten::q_scale", "aten::q_zer
 
 # The tracer spells arithmetic on sizes with tensors. As Python's own, it stays symbolic.
 _ON_SIZES = {"add": "add", "sub": "sub", "mul": "mul", "neg": "neg", "floor_divide": "floordiv", "remainder": "mod"}
-_ON_NUMBERS = _ON_SIZES | {"floordiv": "floordiv", "div": "truediv"}
+# For scripted arithmetic, the function that a program has for it.
+_ON_NUMBERS = (
+    {name: name for name in ("floordiv", "eq", "ne", "lt", "le", "gt", "ge")}
+    | _ON_SIZES
+    | {
+        "div": "truediv",
+        "__and__": "and_",
+        "__or__": "or_",
+        "__not__": "torch::sym_not",
+        "min": "torch::sym_min",
+        "max": "torch::sym_max",
+        "floor": "math::floor",
+        "ceil": "math::ceil",
+        "sqrt": "torch::_sym_sqrt",
+        "Int": "torch::sym_int",
+        "Float": "torch::sym_float",
+    }
+)
 
 _C10_TYPES = dict(
     enumerate([torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.half, torch.float, torch.double])
@@ -68,10 +96,10 @@ class _KeptError(Exception):
 class Replay:
     """One run of a graph. A value is a `Value` if the file computes it, and otherwise a Python object."""
 
-    def __init__(self, file: TracedFile, decompositions: Decompositions) -> None:
+    def __init__(self, file: TracedFile, decompositions: Decompositions, invariants: Invariants) -> None:
         # What the decompositions have read, each with its value.
         self.readings: list[tuple[Reading, Any]] = []
-        self._file, self._decompositions = file, decompositions
+        self._file, self._decompositions, self._invariants = file, decompositions, invariants
         self._values: dict[int, Any] = {}
         self._paths: dict[int, str] = {}
         self._operators: dict[str, Any] = {}
@@ -97,29 +125,31 @@ class Replay:
             return [self._attribute(node, inputs[0])]
         if kind in ("prim::ListUnpack", "prim::TupleUnpack"):
             return inputs[0]
-        if kind == "prim::If" and not isinstance(inputs[0], Value):
-            return self._block(list(node.blocks())[0 if inputs[0] else 1])
-        if kind in ("prim::If", "prim::Loop"):
-            fix = "write it with torch.cond or torch.while_loop, and export the module that is not scripted"
-            raise _refusal(node, f"cannot export {kind}, which is scripted control flow", fix)
         if kind == "aten::__getitem__" and isinstance(inputs[1], Value):
-            raise _refusal(
+            raise refusal(
                 node, f"cannot export {kind} with an index that is computed", "stack the list, and index that"
             )
         if kind in _STRUCTURE:
             result = _STRUCTURE[kind](*inputs)
         elif kind == "aten::len" and not isinstance(inputs[0], Value | torch.Tensor):
             result = len(inputs[0])
+        elif kind == "aten::len" and isinstance(inputs[0], Value):
+            result = self._call(torch.ops.aten.size.int, node, [inputs[0], 0])
+        elif kind in _RANGES and any(isinstance(x, Value) for x in inputs):
+            result = _RANGES[kind](functools.partial(self._arithmetic, place_of(node)), *inputs)
         elif kind == "aten::slice" and isinstance(inputs[0], list):
             result = inputs[0][slice(*inputs[1:])]
+        elif kind in ("aten::tensor", "aten::as_tensor") and not isinstance(example_of(inputs[0]), torch.Tensor):
+            made = torch.tensor(example_of(inputs[0]), dtype=_C10_TYPES.get(inputs[1]))
+            result = self._of_numbers(inputs[0], made, place_of(node))
         elif kind == "prim::NumToTensor":
-            result = self._boxed(inputs[0], _place(node))
-        elif kind == "aten::size" and len(inputs) == 1 and isinstance(inputs[0], Value):
-            x, place = inputs[0], _place(node)
+            result = self._boxed(inputs[0], place_of(node))
+        elif kind == "aten::size" and len(inputs) == 1 and not self._invariants.has_fixed_sizes(inputs[0]):
+            x, place = inputs[0], place_of(node)
             sizes = enumerate(x.example.shape)
             result = [self._file.call("aten::size.int", {"self": x, "dim": i}, size, place) for i, size in sizes]
         elif kind == _carrier.NAME:
-            op, arguments = _carrier.unpacked(inputs[0], inputs[1], lambda x: self._unboxed(x, _place(node)))
+            op, arguments = _carrier.unpacked(inputs[0], inputs[1], lambda x: self._unboxed(x, place_of(node)))
             result = pytree.tree_leaves(self._call(op, node, list(arguments.values())))
         else:
             result = self._call(self._operator(node), node, inputs)
@@ -133,12 +163,21 @@ class Replay:
         return value
 
     def _boxed(self, number: Any, place: Place) -> Any:
-        tensor = torch.tensor(_example(number), dtype=torch.double if isinstance(_example(number), float) else None)
+        tensor = torch.tensor(example_of(number), dtype=torch.double if isinstance(example_of(number), float) else None)
         if not isinstance(number, Value):
             return tensor
         boxed = self._file.call("aten::scalar_tensor", {"s": number, "dtype": tensor.dtype}, tensor, place)
         boxed.size = number if tensor.dtype == torch.int64 else None
         return boxed
+
+    def _of_numbers(self, data: Any, result: torch.Tensor, place: Place) -> Any:
+        """Adds a scripted `torch.tensor` of a number or of nested lists."""
+        if not any(isinstance(x, Value) for x in pytree.tree_leaves(data)):
+            return self._file.call("aten::clone", {"self": result.clone()}, result, place)
+        if not isinstance(data, list):
+            return self._file.call("aten::scalar_tensor", {"s": data, "dtype": result.dtype}, result, place)
+        parts = [self._of_numbers(item, part.clone(), place) for item, part in zip(data, result, strict=True)]
+        return self._file.call("aten::stack", {"tensors": parts}, result, place)
 
     def _unboxed(self, x: Any, place: Place) -> Any:
         if not isinstance(x, Value):
@@ -150,7 +189,7 @@ class Replay:
         if text not in self._operators:
             if text == "(no schema)" or "..." in text:
                 kind = f"the Python function {node.pyname()}" if node.kind() == "prim::PythonOp" else node.kind()
-                raise _refusal(node, f"cannot export {kind} from a traced graph", "write it with PyTorch's operators")
+                raise refusal(node, f"cannot export {kind} from a traced graph", "write it with PyTorch's operators")
             self._operators[text] = _carrier.overload(text.partition("(")[0])
         return self._operators[text]
 
@@ -162,30 +201,38 @@ class Replay:
         given = list(zip(schema.arguments, inputs, strict=True))
         if op in self._decompositions:
             with contextlib.suppress(_KeptError):
-                return self._decomposed(op, given, _place(node))
-        result = op(
-            *(_example(x) for argument, x in given if not argument.kwarg_only),
-            **{argument.name: _example(x) for argument, x in given if argument.kwarg_only},
-        )
+                return self._decomposed(op, given, place_of(node))
+        args = [example_of(x) for argument, x in given if not argument.kwarg_only]
+        kwargs = {argument.name: example_of(x) for argument, x in given if argument.kwarg_only}
+        result = op(*args, **kwargs)
         computed = any(isinstance(x, Value) for x in pytree.tree_leaves(inputs))
+        computed = computed and not self._invariants.gives_constants(op, inputs)
         gives_tensor = any(isinstance(x, torch.Tensor) for x in pytree.tree_leaves(result))
         if schema.name in _STATIC or not (computed or gives_tensor or schema.is_mutable):
             return result
 
-        name, place = schema.name.partition("::")[2], _place(node)
-        if name in _ON_NUMBERS and all(isinstance(_example(x), int | float) for x in inputs) and not gives_tensor:
+        name, place = schema.name.partition("::")[2], place_of(node)
+        if name in _ON_NUMBERS and all(isinstance(example_of(x), int | float) for x in inputs) and not gives_tensor:
             return self._python(_ON_NUMBERS[name], inputs, result, place)
-        sizes = [x.size if isinstance(x, Value) else x for x in inputs]
-        if name in _ON_SIZES and all(type(_example(x)) is int for x in sizes) and sizes[2:] in ([], [1]):
+        sizes = [self._size_in(x) for x in inputs] if name in _ON_SIZES and computed else [None]
+        if all(type(example_of(x)) is int for x in sizes) and sizes[2:] in ([], [1]):
             return self._boxed(self._python(_ON_SIZES[name], sizes[:2], int(result), place), place)
         if schema.is_mutable and isinstance(inputs[0], Value):
             inputs[0].size = None
 
         arguments = {argument.name: _spelled(argument, x) for argument, x in given if not is_default(argument, x)}
         value = self._file.call(f"{schema.name}.{schema.overload_name}", arguments, result, place)
-        if arguments.get("inplace") and result is _example(inputs[0]):  # The schema does not show this write.
+        self._invariants.note(op, inputs, (args, kwargs), value)
+        if arguments.get("inplace") and result is example_of(inputs[0]):  # The schema does not show this write.
             return self._file.call("aten::copy_", {"self": inputs[0], "src": value}, result, place)
         return value
+
+    def _size_in(self, x: Any) -> Any:
+        """Returns the size that a tensor holds, if it only holds one. Anything else is returned as it is."""
+        example = example_of(x)
+        if isinstance(example, torch.Tensor) and self._invariants.is_constant(x):
+            return int(example) if example.dtype == torch.int64 and not example.dim() else None
+        return x.size if isinstance(x, Value) else x
 
     def _decomposed(self, op: Any, given: list[tuple[Any, Any]], place: Place) -> Any:
         """Traces the user's function for a call, and runs that graph in its place."""
@@ -195,7 +242,7 @@ class Replay:
         kwargs = {arg.name: _spelled(arg, x) for arg, x in given if arg.kwarg_only and not is_default(arg, x)}
         leaves, structure = pytree.tree_flatten((args, kwargs))
         fed = {at: x for at, x in enumerate(leaves) if isinstance(x, Value | torch.Tensor)}
-        inputs = [x if isinstance(_example(x), torch.Tensor) else self._boxed(x, place) for x in fed.values()]
+        inputs = [x if isinstance(example_of(x), torch.Tensor) else self._boxed(x, place) for x in fed.values()]
         returned = []
 
         def call(*tensors: torch.Tensor) -> Any:
@@ -206,21 +253,29 @@ class Replay:
                 raise _KeptError
             return returned[0], tensors  # The tracer drops a write to an input that is not returned.
 
-        run = run_tracer(Example(call, _example(inputs), None, None, None, None).copy())
-        inner = type(self)(self._file, {other: f for other, f in self._decompositions.items() if other is not op})
+        run = run_tracer(Example(call, example_of(inputs), None, None, None, None).copy())
+        inner = type(self)(
+            self._file, {other: f for other, f in self._decompositions.items() if other is not op}, self._invariants
+        )
         outputs = inner.run(run.module, run.module.inlined_graph, inputs)
         read = zip(run.readings, outputs[len(run.results) :], strict=True)
         self.readings += [*((reading._replace(hidden=True), x) for reading, x in read), *inner.readings]
         results = iter(outputs)
         return pytree.tree_map(lambda x: None if x is None else next(results), returned[0])
 
+    def _arithmetic(self, place: Place, name: str, a: Any, b: Any) -> Any:
+        return self._python(name, [a, b], getattr(operator, name)(example_of(a), example_of(b)), place)
+
     def _python(self, name: str, operands: list[Any], result: Any, place: Place) -> Any:
-        return self._file.call(f"operator::{name}", dict(zip("ab", operands, strict=False)), result, place)
+        return self._file.call(
+            name if "::" in name else f"operator::{name}", dict(zip("ab", operands, strict=False)), result, place
+        )
 
 
-def _example(x: Any) -> Any:
+def example_of(x: Any) -> Any:
+    """Returns what a value, or a list of them, is on the example."""
     if isinstance(x, list):
-        return [_example(item) for item in x]
+        return [example_of(item) for item in x]
     return x.example if isinstance(x, Value) else x
 
 
@@ -238,7 +293,7 @@ def _as_declared(schema: Any, argument: Any, x: Any, inputs: list[Any]) -> Any:
     name = schema.name.removeprefix("aten::")
     if _private.takes_numbers_as_tensors(name) and name not in ("to", "_to_copy"):
         return x
-    return torch.tensor(x, dtype=_example(inputs[0]).dtype if name.startswith("index_put") else NUMBER_TYPES[type(x)])
+    return torch.tensor(x, dtype=example_of(inputs[0]).dtype if name.startswith("index_put") else NUMBER_TYPES[type(x)])
 
 
 def _spelled(argument: Any, x: Any) -> Any:
@@ -248,7 +303,8 @@ def _spelled(argument: Any, x: Any) -> Any:
     return _ENUMS[kind].get(x, "unknown") if kind in _ENUMS and isinstance(x, int) else x
 
 
-def _place(node: Any) -> Place:
+def place_of(node: Any) -> Place:
+    """Returns the module and the lines that a node comes from."""
     module = node.scopeName().rpartition("/")[2].removeprefix("__module").removeprefix(".model").lstrip(".")
     frames = []
     for match in _FRAME.finditer(node.sourceRange()):  # The innermost is first.
@@ -261,5 +317,6 @@ def _place(node: Any) -> Place:
     return Place(module, "\n".join(reversed(frames)))
 
 
-def _refusal(node: Any, summary: str, fix: str) -> OpdockError:
-    return OpdockError(Diagnostic(summary, _place(node).describe(), fix, operator=node.kind()))
+def refusal(node: Any, summary: str, fix: str) -> OpdockError:
+    """Returns the error for a node that cannot be exported."""
+    return OpdockError(Diagnostic(summary, place_of(node).describe(), fix, operator=node.kind()))

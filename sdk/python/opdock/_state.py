@@ -128,6 +128,10 @@ class Snapshot:
                 memory = torch.empty(0, dtype=wide, device=tensor.device).set_(storage)
                 self._memory[key] = memory, memory.clone()
 
+    def holds(self, tensor: torch.Tensor) -> bool:
+        """Reports whether a tensor's memory may be the model's."""
+        return tensor.requires_grad or (tensor.device, tensor.untyped_storage().data_ptr()) in self._memory
+
     def replaced_a_tensor(self) -> bool:
         """Reports whether the model now holds a tensor that it did not."""
         for container, contents in self._changed():

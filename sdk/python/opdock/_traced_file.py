@@ -1,9 +1,11 @@
 """Writes a traced graph as an ONNX file of PyTorch's operators. docs/python.md describes the format."""
 
+import contextlib
 import dataclasses
 import functools
 import json
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,6 +62,14 @@ class Value:
     rescaled: bool = False
 
 
+class Body:
+    """A branch or a loop's body, which may read the values before it."""
+
+    def __init__(self) -> None:
+        self.graph = onnx.GraphProto(name="body")
+        self.calls: list[tuple[str, dict[str, Any], list[Value], Place]] = []
+
+
 def integers(tensor: torch.Tensor) -> torch.Tensor:
     """Returns a tensor as a model's interface has it, where a quantized one is its integers."""
     return tensor.int_repr() if tensor.is_quantized else tensor
@@ -85,6 +95,7 @@ class TracedFile:
         self.calls: list[tuple[str, dict[str, Any], list[Value], Place]] = []
         self._observe = observe
         self._graph = onnx.GraphProto(name="traced")
+        self._domains = {""}
         self._layouts: dict[str, Any] = {}
         self._counts: dict[str, int] = {}
         self._weights: dict[str, torch.Tensor] = {}
@@ -129,9 +140,31 @@ class TracedFile:
                 self._observe(output.name, output.example)
         return outputs
 
+    @contextlib.contextmanager
+    def inside(self, body: Body) -> Iterator[None]:
+        """Adds inputs, calls and outputs to a body for a while."""
+        outer = self._graph, self.calls, self._observe
+        self._graph, self.calls, self._observe = body.graph, body.calls, lambda name, tensor: None
+        try:
+            yield
+        finally:
+            self._graph, self.calls, self._observe = outer
+
+    def control(
+        self, op: str, inputs: list[Any], bodies: dict[str, Body], captured: list[Any], results: list[Any], place: Place
+    ) -> list[Value]:
+        """Adds a branch or a loop whose bodies read `captured`, and that gave `results` on the example."""
+        arguments = {"inputs": self._resolved(inputs, place)}
+        outputs: list[Value] = self._node(op, arguments, results, place)
+        arguments["captured"] = _values_in(captured)
+        self._graph.node[-1].attribute.extend(helper.make_attribute(key, body.graph) for key, body in bodies.items())
+        for output in outputs:
+            self._observe(output.name, output.example)
+        return outputs
+
     def save(self, path: Path, output_keys: list[str], guards: list[str]) -> None:
         """Writes the file, and its large weights to one beside it."""
-        imports = [helper.make_opsetid(domain, 1) for domain in sorted({"", *(n.domain for n in self._graph.node)})]
+        imports = [helper.make_opsetid(domain, 1) for domain in sorted(self._domains)]
         model = onnx.ModelProto(ir_version=10, producer_name="opdock.traced", model_version=_FORMAT_VERSION)
         model.opset_import.extend(imports)
         model.graph.CopyFrom(self._graph)
@@ -164,6 +197,7 @@ class TracedFile:
     def _node(self, op: str, arguments: dict[str, Any], result: Any, place: Place) -> Any:
         qualified, _, overload = op.partition(".")
         domain, name = qualified.split("::")
+        self._domains.add(domain)
         self.quantized |= "quantize" in qualified
         node = self._graph.node.add(domain=domain, op_type=name, overload=overload)
         call = [{"name": key, **self._argument(x, node, place)} for key, x in arguments.items()]

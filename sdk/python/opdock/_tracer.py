@@ -8,7 +8,7 @@ import torch
 
 from opdock import _private
 from opdock._example import Example, keyed_leaves
-from opdock._readings import Reading, Readings
+from opdock._readings import Reading, Readings, Steering
 
 
 class Run(NamedTuple):
@@ -41,10 +41,10 @@ class _FlatCall(torch.nn.Module):
         return *outputs, *(reading.tensor for reading in self.readings.found)
 
 
-def run_tracer(example: Example) -> Run:
+def run_tracer(example: Example, steering: Steering | None = None) -> Run:
     """Traces one call, which may write to the example."""
     results: list[tuple[str, torch.Tensor]] = []
-    readings = Readings()
+    readings = Readings(steering or Steering())
     with torch.no_grad(), warnings.catch_warnings():
         for category in (DeprecationWarning, FutureWarning):  # They are about the tracer, not about the model.
             warnings.filterwarnings("ignore", category=category, message=".*torch.jit")

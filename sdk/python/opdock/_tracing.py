@@ -7,18 +7,19 @@ from typing import Any
 
 import torch
 
-from opdock import _private
-from opdock._conditions import Conditions
+from opdock._conditions import Condition, Conditions
+from opdock._control import ControlReplay
+from opdock._data_sizes import require_harmless, results_only
 from opdock._decompositions import Decompositions
+from opdock._dependence import Invariants
 from opdock._diagnostics import Diagnostic
 from opdock._example import Example, Observer, dim_name
 from opdock._formula import Formula, dims_of
-from opdock._readings import Reading
-from opdock._replay import Replay
+from opdock._readings import Reading, Steering
 from opdock._sizes import Space
 from opdock._state import Snapshot, as_if_tracing
 from opdock._traced_file import Place, TracedFile, Value, integers
-from opdock._tracer import run_tracer
+from opdock._tracer import Run, run_tracer
 
 # Is given a function that saves a traced graph, and returns the reply to exporting that. Nothing is kept.
 Rehearse = Callable[[Callable[[Path], None]], dict[str, Any]]
@@ -33,28 +34,40 @@ class Trace:
         self._decompositions = decompositions
         self._example, self._state, self._rehearse = example, state, rehearse
         self.space, self.fed = Space.asked(example), example.positions
-        with state:
-            self._module, results, readings = run_tracer(example.copy())
-        self._output_keys = [key for key, _ in results]
-        self._graph = self._module.inlined_graph
-        file, inputs, outputs, inner = self._replay(example)
-        conditions = Conditions(file, inputs, outputs + [x for _, x in inner], readings + [read for read, _ in inner])
-        self._conditions = conditions.over_dims(lambda axes: self._sizes(axes, file, inputs, rehearse))
-        for formula, _, hidden in self._conditions:
+        self._conditions: list[Condition] = []
+        steering = Steering()
+        run, unsettled, replayed = self._trace(steering)
+        # The tracer follows x.size(0), but len(x) must give an int.
+        sites = (run.readings[position].site for position in unsettled if position < len(run.readings))
+        if lengths := frozenset(site for site in sites if site and site.module):
+            run, unsettled, replayed = self._trace(steering := Steering(lengths))
+        require_harmless(run, unsettled, example, state, steering)
+        for formula, _, hidden, _ in self._conditions:
             if hidden and formula.names:
                 self.space.conditions.append(formula)
             else:
                 self.space.add(formula)
 
-        if readings or self._conditions:  # What was computed only for the conditions does not belong in the file.
-            returned = next(self._graph.outputs()).node()
-            for position in reversed(range(len(results), len(outputs))):
-                returned.removeInput(position)
-            _private.remove_dead_nodes(self._graph)
+        file, outputs = replayed
+        if run.readings or self._conditions:
+            self._graph = results_only(run)
             file, _, outputs, _ = self._replay(example)
         for output in outputs:
             file.add_output(output)
         self._file, self.quantized = file, file.quantized
+
+    def _trace(self, steering: Steering) -> tuple[Run, dict[int, Condition], tuple[TracedFile, list[Any]]]:
+        """Traces the model and finds the conditions. Returns those on data, and the file with its results."""
+        with self._state:
+            run = run_tracer(self._example.copy(), steering)
+        self._module, self._graph = run.module, run.module.inlined_graph
+        self._output_keys = [key for key, _ in run.results]
+        file, inputs, outputs, inner = self._replay(self._example)
+        results, read = outputs[: len(run.results)], outputs[len(run.results) :] + [x for _, x in inner]
+        read = [None if self._invariants.is_constant(x) else x for x in read]
+        found = Conditions(file, inputs, results + read, run.readings + [reading for reading, _ in inner])
+        self._conditions, unsettled = found.over_dims(lambda axes: self._sizes(axes, file, inputs, self._rehearse))
+        return run, unsettled, (file, outputs)
 
     def save(self, path: Path, guards: list[Formula]) -> dict[str, Any]:
         """Writes the graph with its guards, and its weights beside it. The request needs no more than the path."""
@@ -71,7 +84,7 @@ class Trace:
         for slot in filter(example.must_be_dynamic, self.space.frozen()):
             details = [
                 ", at ".join([f"the trace holds only where {self.space.spelled(c, example.axis_text)}", *at.describe()])
-                for c, at, _ in self._conditions
+                for c, at, *_ in self._conditions
                 if c.names & self.space.axes[slot].names and c in self.space.conditions and "==" in c.text
             ]
             found.append(example.frozen(slot, details[:3]))
@@ -115,7 +128,9 @@ class Trace:
             for name, tensor, axes in zip(example.names, example.copy().tensors, example.axes, strict=True)
         ]
         with self._state, torch.no_grad():
-            replay = Replay(file, self._decompositions)
+            fixed = [x for x, axes in zip(inputs, example.axes, strict=True) if not axes]
+            self._invariants = Invariants(fixed, self._state)
+            replay = ControlReplay(file, self._decompositions, self._invariants)
             return file, inputs, replay.run(self._module, self._graph, inputs), replay.readings
 
     def _sizes(
@@ -132,6 +147,7 @@ class Trace:
             for position, value in enumerate(inputs)
             for axis in range(self._example.tensors[position].dim())
         }
+        sizes |= {(x, axis): str(x.example.shape[axis]) for x, axis in axes if self._invariants.has_fixed_sizes(x)}
         if computed := [key for key in axes if key not in sizes]:
             for value, axis in computed:  # An output of that size shows it in the reply, and needs no weights.
                 size = file.call("aten::size.int", {"self": value, "dim": axis}, value.example.shape[axis], Place())

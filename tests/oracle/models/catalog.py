@@ -191,6 +191,18 @@ PRETRAINED = {
 }
 
 
+# Built by `oracle.models.detectors`. torch.export cannot capture them, so only the Python client exports them.
+DETECTORS = {
+    # A grey image ends with no proposal here, and in the next two with proposals but no detection.
+    "faster_rcnn": _spec("rcnn", "FasterRCNN", rpn_score_thresh=0.55, box_score_thresh=0.4),
+    "mask_rcnn": _spec("rcnn", "MaskRCNN", box_score_thresh=0.4),
+    "keypoint_rcnn": _spec("rcnn", "KeypointRCNN", box_score_thresh=0.4),
+    "retinanet": _spec("retinanet", "RetinaNet"),
+    "ssdlite": _spec("ssdlite", "ssdlite320_mobilenet_v3_large"),
+    "yolo_with_nms": _spec("yolo", "yolo11n.yaml"),
+}
+
+
 def _deep(name: str, **depth: int) -> Spec:
     return FURTHER[name]._replace(options=FURTHER[name].options | depth)
 

@@ -6,7 +6,6 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/sdk/fact"
@@ -18,10 +17,6 @@ func (r *reader) node(n *graph.Node) (*program.Node, error) {
 	name, overload, _ := strings.Cut(n.Op, ":")
 	op := n.Domain + "::" + name
 	origin := &graph.Origin{Node: n.Name, Module: string(n.Attr("module").GetS()), Stack: string(n.Attr("stack").GetS())}
-	if len(n.Subgraphs) > 0 {
-		return nil, diag.Errorf("cannot export %s, which is scripted control flow", op).Detailf("%s", origin).
-			Tryf("write it with torch.cond or torch.while_loop, and export the module that is not scripted")
-	}
 	call := &wire.Call{}
 	if err := protojson.Unmarshal(n.Attr("call").GetS(), call); err != nil || n.Domain == "" {
 		return nil, r.damaged("%s is not a call of a PyTorch operator", n)
@@ -47,7 +42,22 @@ func (r *reader) node(n *graph.Node) (*program.Node, error) {
 		}
 		node.Outputs[i] = r.define(out, f.Map(fixedOnly))
 	}
+	if len(n.Subgraphs) > 0 {
+		return node, r.control(n, node)
+	}
 	return node, nil
+}
+
+// body reads the nodes of a graph into another, and returns the outputs.
+func (r *reader) body(from *graph.Graph, into *program.Graph) ([]*program.Value, error) {
+	for _, n := range from.Nodes {
+		node, err := r.node(n)
+		if err != nil {
+			return nil, err
+		}
+		into.Nodes = append(into.Nodes, node)
+	}
+	return r.lookUp(from.Outputs)
 }
 
 // fixedOnly keeps a result's dim if it is a number. Lowering then sends its questions ahead, and checks the answers.

@@ -103,14 +103,7 @@ func (r *reader) read(file *onnxio.File, names program.Naming) (*program.Program
 	if err != nil {
 		return nil, err
 	}
-	for _, n := range m.Graph.Nodes {
-		node, err := r.node(n)
-		if err != nil {
-			return nil, err
-		}
-		p.Graph.Nodes = append(p.Graph.Nodes, node)
-	}
-	outputs, err := r.lookUp(m.Graph.Outputs)
+	outputs, err := r.body(m.Graph, p.Graph)
 	if err != nil {
 		return nil, err
 	}

@@ -317,7 +317,8 @@ func (a *assembly) addNested(ctx context.Context, step *wire.Step, inputs []*gra
 		}
 		opened := a.open[len(a.open)-1]
 		clear(a.closed[opened.closed:]) // they may read its values
-		a.closed = append(a.closed, &graph.Graph{Inputs: opened.inputs, Nodes: a.nodes, Outputs: inputs})
+		outputs := a.bodyOutputs(opened, inputs)
+		a.closed = append(a.closed, &graph.Graph{Inputs: opened.inputs, Nodes: a.nodes, Outputs: outputs})
 		a.open, a.nodes = a.open[:len(a.open)-1], opened.outer
 		clear(a.values[opened.first:])
 		return nil, nil
