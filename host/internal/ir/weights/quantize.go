@@ -152,7 +152,7 @@ func (q *Quantized) fillLevels(r *reader, dst []byte, offset int64) error {
 	// unpadded counts the elements of the matrix that come before a level.
 	unpadded := func(at int64) int64 { return min(at/pitch*columns+min(at%pitch, columns), rows*columns) }
 	top, origin := int32(1)<<q.Bits-1, q.origin()
-	for part := range slices.Chunk(dst, maxChunk/8) {
+	for part := range slices.Chunk(dst, maxChunk/12) {
 		first := unpadded(offset)
 		block := r.borrow(4 * (unpadded(offset+int64(len(part))) - first))
 		if err := r.read(q.matrix, block, 4*first); err != nil {
@@ -252,7 +252,7 @@ func (q *Quantized) survey(r *reader) error {
 
 // eachBand calls visit with whole channels, from some channel on, on so many goroutines. One visits them in order.
 func (q *Quantized) eachBand(r *reader, goroutines int64, visit func(channel int64, band []float32) error) error {
-	tall := max(bandCount/q.length/4, min(256, 4*bandCount/q.length), 1) // a transposed matrix needs tall bands for long reads
+	tall := max(bandCount/q.length/4, min(256, 2*bandCount/q.length), 1) // a transposed matrix needs tall bands for long reads
 	var group errgroup.Group
 	for first := range min(goroutines, (q.channels+tall-1)/tall) {
 		group.Go(func() (err error) {
