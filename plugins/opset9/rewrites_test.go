@@ -31,6 +31,8 @@ func TestNoOpRewrites(t *testing.T) {
 		{Rule: "same_order", Call: "Relu(Transpose(x: f32[]))", Ops: "Relu"},
 		{Rule: "no_padding", Call: "Pad(x: f32[4], pads=[1,-1])", Declined: "shifts"},
 		{Rule: "no_padding", Call: "Pad(x: f32[4], pads=[1,-1])", Opset: 2, Declined: "shifts"},
+		{Rule: "filled_operand", Call: "Min(x: i64[B,S], ConstantOfShape(i64[2]=[B,S], value=i64[1]=15))", Ops: "Min"},
+		{Rule: "filled_operand", Call: "Min(x: i64[S], ConstantOfShape(i64[2]=[B,S], value=i64[1]=15))", Declined: "does not match"},
 		{Rule: "neutral_number", Call: "Add(x: f32[B], f32[]=0)", Declined: "sign of a zero"},
 		{Rule: "neutral_number", Call: "Relu(Sub(x: f16[B], f16[]=0))", Ops: "Relu"},
 		{Rule: "neutral_number", Call: "Abs(Add(i64[]=0, x: i64[B]))", Ops: "Abs"},

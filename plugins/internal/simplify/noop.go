@@ -6,6 +6,7 @@ import (
 
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/pattern"
 )
 
@@ -22,6 +23,7 @@ var (
 	)
 	zero = pattern.Number(0)
 
+	filled    = pattern.Op("ConstantOfShape", pattern.Any()).Shared()
 	innerRelu = pattern.Op("Relu", operand).Shared()
 )
 
@@ -44,6 +46,8 @@ var noOpRewrites = []sdk.Rule{
 		Example("Pad(x: f32[B], pads=[0,0])"),
 	sdk.Simplify("neutral_number", neutralNumber, skipNeutralNumber).Since(broadcastingOpset).
 		Example("Mul(f32[]=1, x: f32[B])"),
+	sdk.Simplify("filled_operand", pattern.Op("Add|Mul|Min|Max", unchanged, filled), broadcastFill).Since(12).
+		Example("Min(x: i64[B,S], ConstantOfShape(i64[2]=[B,S], value=i64[1]=15))"),
 	sdk.Simplify("constant_choice", pattern.Either(pattern.Op("Where", 1, unchanged, operand), pattern.Op("Where", 0, operand, unchanged)), keep(unchanged)).
 		Example("Where(bool[]=False, x: f32[B], y: f32[B])"),
 	sdk.Simplify("double_negation", pattern.Op("Not", pattern.Op("Not", operand).Shared()), keep(operand)).Since(1).
@@ -58,6 +62,17 @@ func keep(p *pattern.Pattern) func(*lower.Builder, lower.Match) lower.Value {
 		m.Root().Copy()
 		return m.Value(p)
 	}
+}
+
+// broadcastFill gives an operator the one number, in place of a tensor that is filled with it.
+func broadcastFill(b *lower.Builder, m lower.Match) lower.Value {
+	fill, node := m.Node(filled).Attr("value").GetT(), m.Root().Copy()
+	raw, ok := fill.Raw()
+	if count, _ := fill.Count(); !ok || count != 1 || fill.Type() != m.Value(unchanged).Type() {
+		b.Decline("it is not filled with one number")
+	}
+	node.Inputs[slices.Index(node.Inputs, m.Value(filled))] = b.Tensor(&onnx.TensorProto{DataType: fill.DataType, RawData: raw})
+	return b.Emit(node)[0]
 }
 
 func skipIdleDropout(b *lower.Builder, m lower.Match) []lower.Value {
