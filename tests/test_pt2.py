@@ -157,6 +157,7 @@ def test_autocast_around_the_capture():
     whole = torch.arange(1.0, 10).view(3, 3), torch.arange(9.0).view(3, 3)  # So that nothing rounds.
     with torch.autocast("cpu", dtype=torch.float16):
         assert_exports(torch.nn.Sequential(*layers), [randn(2, 3)])
+        assert_exports(layers[0], [randn(2, 3).half()], opsets=(18,))
         assert_exports(lambda x, w: torch.nn.functional.mse_loss(x.half() @ w, w) + x.half().prod(), whole)
 
 

@@ -45,10 +45,10 @@ func Run(s *registry.Session, g *program.Graph) error {
 	return nil
 }
 
-// needsCasts reports whether the type of a node's result does not follow from those of its inputs: it is narrower than one
-// of theirs, or none has it.
+// needsCasts reports whether only autocast explains the type of a node's result: none of its inputs has that type,
+// or its weight is wider. Other mixed types prove nothing, since some operators take a float32 mask or template.
 func needsCasts(s *registry.Session, n *program.Node) bool {
-	if len(n.Outputs) == 0 {
+	if len(n.Outputs) == 0 || typeOf(n.Outputs[0]) == dtype.Unknown {
 		return false
 	}
 	result, same, other := typeOf(n.Outputs[0]), false, false
@@ -56,7 +56,10 @@ func needsCasts(s *registry.Session, n *program.Node) bool {
 		t := typeOf(in)
 		same, other = same || t == result, other || t != result && t.Bits() >= 16
 	}
-	if !other || same && result == dtype.Float32 {
+	widerWeight := slices.ContainsFunc(n.Call.GetArguments(), func(a *wire.Argument) bool {
+		return a.GetName() == "weight" && a.GetKind() == wire.ArgumentKind_ARGUMENT_KIND_TENSOR && typeOf(n.Inputs[a.GetInt()]).Bits() > result.Bits()
+	})
+	if (same || !other) && !widerWeight {
 		return false
 	}
 	target, _ := computedIn(s, n) // Run meets the same error
