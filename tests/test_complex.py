@@ -25,7 +25,7 @@ class Rotary(torch.nn.Module):
         return torch.view_as_real(pairs * self.turns[: x.shape[0]] * self.gain.conj()).flatten(1)
 
 
-@pytest.mark.parametrize("decompose", [False, True])
+@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=pytest.mark.conformance)])
 def test_a_rotary_embedding_with_complex_weights(decompose):
     dynamic = ({0: Dim("n", max=15)},)
     assert_exports(Rotary(), [randn(3, 8)], dynamic_shapes=dynamic, other_inputs=[[randn(1, 8)]], decompose=decompose)
@@ -159,7 +159,10 @@ def test_short_time_transforms_that_are_no_convolution(size, dtype):
     assert ("STFT" in op_types(models[18])) == (size == 2048)
 
 
-@pytest.mark.parametrize(("dynamo", "dynamic"), [(None, False), (None, True), (False, True)])
+@pytest.mark.parametrize(
+    ("dynamo", "dynamic"),
+    [(None, False), *(pytest.param(way, True, marks=pytest.mark.conformance) for way in (None, False))],
+)
 def test_from_python(client, dynamo, dynamic):
     class Filter(Rotary):
         def forward(self, x, z):

@@ -149,7 +149,7 @@ def test_vmap_becomes_a_loop_over_its_axis():
     assert_exports(function, first, dynamic_shapes=dynamic, other_inputs=[other])
 
 
-@pytest.mark.parametrize("mode", ["pointwise", "generic"])
+@pytest.mark.parametrize("mode", ["pointwise", pytest.param("generic", marks=pytest.mark.conformance)])
 def test_associative_scan(mode):
     def function(a, b):
         def combine(p, q):

@@ -17,7 +17,7 @@ def shuffled(batch, size, dtype=torch.float32):
     return matrices.take_along_dim(rows, 1) * ~(torch.eye(size, dtype=torch.bool) & (rows.mT != torch.arange(size)))
 
 
-@pytest.mark.parametrize("decompose", [False, True])
+@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=pytest.mark.conformance)])
 def test_solvers_with_a_dynamic_batch(decompose):
     def function(a, b):
         lower = linalg.cholesky(a @ a.mT)

@@ -27,13 +27,13 @@ class Packed(nn.Module):
 
 MODELS = {
     "lstm": lambda: Packed(nn.LSTM(3, 4, 2, bidirectional=True)),
-    "gru": lambda: Packed(nn.GRU(3, 4, batch_first=True)),
+    "gru": lambda: Packed(nn.GRU(3, 4, batch_first=True), keeps_length=True),
     "projected": lambda: Packed(nn.LSTM(3, 4, bidirectional=True, proj_size=2), is_sorted=True),
 }
 AXES = {"x": {0: "batch", 1: "steps"}, "lengths": {0: "batch"}}
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.conformance)])
 @pytest.mark.parametrize("name", MODELS)
 def test_other_lengths_give_pytorchs_results(client, tmp_path, name, dynamic):
     model, path, opset = MODELS[name]().eval(), tmp_path / "model.onnx", 11 if dynamic else 18

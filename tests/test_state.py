@@ -43,6 +43,16 @@ class StaticCache(nn.Module):
         return (x @ self.keys.T).masked_fill(~seen, -torch.inf).softmax(-1) @ self.keys
 
 
+class SlicedCache(StaticCache):
+    """Python takes its bounds from a buffer, which a trace must not keep as numbers."""
+
+    def forward(self, x):
+        end = self.filled + x.shape[0]
+        self.keys[self.filled : end] = x
+        self.filled.copy_(end)
+        return self.keys[: self.filled].sum(0)
+
+
 class Delay(nn.Module):
     """Assigns to its buffers, of which one is complex and one is never read."""
 
@@ -65,6 +75,7 @@ def chunks(*lengths):
 STREAMS = {
     "convolution": (StreamingConvolution, chunks(4, 1, 7), ({2: Dim.DYNAMIC},)),
     "cache": (StaticCache, [randn(length, 4) for length in (3, 1, 1, 5)], ({0: Dim.DYNAMIC},)),
+    "slices": (SlicedCache, [randn(length, 4) for length in (3, 1, 2, 5)], ({0: Dim.DYNAMIC},)),
     "delay": (Delay, [randn(3) for _ in range(3)], None),
 }
 
@@ -79,8 +90,8 @@ def assert_streams(module, path, inputs):
         state = dict(zip(state, updated, strict=True))
 
 
-@pytest.mark.parametrize("decompose", [False, True])
-@pytest.mark.parametrize("name", STREAMS)
+@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=pytest.mark.conformance)])
+@pytest.mark.parametrize("name", ["convolution", "cache", "delay"])
 def test_io_carries_state_over_several_calls(tmp_path, name, decompose):
     make, inputs, dynamic = STREAMS[name]
     module, program, path = make().requires_grad_(False), tmp_path / "model.pt2", tmp_path / "model.onnx"
@@ -91,7 +102,7 @@ def test_io_carries_state_over_several_calls(tmp_path, name, decompose):
     assert_streams(module, path, inputs)
 
 
-@pytest.mark.parametrize("decompose", [False, True])
+@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=pytest.mark.conformance)])
 def test_reset_starts_each_run_from_the_captured_values(tmp_path, decompose):
     module, program, path = StaticCache(), tmp_path / "model.pt2", tmp_path / "model.onnx"
     with torch.no_grad():
@@ -109,7 +120,7 @@ def test_the_refusal_names_both_modes():
     assert_refused(StreamingConvolution(), chunks(4), flags=["--state", "keep"], match="io or reset")
 
 
-def test_buffers_that_share_memory_are_refused():
+def test_buffers_that_share_memory_are_refused(client):
     class Shared(nn.Module):
         def __init__(self):
             super().__init__()
@@ -121,6 +132,8 @@ def test_buffers_that_share_memory_are_refused():
             return self.whole * 2
 
     assert_refused(Shared(), [randn(2)], flags=["--state", "io"], match="shares memory with whole")
+    with pytest.raises(client.OpdockError, match="whole and half_ share|half_ and whole share"):
+        client.export(Shared(), (randn(2),), dynamo=False, state="io")
 
 
 def test_only_a_state_file_of_ours_is_replaced(tmp_path):
@@ -135,7 +148,9 @@ def test_only_a_state_file_of_ours_is_replaced(tmp_path):
     assert list(np.load(state)) == ["mine"]
 
 
-@pytest.mark.parametrize(("name", "dynamo"), [("convolution", False), ("cache", None), ("delay", None)])
+@pytest.mark.parametrize(
+    ("name", "dynamo"), [("convolution", False), ("cache", None), ("slices", False), ("delay", None)]
+)
 def test_state_from_python(client, tmp_path, name, dynamo):
     make, inputs, dynamic = STREAMS[name]
     module, path = make().requires_grad_(False), tmp_path / "model.onnx"
@@ -159,3 +174,14 @@ def test_state_outside_buffers_is_refused(client, tmp_path):
     with pytest.raises(client.OpdockError, match="(?s)writes to.*--state io.*--state reset"):
         client.export(Delay(), (randn(3),), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_traced_branch_on_state_is_refused(client):
+    class Wrapping(SlicedCache):
+        def forward(self, x):
+            if self.filled > 12:
+                self.filled.zero_()
+            return super().forward(x)
+
+    with pytest.raises(client.OpdockError, match="reads the data of a tensor"):
+        client.export(Wrapping(), (randn(2, 4),), dynamo=False, state="io")

@@ -51,7 +51,7 @@ def test_onnx_runtime_gets_its_own_operator(name, bits):
     assert stored(model, TensorProto.UINT8) == pytest.approx(WEIGHTS * bits / 8, rel=0.05)
 
 
-@pytest.mark.parametrize("name", ["int8", "int4"])
+@pytest.mark.parametrize("name", [pytest.param("int8", marks=slow), "int4"])
 def test_a_live_module(client, name):
     model = client.export(quantized(name), (randn(2, 64),), opset=21, verify=True).model_proto
     assert stored(model, TensorProto.INT8, TensorProto.INT4) >= WEIGHTS / 2

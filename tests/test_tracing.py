@@ -77,6 +77,14 @@ def sizes_inputs(batch, length):
     return randn(batch, 4, length), randn(batch, length) > 0
 
 
+def test_squeeze_without_an_axis_drops_what_the_trace_dropped(client):
+    def pooled(x):
+        return torch.nn.functional.max_pool2d(x, 4).squeeze().softmax(-1), (x == x.max()).flatten().nonzero().squeeze()
+
+    result = client.export(pooled, (torch.randn(2, 3, 4, 4),), dynamo=False, dynamic_axes={"x": [0, 2, 3]})
+    assert list(result.outputs.values()) == ["f32[x_0,3]", "i64[]"]
+
+
 def test_sizes_stay_symbolic_and_writes_are_followed(client, tmp_path):
     model, path = Sizes().eval(), tmp_path / "m.onnx"
     axes = {"x": {0: "batch", 2: "time steps"}, "mask": {0: "batch", 1: "time steps"}}

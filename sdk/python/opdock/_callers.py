@@ -7,10 +7,13 @@ import re
 from collections.abc import Iterable
 from types import FrameType
 
+# PyTorch takes the batch of a packed sequence as a number here, only to check the hidden state against it.
+_ONLY_FOR_TESTS = {"RNNBase.get_expected_hidden_size"}
+
 
 def validates(frame: FrameType) -> bool:
     """Reports whether a frame is at a test whose other answer would raise an error that the model does not catch."""
-    if frame.f_back is None or frame.f_lineno not in _lines(frame)[0]:
+    if frame.f_back is None or not (frame.f_lineno in _lines(frame)[0] or frame.f_code.co_qualname in _ONLY_FOR_TESTS):
         return False
     caller: FrameType | None = frame
     while caller and (package := str(caller.f_globals.get("__name__")).partition(".")[0]) != "opdock":

@@ -120,9 +120,10 @@ class Replay:
     def _node(self, node: Any, inputs: list[Any]) -> Any:
         kind = node.kind()
         if kind == "prim::Constant":
-            return [None if node.output().type().kind() == "FunctionType" else node.output().toIValue()]
+            constant = None if node.output().type().kind() == "FunctionType" else node.output().toIValue()
+            return [self._file.weight(constant, Place())]
         if kind == "prim::GetAttr":
-            return [self._attribute(node, inputs[0])]
+            return [self._file.weight(self._attribute(node, inputs[0]), Place())]
         if kind in ("prim::ListUnpack", "prim::TupleUnpack"):
             return inputs[0]
         if kind == "aten::__getitem__" and isinstance(inputs[1], Value):
@@ -219,6 +220,9 @@ class Replay:
             return self._boxed(self._python(_ON_SIZES[name], sizes[:2], int(result), place), place)
         if schema.is_mutable and isinstance(inputs[0], Value):
             inputs[0].size = None
+        if schema.is_mutable:
+            written = [example_of(x) for argument, x in given if argument.alias_info and argument.alias_info.is_write]
+            self._file.written |= {_private.storage_id(x) for x in pytree.tree_leaves(written) if torch.is_tensor(x)}
 
         arguments = {argument.name: _spelled(argument, x) for argument, x in given if not is_default(argument, x)}
         value = self._file.call(f"{schema.name}.{schema.overload_name}", arguments, result, place)

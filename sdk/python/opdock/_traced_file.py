@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from onnx import TensorProto, helper
 
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Observer
+from opdock._private import storage_id
 
 _FORMAT_VERSION = 1
 _LARGEST_INLINE = 1024  # bytes
@@ -88,8 +89,15 @@ def is_default(argument: Any, x: Any) -> bool:
 class TracedFile:
     """A graph being built. A quantized tensor is held as the float32 numbers that it stands for."""
 
-    def __init__(self, observe: Observer, fixed: bool = False) -> None:
-        """`fixed` says that each result always has the sizes that it has on the example."""
+    def __init__(self, observe: Observer, fixed: bool = False, state: Container[int] = ()) -> None:
+        """`fixed` says that each result always has the sizes that it has on the example.
+
+        `state` has the storages of the weights that the graph is known to write to.
+        """
+        # The storages that calls have written to, and the value of each weight in `state` that has been met.
+        self.written: set[int] = set()
+        self.state: dict[int, Value] = {}
+        self._is_state = state
         self.quantized, self._fixed = False, fixed
         # Each call's operator, arguments, results and place.
         self.calls: list[tuple[str, dict[str, Any], list[Value], Place]] = []
@@ -106,6 +114,20 @@ class TracedFile:
     def suggest_name(self, constant: Any, name: str) -> None:
         """Names a weight or a packed object, should a call use it."""
         self._names.setdefault(id(constant), (constant, name))
+
+    def weight(self, x: Any, place: Place) -> Any:
+        """Returns a constant as it is, or its value if it is state, which changes from run to run."""
+        if not (self._is_state and isinstance(x, torch.Tensor) and (storage := storage_id(x)) in self._is_state):
+            return x
+        value = self._constant(x, place)
+        if (other := self.state.setdefault(storage, value)) is not value:
+            summary = f"the model writes to memory that {other.name} and {value.name} share"
+            raise OpdockError(Diagnostic(summary, fix="register one buffer, and take the views in forward()"))
+        return value
+
+    def written_weights(self) -> set[int]:
+        """Returns the storages of the weights that the graph writes to."""
+        return self.written & set(map(storage_id, self._weights.values()))
 
     def add_input(self, name: str, tensor: torch.Tensor, dynamic: dict[int, str]) -> Value:
         """Adds an input. `dynamic` has a name, an expression or "" for each dynamic axis."""

@@ -35,6 +35,7 @@ class Trace:
         self._example, self._state, self._rehearse = example, state, rehearse
         self.space, self.fed = Space.asked(example), example.positions
         self._conditions: list[Condition] = []
+        self._written: set[int] = set()
         steering = Steering()
         run, unsettled, replayed = self._trace(steering)
         # The tracer follows x.size(0), but len(x) must give an int.
@@ -63,9 +64,14 @@ class Trace:
         self._module, self._graph = run.module, run.module.inlined_graph
         self._output_keys = [key for key, _ in run.results]
         file, inputs, outputs, inner = self._replay(self._example)
+        if written := file.written_weights() - self._written:  # What was taken for constant in that run is not.
+            self._written |= written
+            file, inputs, outputs, inner = self._replay(self._example)
         results, read = outputs[: len(run.results)], outputs[len(run.results) :] + [x for _, x in inner]
         read = [None if self._invariants.is_constant(x) else x for x in read]
-        found = Conditions(file, inputs, results + read, run.readings + [reading for reading, _ in inner])
+        found = Conditions(
+            file, [*inputs, *file.state.values()], results + read, run.readings + [reading for reading, _ in inner]
+        )
         self._conditions, unsettled = found.over_dims(lambda axes: self._sizes(axes, file, inputs, self._rehearse))
         return run, unsettled, (file, outputs)
 
@@ -122,7 +128,7 @@ class Trace:
         self, example: Example, observe: Observer | None = None
     ) -> tuple[TracedFile, list[Value], list[Any], list[tuple[Reading, Any]]]:
         """Returns the file, its inputs, the graph's results, and what decompositions read, each with its value."""
-        file = TracedFile(observe or (lambda name, tensor: None))
+        file = TracedFile(observe or (lambda name, tensor: None), state=self._written)
         inputs = [
             file.add_input(name, tensor, {axis: dim_name(dim) for axis, dim in axes.items()})
             for name, tensor, axes in zip(example.names, example.copy().tensors, example.axes, strict=True)
