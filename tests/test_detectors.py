@@ -51,6 +51,16 @@ def test_two_images(client, tmp_path):
 
 
 @pytest.mark.conformance
+@pytest.mark.parametrize("name", ["retinanet", "mask_rcnn"])
+def test_images_of_other_sizes(client, tmp_path, name):
+    model = build(name)
+    model.module(*model.inputs)  # An R-CNN takes the scales of its feature maps from its first image.
+    others = [([image],) for image in (torch.rand(3, 100, 57), torch.rand(3, 33, 90), torch.full((3, 40, 40), 0.5))]
+    sides = {"images_0": {1: "height", 2: "width"}}
+    check(client, tmp_path / "m.onnx", model._replace(other_inputs=others), model.inputs, dynamic_axes=sides)
+
+
+@pytest.mark.conformance
 def test_an_example_without_proposals_is_refused(client, tmp_path):
     model = build("faster_rcnn")
     with pytest.raises(client.OpdockError, match="an example for which that size is not 0"):

@@ -107,7 +107,8 @@ def test_random_nodes_of_many_axes(rank, saved, daemon, target, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["swin", "shufflenet_v2", "llama", *(pytest.param(n, marks=pytest.mark.conformance) for n in ("raft", "t5"))]
+    "name",
+    ["swin", "shufflenet_v2", "llama", *(pytest.param(n, marks=pytest.mark.conformance) for n in ("raft", "t5"))],
 )
 def test_a_model_at_rank_4_without_wide_types(name, daemon, target, tmp_path):
     program, output = models.program(name), tmp_path / "model.onnx"
@@ -118,7 +119,9 @@ def test_a_model_at_rank_4_without_wide_types(name, daemon, target, tmp_path):
     same_model_outputs(Session(output).run(run.inputs), run)
 
 
-@pytest.mark.parametrize("name", ["bert", *(pytest.param(n, marks=pytest.mark.conformance) for n in ("swin_t", "qwen3"))])
+@pytest.mark.parametrize(
+    "name", ["bert", *(pytest.param(n, marks=pytest.mark.conformance) for n in ("swin_t", "qwen3"))]
+)
 def test_a_dynamic_model_under_the_same_limits(name, daemon, target, tmp_path):
     program, output = captured(name), tmp_path / "model.onnx"
     assert not daemon.post("export", program, output, target=target(NARROW + "max_rank = 4"))

@@ -137,6 +137,13 @@ def test_a_number_and_an_equal_tensor(client, tmp_path, function):
     client.export(function, (randn(3),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=False, verify=True)
 
 
+def test_a_function_that_calls_a_module(client, tmp_path):
+    layer = nn.Linear(3, 2)
+    client.export(lambda x: layer(x), randn(4, 3), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=False)
+    assert_matches(tmp_path / "m.onnx", layer, (randn(7, 3),))
+    assert layer.weight.requires_grad
+
+
 def test_torchscript_modules(client, tmp_path):
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.Flatten(), nn.Linear(16, 2)).eval()
     x, path = randn(2, 3, 4, 4), tmp_path / "m.onnx"

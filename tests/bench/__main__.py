@@ -13,7 +13,7 @@ from bench.timing import Figures
 from oracle.models.catalog import DEEP, FURTHER, GROUPS, NAMED, PUBLISHED
 
 _ROOT = Path(__file__).resolve().parents[2]
-_PARTS = ("export", "infer", "convert", "full-size", "weights", "scaling", "run", "llm")
+_PARTS = ("export", "fixed", "infer", "convert", "full-size", "weights", "scaling", "run", "llm")
 # Architectures that no profile was taken on.
 _UNTUNED = ("regnet_y", "roberta", "bart")
 # More of those, for inference alone: the default exporter takes minutes over them.
@@ -30,6 +30,10 @@ def _measure(part: str, chosen: list[str], jobs: list[str], folder: Path) -> Fig
         from bench import running
 
         return running.measure(models or [*NAMED, *FURTHER], folder)
+    if part == "fixed":
+        from bench import recording
+
+        return recording.measure(models or [*NAMED, *_UNTUNED, *_UNTUNED_DEEP], folder)
     built = [*NAMED, *_UNTUNED, *(_UNTUNED_DEEP if part == "infer" else ())]
     models = models or (list(PUBLISHED) if part == "full-size" else built)
     files = [f"{name}-{exporter}" for name in models for exporter in ("traced", "dynamo")]

@@ -54,6 +54,7 @@ def comparisons(results: dict[str, Figures]) -> list[Comparison]:
         ("Export, daemon", older, 5, "export", "daemon", ("older",)),
         ("Export, Python, live", live, 1, "export", "python", ("default live",)),
         ("Export, Python, live", older, None, "export", "python", ("older",)),
+        ("Export, Python, live, fixed sizes, CPU time", older, 1, "fixed", "python", ("older",)),
         ("Infer, daemon", "the faster symbolic tool", 10, "infer", "daemon", _SYMBOLIC),
         ("Infer, Python by daemon", "the faster symbolic tool", None, "infer", "python", _SYMBOLIC),
         ("Infer, command", "the faster symbolic tool", None, "infer", "command", _SYMBOLIC),

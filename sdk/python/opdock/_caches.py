@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example, _call_of, leaves
+from opdock._private import pytree
 from opdock._state import Snapshot, seeded
 
 PAST, PRESENT = "past_key_values", "present"

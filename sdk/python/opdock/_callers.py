@@ -1,6 +1,7 @@
 """Reads the source of the code that is being traced, to tell what it does with a number that it takes."""
 
 import ast
+import dis
 import functools
 import linecache
 import re
@@ -23,6 +24,12 @@ def validates(frame: FrameType) -> bool:
     return True
 
 
+def writes_a_message(frame: FrameType) -> bool:
+    """Reports whether a frame is formatting a string within a check, as `torch._assert` needs even if it passes."""
+    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    return instruction.startswith(("FORMAT_", "CONVERT_VALUE")) and validates(frame)
+
+
 def calls_a_cache(frame: FrameType) -> bool:
     """Reports whether a frame's line names a function under `functools.cache`, which computes what it does not find."""
     names = re.findall(r"\w+", linecache.getline(frame.f_code.co_filename, frame.f_lineno))
@@ -36,7 +43,7 @@ def _lines(frame: FrameType) -> tuple[set[int], set[int]]:
 
 @functools.lru_cache(maxsize=32)
 def _classified(source: str) -> tuple[set[int], set[int]]:
-    """Returns the lines of the conditions of `assert` and of `if ...: raise`, and where an error may be caught."""
+    """Returns the lines of the checks, such as `assert` and `if ...: raise`, and those where an error may be caught."""
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except SyntaxError:
@@ -46,9 +53,15 @@ def _classified(source: str) -> tuple[set[int], set[int]]:
     for node in nodes:
         if isinstance(node, ast.Assert) or (isinstance(node, ast.If) and _always_raises(node.body)):
             tests.append(node.test)
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and _is_check(node.value):
+            tests.append(node.value)
         elif isinstance(node, ast.Try | ast.TryStar | ast.With) and _may_catch(node):
             caught += node.body
     return _span(tests), _span(caught)
+
+
+def _is_check(call: ast.Call) -> bool:
+    return isinstance(call.func, ast.Attribute) and ast.unparse(call.func) in ("torch._assert", "torch._check")
 
 
 def _may_catch(node: ast.Try | ast.TryStar | ast.With) -> bool:

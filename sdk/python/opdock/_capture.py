@@ -78,7 +78,7 @@ def traced(example: Example, settings: Settings) -> Captured:
     """Traces a model. An axis of size 1 would be squeezed and broadcast for good, so larger examples come first."""
     state = Snapshot(example.model)
     examples = itertools.chain(_grown(example, state), [example])
-    with symbolic_functions(None):
+    with symbolic_functions(None), state.without_gradients():
         return _first_right(
             examples, lambda each: Trace(each, state, settings.rehearse, settings.decompositions), example, state
         )

@@ -31,13 +31,19 @@ def require_harmless(
     run: Run, found: Mapping[int, Condition], example: Example, state: Snapshot, steering: Steering
 ) -> None:
     """Raises unless the trace is right whatever these readings give. `found` has their conditions, by position."""
+    tests = []
     for position, condition in found.items():
-        if position >= len(run.readings) or not run.readings[position].truth:
+        reading = run.readings[position] if position < len(run.readings) else None
+        if reading and reading.site and reading.harmless:  # The model holds where its checks pass.
+            continue
+        if not reading or not reading.truth:
             raise _refusal(condition)
-    tests = [position for position in found if not run.readings[position].harmless]
+        tests.append(position)
     if shortcuts := {position for position in tests if _NOT_EMPTY.fullmatch(found[position].formula.text)}:
-        right = shortcuts & _changed_where_empty(run, example, state)
-        tests = [position for position in tests if position not in right]
+        right = {run.readings[position].site for position in shortcuts & _changed_where_empty(run, example, state)}
+        tests = [
+            position for position in tests if position not in shortcuts or run.readings[position].site not in right
+        ]
     sites = defaultdict(list)
     for position in tests:
         sites[run.readings[position].site].append(position)

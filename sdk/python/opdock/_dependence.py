@@ -46,7 +46,8 @@ class Invariants:
         """Follows a call. `call` has the args and the kwargs with which it ran on the example."""
         given, constant = pytree.tree_leaves(inputs), self.gives_constants(op, inputs)
         tensors = [x for x in pytree.tree_leaves(outputs) if isinstance(getattr(x, "example", None), torch.Tensor)]
-        if constant or (all(map(self.has_fixed_sizes, given)) and not reads_data(op, *call)):
+        results = [getattr(x, "example", x) for x in pytree.tree_leaves(outputs)]
+        if constant or (all(map(self.has_fixed_sizes, given)) and not reads_data(op, *call, results)):
             self._sized.update(tensors)
         viewed = {_private.storage_id(x) for x in pytree.tree_leaves(call) if isinstance(x, torch.Tensor)}
         for x in tensors:
@@ -71,7 +72,7 @@ def may_vary(op: Any) -> bool:
 _READS_DATA: dict[Hashable, bool] = {}
 
 
-def reads_data(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+def reads_data(op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> bool:
     """Reports whether a result's sizes, or a number that is a result, may depend on data.
 
     They do not if the call works on the meta device, where tensors have no data. PyTorch's tags are not complete.
@@ -92,6 +93,8 @@ def reads_data(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         )
 
     key = op, *map(kind, args), *((name, kind(x)) for name, x in kwargs.items())
+    if key not in _READS_DATA and _plainly_sized(op, pytree.tree_leaves([args, kwargs]), pytree.tree_leaves(result)):
+        _READS_DATA[key] = False
     if key not in _READS_DATA:
         try:
             op(*map(on_meta, args), **{name: on_meta(x) for name, x in kwargs.items()})
@@ -99,3 +102,13 @@ def reads_data(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         except Exception:  # A kernel may refuse in any way.
             _READS_DATA[key] = True
     return _READS_DATA[key]
+
+
+def _plainly_sized(op: Any, given: list[Any], results: list[Any]) -> bool:
+    """Spares most layers the meta device, whose first use imports PyTorch's compiler and takes seconds.
+
+    An ATen operator whose sizes depend on data takes a mask or counts, or gives indices or a number.
+    """
+    tensors = [x for x in given if isinstance(x, torch.Tensor)] + results
+    floats = all(isinstance(x, torch.Tensor) and x.is_floating_point() for x in tensors)
+    return floats and op.namespace == "aten" and torch.Tag.dynamic_output_shape not in op.tags

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-import sympy  # type: ignore[import-untyped]
 import torch
 from torch.export.graph_signature import InputKind, OutputKind, SymIntArgument, TensorArgument
 
@@ -183,6 +182,8 @@ def _sizes_in(root: torch.nn.Module) -> Iterator[Any]:
 
 def _said_not_to_be_small(guard: Any) -> Any:
     """Returns the size of which a guard says only that it is not 0 or not 1. The host drops such a guard."""
+    import sympy  # type: ignore[import-untyped]  # It is slow to import, and a recording does without.
+
     if not isinstance(guard, sympy.Rel) or isinstance(guard, sympy.Eq):
         return None
     if isinstance(guard, sympy.Ne):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from opdock._callers import calls_a_cache, validates
+from opdock._callers import calls_a_cache, validates, writes_a_message
 from opdock._carrier import carried
 from opdock._private import pytree
 from opdock._state import patched
@@ -91,8 +91,7 @@ class Readings(torch.overrides.TorchFunctionMode):
         elif name in _FROM_LISTS:
             read = [x for items in args if isinstance(items, list | tuple) for x in pytree.tree_leaves(list(items))]
         for tensor in read:
-            if isinstance(tensor, torch.Tensor):
-                frame = _caller()
+            if isinstance(tensor, torch.Tensor) and not writes_a_message(frame := _caller()):
                 site = Site(
                     _place(frame), frame.f_lasti, frame.f_globals.get("__name__") if name == "__len__" else None
                 )

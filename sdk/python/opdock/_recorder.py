@@ -162,8 +162,8 @@ class Recorder(_Mode):
         traits, given = _traits(op), [(x, *_unwrapped(x)) for x in tensors_in([args, *kwargs.values()])]
         real_args, real_kwargs = _reals(args), {name: _reals(x) for name, x in kwargs.items()}
         on_data = traits.unknown or any(memory.holds is _Holds.DATA for _, _, memory in given)
-        if traits.rebinds or (on_data and not traits.pointwise and reads_data(op, real_args, real_kwargs)):
-            raise NotRecordableError(f"{op} gives a number or a size that may depend on data")
+        if traits.rebinds:
+            raise NotRecordableError("the model assigns to a tensor's data")
         holds = _Holds.DATA if on_data else _Holds.CONSTANT
         written = tensors_in([args[at] if at < len(args) else kwargs.get(name) for at, name in traits.written])
         for x in written:
@@ -186,7 +186,10 @@ class Recorder(_Mode):
             made = True
             return self._stand_in(real, memory)
 
-        result = mapped(wrapped, op(*real_args, **real_kwargs))
+        result = op(*real_args, **real_kwargs)
+        if on_data and not traits.pointwise and reads_data(op, real_args, real_kwargs, result):
+            raise NotRecordableError(f"{op} gives a number or a size that may depend on data")
+        result = mapped(wrapped, result)
         if any(_layout(x) != _layout(x.actual) for x in written):
             raise NotRecordableError(f"{op} changes a tensor's sizes in place")
         place = self._place() if made or traits.unknown else None

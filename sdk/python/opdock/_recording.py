@@ -84,7 +84,7 @@ class Recording:
         self._file = file = TracedFile(lambda name, tensor: None, fixed=True)
         values = {id(x): file.add_input(name, x, {}) for name, x in zip(names, self._inputs, strict=True)}
         weights: dict[Hashable, torch.Tensor] = {}
-        unnamed = (f"lifted_tensor_{number}" for number in itertools.count())
+        numbers, module = itertools.count(), ""
 
         def value(x: torch.Tensor) -> Value | torch.Tensor:
             if type(x) is StandIn:
@@ -92,14 +92,16 @@ class Recording:
             place = _private.storage_id(x), x.storage_offset(), x.shape, x.stride(), x.dtype, x.is_neg(), x.is_conj()
             if place not in weights:  # Tied weights are written once.
                 weights[place] = x
-                paths = modules.tensors.get(id(x)) or ["constant" if self._as_trace else next(unnamed)]
-                file.suggest_name(x, paths[0 if self._as_trace else -1])
+                if paths := modules.tensors.get(id(x)):
+                    file.suggest_name(x, paths[0 if self._as_trace else -1])
+                elif not self._as_trace:
+                    file.suggest_name(x, f"{module}.lifted_tensor_{next(numbers)}".removeprefix("."))
             return weights[place]
 
         self._names: list[list[str]] = []
         for op, args, kwargs, result, place in self._calls:
             assert place
-            declared = op._schema.arguments
+            declared, module = op._schema.arguments, place.module
             given = {x.name: _spelled(arg) for x, arg in zip(declared, args, strict=False) if not is_default(x, arg)}
             given |= {name: _spelled(x) for name, x in kwargs.items()}
             outputs = file.call(op.name(), {name: mapped(value, x) for name, x in given.items()}, result, place)

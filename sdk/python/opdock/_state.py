@@ -116,6 +116,7 @@ class Snapshot:
                 if isinstance(item, torch.nn.Module):
                     self._weights |= {id(item._buffers), id(item._parameters)}
 
+        self._learned = [x for x in tensors if x.requires_grad and x.is_leaf]
         self._memory: dict[tuple[torch.device, int], tuple[torch.Tensor, torch.Tensor]] = {}
         budget = parameter_bytes
         tensors = [x for x in tensors if (budget or type(x) is not torch.nn.Parameter) and _has_memory(x)]
@@ -128,9 +129,23 @@ class Snapshot:
                 memory = torch.empty(0, dtype=wide, device=tensor.device).set_(storage)
                 self._memory[key] = memory, memory.clone()
 
+    @contextlib.contextmanager
+    def without_gradients(self) -> Iterator[None]:
+        """Turns `requires_grad` off for a while. The tracer refuses it on a weight that no submodule holds."""
+        try:
+            for tensor in self._learned:
+                tensor.requires_grad_(False)
+            yield
+        finally:
+            for tensor in self._learned:
+                tensor.requires_grad_(True)
+
     def holds(self, tensor: torch.Tensor) -> bool:
         """Reports whether a tensor's memory may be the model's."""
-        return tensor.requires_grad or (tensor.device, tensor.untyped_storage().data_ptr()) in self._memory
+        return (
+            isinstance(tensor, torch.nn.Parameter)
+            or (tensor.device, tensor.untyped_storage().data_ptr()) in self._memory
+        )
 
     def replaced_a_tensor(self) -> bool:
         """Reports whether the model now holds a tensor that it did not."""

@@ -60,7 +60,9 @@ class Runtime:
         status = self._server.stdout.readline().strip()
         if not (folder / "report.json").exists():
             raise WouldNotRun(f"status {status}: " + (folder / "log.txt").read_text(errors="replace")[-1500:])
-        return Report(list(np.load(folder / "outputs.npz").values()), **json.loads((folder / "report.json").read_text()))
+        return Report(
+            list(np.load(folder / "outputs.npz").values()), **json.loads((folder / "report.json").read_text())
+        )
 
     def compare(self, got: Sequence[np.ndarray], want: Sequence[np.ndarray]) -> None:
         """Raises Wrong unless the elements agree. Runtimes have their own element types, and add or drop axes of 1."""

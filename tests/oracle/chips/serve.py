@@ -35,7 +35,9 @@ def qnn() -> Runner:
         options.add_provider_for_devices(devices, {"backend_path": plugin.get_qnn_htp_path(), "soc_model": SM8650})
         session = ort.InferenceSession("model.onnx", options, enable_fallback=False)
         results = session.run(outputs, inputs)
-        nodes = [event["args"] for event in json.loads(Path(session.end_profiling()).read_text()) if event["cat"] == "Node"]
+        nodes = [
+            event["args"] for event in json.loads(Path(session.end_profiling()).read_text()) if event["cat"] == "Node"
+        ]
         return dict(outputs=results, on_cpu=[node["op_name"] for node in nodes if node["provider"] != plugin.EP_NAME])
 
     return run
@@ -78,8 +80,12 @@ def mnn() -> Runner:
     import MNN
 
     def run(inputs: Inputs, outputs: list[str]) -> dict[str, Any]:
-        _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", "model.onnx", "--MNNModel", "model.mnn", "--keepInputFormat=1"])
-        module = MNN.nn.load_module_from_file("model.mnn", list(inputs), outputs, precision_mode=MNN.expr.PrecisionMode.High, thread_num=1)
+        _tools.mnnconvert(
+            ["", "-f", "ONNX", "--modelFile", "model.onnx", "--MNNModel", "model.mnn", "--keepInputFormat=1"]
+        )
+        module = MNN.nn.load_module_from_file(
+            "model.mnn", list(inputs), outputs, precision_mode=MNN.expr.PrecisionMode.High, thread_num=1
+        )
         fed = []
         for x in inputs.values():
             kind, own = (np.float32, MNN.expr.float) if x.dtype.kind == "f" else (np.int32, MNN.expr.int)
