@@ -263,9 +263,8 @@ def test_random_programs(client, record, batch):
     assert right
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.conformance] * (name != "bert")) for name in NAMED | FURTHER]
-)
+@pytest.mark.conformance
+@pytest.mark.parametrize("name", NAMED | FURTHER)
 def test_architectures(client, record, tmp_path, name):
     model = build(name)
     recorded = record(model.module, *model.inputs)
