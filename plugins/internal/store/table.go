@@ -49,8 +49,8 @@ func lookUp(b *lower.Builder, m lower.Match, format string) lower.Value {
 		w := t.Weight
 		q := b.Quantize(b.Reshape(w, sym.Int(-1), w.Dim(-1)), lower.Value{}, channelGrid(1, w.Dim(-1)))
 		levels := b.Pack(b.Reshape(q.Levels, w.Dims()...), dtype.Int8, w, "")
-		scales := b.Pack(b.Reshape(q.Scales, w.Dims()[:w.Rank()-1]...), dtype.Float32, w, "scales")
-		return b.Cast(b.Mul(b.Cast(rows(levels), dtype.Float32), b.Unsqueeze(rows(scales), t.Indices.Rank()+w.Rank()-2)), w.Type())
+		scales := b.Pack(b.Reshape(q.Scales, append(w.Dims()[:w.Rank()-1], sym.Int(1))...), dtype.Float32, w, "scales")
+		return b.Cast(b.Mul(b.Cast(rows(levels), dtype.Float32), rows(scales)), w.Type())
 	}
 	needBlocks(b)
 	levels, scales, zeros := inBlocks(b, t.Matrix, t.Weight, lower.Value{}, 1)

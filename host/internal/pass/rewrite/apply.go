@@ -179,7 +179,7 @@ func partName(weight, part string) string {
 	if weight == "" || part == "" {
 		return weight
 	}
-	return strings.TrimSuffix(weight, ".weight") + "." + part
+	return strings.TrimSuffix(strings.TrimSuffix(weight, "_transposed"), ".weight") + "." + part
 }
 
 // keepNeeded puts constants in the place of values, and keeps only the nodes that the results then need.
