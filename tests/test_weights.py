@@ -127,6 +127,16 @@ def test_small_weights_survive_beside_large_ones(stored):
         assert error(got[:, ::8], w[:, ::8]) < 0.15 and error(got, w) < 0.1
 
 
+def test_small_weights_survive_in_one_part_of_a_packed_matrix(stored):
+    w = normal(128, 960)
+    w[::8, 768:] /= 5
+    text = "(float[N,128] x) => (float[N,960] y) { y = MatMul(x, w) }"
+    (got,) = Session(stored(model(text, w=w), weights="int4", target="onnxruntime")).run(
+        [np.eye(128, dtype=np.float32)]
+    )
+    assert error(got[::8, 768:], w[::8, 768:]) < 0.2
+
+
 TIED = "(int64[B,S] i) => (float[B,S,512] y) { e = Gather(w, i)\n h = Tanh(e)\n %s }"
 
 

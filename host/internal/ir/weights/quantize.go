@@ -17,6 +17,8 @@ import (
 const (
 	// bandCount is about how many elements of a matrix one goroutine searches at once.
 	bandCount = 1 << 20
+	// groupSize is about how many channels are surveyed together.
+	groupSize = 192
 	// searchers is fixed, so that memory is bounded on any machine.
 	searchers = 4
 	// keptBlocks bounds the blocks of earlier matrices whose search is remembered. A matrix's parts lie close together
@@ -230,20 +232,34 @@ func (q *Quantized) survey(r *reader) error {
 	if q.factors != nil {
 		return nil
 	}
-	energies := make([]float64, q.length)
+	// A matrix may be several side by side, as a fused attention's is, so each group of channels is judged by itself.
+	// Their ratios are joined by a mean of inverse cubes, in which the group with the smallest weights counts most.
+	groups := max(q.channels/groupSize, 1)
+	energies, inverses, seen, group := make([]float64, q.length), make([]float64, q.length), int64(0), int64(0)
 	err := q.eachBand(r, 1, func(_ int64, band []float32) error {
 		for run := range slices.Chunk(band, int(q.length)) {
 			for i, v := range run {
 				energies[i] += float64(v) * float64(v)
 			}
+			if seen++; seen < (group+1)*q.channels/groups {
+				continue
+			}
+			if slices.ContainsFunc(energies, func(e float64) bool { return math.IsNaN(e) || math.IsInf(e, 0) }) {
+				return diag.Errorf("cannot store the weight %s as integers", q.name).Detailf("it holds NaN or infinity").Tryf("--weights float16")
+			}
+			for i, ratio := range ratios(energies) {
+				inverses[i] += 1 / (ratio * ratio * ratio)
+			}
+			clear(energies)
+			group++
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(energies, func(e float64) bool { return math.IsNaN(e) || math.IsInf(e, 0) }) {
-		return diag.Errorf("cannot store the weight %s as integers", q.name).Detailf("it holds NaN or infinity").Tryf("--weights float16")
+	for i, inverse := range inverses {
+		energies[i] = 1 / math.Cbrt(inverse)
 	}
 	q.ratios = ratios(energies)
 	q.factors = q.balance(q.ratios, q.channels)
