@@ -49,7 +49,7 @@ def assert_narrow(path):
     insist = {"Reshape", "Expand", "Tile", "Unsqueeze", "Squeeze", "Split", "Pad", "Resize", "ScatterND", "GatherND"}
     for _, kind, (source, *readers) in inner_tensors(path):
         needed = all(op in insist or op.startswith("Reduce") for op in readers)
-        assert kind not in WIDE or needed or source == "ArgMax", (source, readers)
+        assert kind not in WIDE or needed or source.startswith("Arg"), (source, readers)
 
 
 @pytest.mark.parametrize("rank", [3, 4])

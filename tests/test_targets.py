@@ -105,6 +105,11 @@ def test_plain_leaves_out_what_only_follows_nan(client, tmp_path):
         ("allowed_ops = []", [], "allowed_ops is empty"),
         ("opset = 8", [], "must be from 9 to"),
         ("opset = 11", ["--opset=13"], "the target runs opsets up to 11"),
+        ("max_rank = 2", [], "must be at least 3"),
+        ("forbidden_types = ['int8']", [], 'takes only "int64" and "float64"'),
+        ("[limits.Resise]\nmode = []", [], 'did you mean "Resize"?'),
+        ("[limits.Resize]\nmodes = []", [], 'Resize has no attribute "modes"; did you mean "mode"?'),
+        ("[limits.Add]\ntype = ['float32']", [], 'types are written as "f32"'),
         ("fixed_sizes = true", [], "the input x is f32[B,4]"),
         ("", ["--forbid=Relu,softmax"], 'did you mean "Softmax"?'),
         ("", ["--target=onnxruntim"], 'did you mean "onnxruntime"?'),
@@ -121,7 +126,7 @@ def test_a_built_in_target_can_be_copied(tmp_path):
         name = line.split()[0]
         (tmp_path / "copy.toml").write_text(binary.run("targets", name).stdout)
         for target, output in ((name, "a.onnx"), ("copy.toml", "b.onnx")):
-            binary.run("export", binary.DEMO, "-o", output, "--target", target, cwd=tmp_path)
+            binary.run("export", binary.DEMO, "-o", output, "--target", target, "--dim", "image_0=1", cwd=tmp_path)
         assert (tmp_path / "a.onnx").read_bytes() == (tmp_path / "b.onnx").read_bytes()
 
 

@@ -85,7 +85,7 @@ func Position(b *lower.Builder, op string, x lower.Value, axis int, keep bool) l
 	if !x.Type().IsFloat() || b.Plain() {
 		return position
 	}
-	numbers := b.Cast(isNumber(b, x), dtype.Uint8)
+	numbers := b.Cast(isNumber(b, x), dtype.Float32)
 	return b.Where(b.Cast(b.Reduce("ReduceMin", numbers, []int{axis}, keep), dtype.Bool), position, b.Op("ArgMin", numbers, attrs))
 }
 

@@ -35,7 +35,9 @@ func Rules() []sdk.Rule {
 		named("scaled_scores", pattern.Op("MatMul", scaledQuery, pattern.Computed()), scaleAfterProduct, "MatMul(Transpose(Mul(q: f32[2,3], f32[]=2)), k: f32[2,3])"),
 		named("sliced_convolutions", pattern.Op("Slice", squeezed, pattern.Rest), sliceBeforeReshape,
 			"Slice(Reshape(Conv(x: f32[1,2,4,3], w: f32[1,2,1,1]), shape=[1,4,3]), starts=[0], ends=[2], axes=[1])"),
-		named("whole_resizes", pattern.Op("Resize", pattern.Rest), resizeByProducts, `Resize(x: f32[1,1,2,2], None, None, i64[4]=[1,1,3,3], mode="linear")`),
+		named("whole_sizes", pattern.Op("Resize", pattern.Any(), pattern.OrAbsent(pattern.Any()), pattern.Constant()), resizeByScales,
+			`Resize(x: f32[1,1,4,4], None, f32[4]=[1,1,0.6,0.6])`),
+		named("whole_factors", pattern.Op("Resize", pattern.Rest), resizeByProducts, `Resize(x: f32[1,1,2,2], None, None, i64[4]=[1,1,3,3], mode="linear")`),
 	}
 }
 
@@ -147,16 +149,30 @@ func sliceBeforeReshape(b *lower.Builder, m lower.Match) lower.Value {
 	return b.Reshape(b.Emit(slice)[0], m.Root().Result().Dims()...)
 }
 
-// raiseRanks gives a computed vector the rank of what it is broadcast with.
+// raiseRanks broadcasts no computed vector, for a runtime that takes one for a column.
 func raiseRanks(b *lower.Builder, m lower.Match) lower.Value {
 	n, node := m.Root(), m.Root().Copy()
+	rank := n.Result().Rank()
 	for i, in := range node.Inputs {
-		if rank := n.Result().Rank(); in.Rank() == 1 && rank > 1 && !n.IsConstant(i) {
-			node.Inputs[i] = b.Reshape(in, append(sym.Ones(rank-1), in.Dim(0))...)
+		if in.Rank() == 1 && (rank == 1 || !n.IsConstant(i)) && !sym.EqualAll(n.Result().Dims(), sym.Ones(1)) {
+			node.Inputs[i] = b.Reshape(in, append(sym.Ones(max(rank-1, 1)), in.Dim(0))...)
 		}
 	}
-	if slices.Equal(node.Inputs, n.Inputs()) {
+	if _, isSize := n.Result().Fact().Elements(); isSize || slices.Equal(node.Inputs, n.Inputs()) {
 		b.Decline("")
 	}
-	return b.Emit(node)[0]
+	return b.Reshape(b.Emit(node)[0], n.Result().Dims()...)
+}
+
+// resizeByScales replaces a resize whose scales do not give whole sizes, for a runtime that goes by the sizes.
+func resizeByScales(b *lower.Builder, m lower.Match) lower.Value {
+	scales, known := m.Root().Input(2).Fact().Floats()
+	dims, fixed := sym.Consts(m.Root().Input(0).Dims())
+	for i := 0; known && fixed && len(scales) == len(dims) && i < len(dims); i++ {
+		if size := float64(dims[i]) * scales[i]; size != math.Floor(size) {
+			return expand.ResizeByTables(b, m.Root())
+		}
+	}
+	b.Decline("")
+	return lower.Value{}
 }

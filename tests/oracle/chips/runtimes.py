@@ -46,7 +46,7 @@ class Runtime:
     """One of KINDS."""
 
     def __init__(self, name: str) -> None:
-        self.kind = KINDS[name]
+        self.name, self.kind = name, KINDS[name]
         command = [self.kind.python, Path(__file__).with_name("serve.py"), self.kind.target]
         self._server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 

@@ -86,11 +86,11 @@ def mnn() -> Runner:
         module = MNN.nn.load_module_from_file(
             "model.mnn", list(inputs), outputs, precision_mode=MNN.expr.PrecisionMode.High, thread_num=1
         )
-        fed = []
-        for x in inputs.values():
-            kind, own = (np.float32, MNN.expr.float) if x.dtype.kind == "f" else (np.int32, MNN.expr.int)
-            fed.append(MNN.expr.const(x.astype(kind), list(x.shape), MNN.expr.NCHW, own))
-        return dict(outputs=[np.array(MNN.expr.convert(y, MNN.expr.NCHW).read()) for y in module.forward(fed)])
+        arrays = [x.astype(np.float32 if x.dtype.kind == "f" else np.int32) for x in inputs.values()]
+        kinds = [MNN.expr.float if x.dtype.kind == "f" else MNN.expr.int for x in arrays]
+        fed = [MNN.expr.const(x, list(x.shape), MNN.expr.NCHW, kind) for x, kind in zip(arrays, kinds, strict=True)]
+        results = [MNN.expr.convert(y, MNN.expr.NCHW) for y in module.forward(fed)]  # they own what read() returns
+        return dict(outputs=[np.array(y.read()) for y in results])
 
     return run
 
