@@ -9,12 +9,11 @@ import torch
 from oracle.chips import models
 from oracle.chips.runtimes import KINDS, Runtime
 from oracle.models.comparison import same_model_outputs
-from oracle.runtime import Session, WouldNotRun
+from oracle.runtime import Session
 from oracle.store import load_runs
 
 QUICK = ("unet", "llama", "gru")
 # docs/conformance.md gives the causes.
-DOES_NOT_LOAD = {("opencv4", "wav2vec2")}
 LEFT_TO_RKNN_CPU = {
     "raft": {"GridSample", "Reshape"},
     "mobilevit": {"Reshape", "Transpose"},
@@ -54,10 +53,6 @@ def test_a_model_by_export_and_by_convert(runtime, name, daemon, tmp_path):
     for job, source in (("export", models.program(name)), ("convert", models.default_export(name))):
         assert not daemon.post(job, source, output, target=runtime.kind.target)
         same_model_outputs(Session(output).run(run.inputs), run)
-        if (runtime.name, name) in DOES_NOT_LOAD:
-            with pytest.raises(WouldNotRun):
-                runtime.run(tmp_path, run.inputs)
-            continue
         report = runtime.run(tmp_path, run.inputs)
         runtime.compare(report.outputs, run.outputs)
         if runtime.name == "rknn":

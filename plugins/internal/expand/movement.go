@@ -25,7 +25,7 @@ var movement = []sdk.Rule{
 		}
 		return parts
 	}),
-	One("Slice", sliceByGather),
+	One("Slice", SliceByGather),
 	One("Concat", concatByPadding),
 	One("Pad", pad),
 	One("CenterCropPad", centre),
@@ -142,7 +142,8 @@ func sliceSpans(b *lower.Builder, n *lower.MatchedNode) (axes []int, spans []low
 	return axes, spans
 }
 
-func sliceByGather(b *lower.Builder, n *lower.MatchedNode) lower.Value {
+// SliceByGather picks the positions that a Slice takes.
+func SliceByGather(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	x := n.Input(0)
 	axes, spans := sliceSpans(b, n)
 	for i, axis := range axes {

@@ -25,6 +25,8 @@ type Target struct {
 	// RuntimeOps says that it has the operators that ONNX Runtime adds to the standard.
 	RuntimeOps bool `toml:"onnxruntime_ops"`
 	FixedSizes bool `toml:"fixed_sizes"`
+	// UnsharedConstants gives each reader of a small constant a copy of its own.
+	UnsharedConstants bool `toml:"unshared_constants"`
 	// UnnamedDims declares the dynamic dims of all but the inputs without names.
 	UnnamedDims bool `toml:"unnamed_dims"`
 	// Plain leaves out the nodes that only reproduce PyTorch on NaN, fully masked rows or the last digit.

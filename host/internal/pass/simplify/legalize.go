@@ -86,6 +86,20 @@ func (p *simplifier) legalize() error {
 	return nil
 }
 
+// unshareConstants undoes the merging of equal constants, but for weights. It leaves the graph's links out of date.
+func (p *simplifier) unshareConstants() {
+	read := map[*graph.Value]bool{}
+	for n := range p.model.Graph.All() {
+		for i, v := range n.Inputs {
+			if read[v] {
+				n.Inputs[i] = &graph.Value{Name: v.Name, Fact: v.Fact, Data: v.Data}
+			} else if v != nil && v.Data != nil && v.Data.Size() <= maxLight {
+				read[v] = true
+			}
+		}
+	}
+}
+
 // expand is the step that improve takes at an illegal node.
 func (p *simplifier) expand(n *graph.Node) (successors []*graph.Node, replaced bool, err error) {
 	if n.Version != 0 && (len(n.Subgraphs) > 0 || n.Pinned || definesOutput(n)) {

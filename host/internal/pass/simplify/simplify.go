@@ -114,6 +114,9 @@ func Run(ctx context.Context, s *registry.Session, m *graph.Model, o Options) (C
 		return nil, err
 	}
 	connectOutputs(m.Graph, outputs)
+	if o.Legalize && s.Target().UnsharedConstants {
+		p.unshareConstants()
+	}
 	if o.FromFile {
 		p.keepNames()
 	} else {

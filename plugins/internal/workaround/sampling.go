@@ -1,0 +1,53 @@
+package workaround
+
+import (
+	"math"
+	"slices"
+
+	"github.com/opdock/opdock/plugins/internal/expand"
+	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/lower"
+	"github.com/opdock/opdock/sdk/pattern"
+	"github.com/opdock/opdock/sdk/sym"
+)
+
+// This file expands the slices and resizes that a runtime has only for some values of their inputs.
+
+var sampling = []sdk.Rule{
+	named("forward_slices", pattern.Op("Slice", pattern.Rest), gatherBackwards, "Slice(x: f32[4], starts=[3], ends=[0], axes=[0], steps=[-1])"),
+	named("whole_sizes", pattern.Op("Resize", pattern.Any(), pattern.OrAbsent(pattern.Any()), pattern.Constant()), resizeByScales,
+		`Resize(x: f32[1,1,4,4], None, f32[4]=[1,1,0.6,0.6])`),
+	named("whole_factors", pattern.Op("Resize", pattern.Rest), resizeByProducts, `Resize(x: f32[1,1,2,2], None, None, i64[4]=[1,1,3,3], mode="linear")`),
+}
+
+func gatherBackwards(b *lower.Builder, m lower.Match) lower.Value {
+	if !slices.ContainsFunc(m.Root().Ints("steps"), func(step int) bool { return step < 0 }) {
+		b.Decline("")
+	}
+	return expand.SliceByGather(b, m.Root())
+}
+
+// resizeByScales replaces a resize whose scales do not give whole sizes, for a runtime that goes by the sizes.
+func resizeByScales(b *lower.Builder, m lower.Match) lower.Value {
+	scales, known := m.Root().Input(2).Fact().Floats()
+	dims, fixed := sym.Consts(m.Root().Input(0).Dims())
+	for i := 0; known && fixed && len(scales) == len(dims) && i < len(dims); i++ {
+		if size := float64(dims[i]) * scales[i]; size != math.Floor(size) {
+			return expand.ResizeByTables(b, m.Root())
+		}
+	}
+	b.Decline("")
+	return lower.Value{}
+}
+
+// resizeByProducts replaces an interpolation, unless each axis grows or shrinks a whole number of times.
+func resizeByProducts(b *lower.Builder, m lower.Match) lower.Value {
+	n := m.Root()
+	for axis, in := range n.Input(0).Dims() {
+		if out := n.Result().Dim(axis); !out.Mod(in).Is(0) && !in.Mod(out).Is(0) && n.String("mode") != "nearest" {
+			return expand.ResizeByTables(b, n)
+		}
+	}
+	b.Decline("")
+	return lower.Value{}
+}
