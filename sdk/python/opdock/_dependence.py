@@ -80,8 +80,10 @@ def reads_data(op: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any
 
     def kind(x: Any) -> Any:
         if isinstance(x, list | tuple):
-            return tuple(item.dtype for item in x if isinstance(item, torch.Tensor))
-        return x.dtype if isinstance(x, torch.Tensor) else x if isinstance(x, int | str | torch.dtype) else type(x)
+            return tuple(kind(item) for item in x if isinstance(item, torch.Tensor))
+        if isinstance(x, torch.Tensor):  # A kernel may return early for an empty one.
+            return x.dtype, x.numel() == 0
+        return x if isinstance(x, int | str | torch.dtype) else type(x)
 
     def on_meta(x: Any) -> Any:
         if isinstance(x, list | tuple):
