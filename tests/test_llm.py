@@ -26,12 +26,14 @@ def assert_close(got, want):
 
 def assert_generates(folder, model, prompts, count=10):
     """Holds each row to what PyTorch gives for its tokens alone, up to its end."""
-    tokens, logits = generated(folder, prompts, count)
+    pad = json.loads((folder / "genai_config.json").read_text())["model"]["pad_token_id"]
+    padded = [prompt + [pad] * (max(map(len, prompts)) - len(prompt)) for prompt in prompts]
+    tokens, logits = generated(folder, padded, count)
     for row, prompt in enumerate(prompts):
-        want, want_logits = greedy(model, [token for token in prompt if token != PAD], count)
+        want, want_logits = greedy(model, prompt, count)
         length = want.index(model.config.eos_token_id) + 1 if model.config.eos_token_id in want else count
         assert tokens[row, :length].tolist() == want[:length]
-        assert_close(logits[row, :length], want_logits[:length])
+        assert_close(logits[row, :length, : model.config.vocab_size], want_logits[:length])
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,7 @@ def test_a_decoder_generates(name, client, tmp_path):
         ops = [node.op_type for node in onnx.load(tmp_path / "model.onnx", load_external_data=False).graph.node]
         assert ops.count("GroupQueryAttention") == 2
     assert_generates(tmp_path, model, [PROMPT])
-    assert_generates(tmp_path, model, [SHORT + [PAD] * 4, PROMPT], count=4)
+    assert_generates(tmp_path, model, [SHORT, PROMPT], count=4)
 
 
 def test_all_logits_from_a_model_that_is_left_as_it_is(client, tmp_path):
@@ -94,6 +96,14 @@ def test_what_is_no_decoder_is_refused(client, tmp_path):
         client.export_llm(decoder("llama").model, tmp_path / "out")
     with pytest.raises(client.OpdockError, match="cannot load"):
         client.export_llm(tmp_path, tmp_path / "out")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.conformance
+def test_a_loop_over_the_tokens_is_refused(client, tmp_path):
+    model = transformers.MambaForCausalLM(transformers.MambaConfig(vocab_size=128, hidden_size=32, num_hidden_layers=1))
+    with pytest.raises(client.OpdockError, match="only one number of tokens"):
+        client.export_llm(model, tmp_path)
     assert not list(tmp_path.iterdir())
 
 

@@ -15,10 +15,11 @@ const widthStep = 8
 
 // generation is what export_llm says of the program that will call the model.
 type generation struct {
-	// AlwaysGroupQuery takes GroupQueryAttention even where each query head has its own keys.
-	AlwaysGroupQuery bool `json:"always_group_query"`
-	// SharedCache promises onnxruntime-genai's calls. The cache is a buffer in which each batch entry has its tokens
-	// first, and the padding mask only counts them. A prompt is padded on the right, and angles depend on positions alone.
+	// Generates promises that a batch with a cache gets one token at a time. GroupQueryAttention then takes any mask,
+	// and is used even where each query head has its own keys.
+	Generates bool `json:"generates"`
+	// SharedCache promises more. The cache is a buffer in which each batch entry has its tokens first, and the padding
+	// mask only counts them. A prompt is padded on the right, and angles depend on positions alone.
 	SharedCache bool `json:"shared_cache"`
 }
 
@@ -36,7 +37,7 @@ func fuseGroupQuery(b *lower.Builder, m lower.Match) lower.Value {
 	b.Settings(&promised)
 	a := readFusable(b, m)
 	switch {
-	case a.Heads.Equal(a.KeyHeads) && a.Softcap == 0 && a.Sinks.IsNone() && !promised.AlwaysGroupQuery:
+	case a.Heads.Equal(a.KeyHeads) && a.Softcap == 0 && a.Sinks.IsNone() && !promised.Generates:
 		b.Decline("MultiHeadAttention is faster where no head is shared")
 	case !a.Key.Tokens().Equal(a.Queries) || !a.Value.Tokens().Equal(a.Queries):
 		b.Decline("GroupQueryAttention needs a new key for each query")
@@ -52,7 +53,7 @@ func fuseGroupQuery(b *lower.Builder, m lower.Match) lower.Value {
 	case promised.SharedCache && a.Cached() && a.Mask.Exact && a.Mask.Causal && !mask.IsNone():
 		return g.onSharedCache(b, mask)
 	case a.Cached():
-		return g.onCache(b)
+		return g.onCache(b, promised.Generates)
 	default:
 		return g.onPrompt(b)
 	}
@@ -124,9 +125,9 @@ func (g *groupQuery) onPrompt(b *lower.Builder) lower.Value {
 }
 
 // onCache runs on a cache that grows, in which every batch entry has as many rows. The bias hides the padding.
-func (g *groupQuery) onCache(b *lower.Builder) lower.Value {
+func (g *groupQuery) onCache(b *lower.Builder, generates bool) lower.Value {
 	// Several tokens for each of several entries need query_seqlens, which the kernel takes only if it is causal.
-	chunked := !g.Batch.Is(1) && !g.Queries.Is(1)
+	chunked := !g.Batch.Is(1) && !g.Queries.Is(1) && (!generates || g.skipsExactly())
 	if chunked && !g.Mask.Causal {
 		b.Decline("GroupQueryAttention takes a batch of several new tokens only with a mask that is known to be causal")
 	}

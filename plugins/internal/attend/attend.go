@@ -208,7 +208,10 @@ func ReadNode(b *lower.Builder, m lower.Match) *Attention {
 		views = append(views, viewInHeads(x, x.Dims()...))
 	}
 	q := n.Input(0)
-	a := &Attention{match: m, Batch: q.Dim(0), Heads: q.Dim(1), Queries: q.Dim(2), Keys: n.Input(1).Dim(2), Scale: n.Float("scale")}
+	a := &Attention{
+		Batch: q.Dim(0), Heads: q.Dim(1), Queries: q.Dim(2), Keys: n.Input(1).Dim(2), Scale: n.Float("scale"),
+		match: m, reached: map[[2]lower.Value]bool{},
+	}
 	width, fixed := q.Dim(3).Const()
 	if _, counted := sym.Consts([]sym.Expr{a.Heads, n.Input(1).Dim(1)}); !fixed || !counted || !a.readOperands(views[0], views[1], views[2], false) {
 		b.Decline("its heads are not fixed, or its keys and values differ in their types")
@@ -258,9 +261,11 @@ func (a *Attention) Outputs() int {
 // Finish returns what replaces the root, given the outputs of a fused operator. The first is in heads, or has them joined.
 // zeroes says that it has zeros for a query without keys.
 func (a *Attention) Finish(b *lower.Builder, outputs []lower.Value, zeroes bool) lower.Value {
-	for i, present := range []lower.Value{a.Key.Present, a.Value.Present} {
-		if a.match.Wanted(present) {
-			a.match.Replace(present, outputs[1+i])
+	for i, o := range []Operand{a.Key, a.Value}[:len(outputs)-1] {
+		for _, v := range append(o.passed, o.Present) {
+			if a.match.Wanted(v) {
+				a.match.Replace(v, a.rebuilt(b, v, o.Present, outputs[1+i]))
+			}
 		}
 	}
 	y, open, root := outputs[0], a.openRows(b, zeroes), a.match.Root().Result()
@@ -277,6 +282,20 @@ func (a *Attention) Finish(b *lower.Builder, outputs []lower.Value, zeroes bool)
 		y = b.Reshape(y, root.Dims()...)
 	}
 	return b.Cast(y, root.Type())
+}
+
+// rebuilt returns v as the match's nodes compute it from another value in place of old.
+func (a *Attention) rebuilt(b *lower.Builder, v, old, other lower.Value) lower.Value {
+	if v == old {
+		return other
+	} else if !a.reaches(v, old) {
+		return v
+	}
+	node := a.match.Producer(v).Copy()
+	for i, x := range node.Inputs {
+		node.Inputs[i] = a.rebuilt(b, x, old, other)
+	}
+	return b.Declare(b.Emit(node)[0], v.Type(), v.Dims()...)
 }
 
 // openRows returns which rows of a fused operator's result are kept. It is None for all.

@@ -22,26 +22,9 @@ func FoldGroups(b *lower.Builder, m lower.Match) lower.Value {
 	}
 	keys := b.Cast(a.Key.whole.as(b, layout{{batch}, {head, group}, {feature}, {position}}), t)
 
-	// The nodes after the first product stay as they are.
-	built := map[lower.Value]lower.Value{a.product.Result(): b.Reshape(b.Op("MatMul", query, keys), a.product.Result().Dims()...)}
-	var rebuild func(v lower.Value) lower.Value
-	rebuild = func(v lower.Value) lower.Value {
-		n := m.Producer(v)
-		switch {
-		case !built[v].IsNone():
-		case !a.reaches(v, a.product.Result()):
-			return v
-		case n == a.mixed:
-			values := b.Cast(a.Value.whole.as(b, inHeads), v.Type())
-			built[v] = b.Reshape(b.Op("MatMul", folded(rebuild(n.Input(0))), values), v.Dims()...)
-		default:
-			node := n.Copy()
-			for i, x := range node.Inputs {
-				node.Inputs[i] = rebuild(x)
-			}
-			built[v] = b.Declare(b.Emit(node)[0], v.Type(), v.Dims()...)
-		}
-		return built[v]
-	}
-	return rebuild(m.Root().Result())
+	// The nodes after each product stay as they are. Those that are built twice are merged.
+	scores := b.Reshape(b.Op("MatMul", query, keys), a.product.Result().Dims()...)
+	weights, y := a.rebuilt(b, a.mixed.Input(0), a.product.Result(), scores), a.mixed.Result()
+	mixed := b.Reshape(b.Op("MatMul", folded(weights), b.Cast(a.Value.whole.as(b, inHeads), y.Type())), y.Dims()...)
+	return a.rebuilt(b, m.Root().Result(), y, mixed)
 }

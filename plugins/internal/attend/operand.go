@@ -19,6 +19,8 @@ type Operand struct {
 	// whole has the cached tokens too. It is the first view after which no head is repeated and no factor applied.
 	whole  view
 	factor float64
+	// passed has the values after Present that later nodes read, as layers do that share their keys.
+	passed []lower.Value
 	// fresh has the new tokens, and source has them before Rotary.
 	fresh, source view
 	// widened, unless unknown, is the type that they are to be cast to.
@@ -85,7 +87,7 @@ func earliest(m lower.Match, w view) view {
 }
 
 func readOperand(m lower.Match, w view, p peeling) Operand {
-	o, private := Operand{whole: w, factor: 1}, true
+	o := Operand{whole: w, factor: 1}
 	for {
 		earlier, factor, ok := p.back(m, w)
 		if !ok {
@@ -94,10 +96,14 @@ func readOperand(m lower.Match, w view, p peeling) Operand {
 		if o.factor *= factor; factor != 1 || earlier.Type() != w.Type() || !earlier.heads().Equal(w.heads()) || len(o.whole.axes) > 4 {
 			o.whole = earlier
 		}
-		w, private = earlier, private && !m.Wanted(w.Value)
+		if m.Wanted(w.Value) {
+			o.passed = append(o.passed, w.Value)
+		}
+		w = earlier
 	}
 	o.fresh = w
-	if n, op := producer(m, w.Value); op == "Concat" && p.repeats && private && isCache(m, w, n) {
+	readEarly := slices.ContainsFunc(o.passed, func(v lower.Value) bool { return !m.Replaceable(v) })
+	if n, op := producer(m, w.Value); op == "Concat" && p.repeats && !readEarly && isCache(m, w, n) {
 		o.Past, o.Present, o.fresh = n.Input(0), w.Value, earliest(m, viewInHeads(n.Input(1), n.Input(1).Dims()...))
 	}
 	return o

@@ -46,7 +46,15 @@ def holds_only_keys(cache: Any) -> bool:
     from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
 
     kinds = (DynamicLayer, DynamicSlidingWindowLayer, _layer_class())
-    return type(cache) is DynamicCache and all(type(layer) in kinds for layer in cache.layers)
+    return type(cache) is DynamicCache and all(type(layer) in kinds for layer in _own_layers(cache))
+
+
+def _own_layers(cache: Any) -> list[Any]:
+    """Leaves out the last layers if they hold nothing, as those do that read the keys of earlier ones."""
+    layers = list(cache.layers)
+    while layers and not any(isinstance(part, torch.Tensor) for part in pytree.tree_leaves(vars(layers[-1]))):
+        layers.pop()
+    return layers
 
 
 def tensors_of(cache: Any, prefix: str) -> dict[str, torch.Tensor]:
@@ -59,7 +67,7 @@ def tensors_of(cache: Any, prefix: str) -> dict[str, torch.Tensor]:
         if not holds_only_keys(part):
             summary = f"cannot make inputs and outputs of a {type(part).__name__} that is not only keys and values"
             raise OpdockError(Diagnostic(summary, fix="use_cache=False, or a module that takes the state as tensors"))
-        for index, layer in enumerate(part.layers):
+        for index, layer in enumerate(_own_layers(part)):
             if not layer.is_initialized or layer.keys.dim() < 2:
                 continue
             if layer.is_sliding and layer.get_seq_length() != layer.keys.shape[-2]:
@@ -216,5 +224,5 @@ def _would_cut_cache(model: Any, positional: int) -> bool:
 
     free = list(inspect.signature(model.forward).parameters)[positional:]
     own = DynamicCache(config=model.config)
-    cuts = holds_only_keys(own) and any(own.is_sliding)
+    cuts = holds_only_keys(own) and any(getattr(layer, "is_sliding", False) for layer in own.layers)
     return cuts and cache_keyword(model) in free and not model.config.is_encoder_decoder

@@ -14,15 +14,25 @@ _BATCH, _NEW, _CACHED = 2, 3, 5
 class Step(torch.nn.Module):
     """Gives the logits of new tokens, and the cache with them. `attention_mask` covers the cached tokens too.
 
-    The runtime makes all the cache's tensors alike: there are `2 * layers`, of `heads` and `width`.
+    The runtime makes all the cache's tensors alike: there are `2 * layers`, of `heads` and `width`. It also needs a
+    token that ends a text, so for a model without one the logits get a further column, which is never chosen.
     """
 
     layers = heads = width = 1
 
-    def __init__(self, model: Any, all_logits: bool) -> None:
+    def __init__(self, model: Any, all_logits: bool, vocabulary: int) -> None:
         super().__init__()
         share_parts(self, model)
         self.decoder, self.all_logits = (model,), all_logits  # In a tuple, the model is not taken for a part.
+        self.vocabulary = vocabulary
+        self.added_ends = [] if self.tokens("eos_token_id") else [vocabulary]
+
+    def tokens(self, name: str) -> list[int]:
+        """Returns the special tokens that a field of the model's configurations lists, if it has them."""
+        model = self.decoder[0]
+        given = getattr(model.generation_config, name, None)
+        given = getattr(model.config.get_text_config(decoder=True), name, None) if given is None else given
+        return [each for each in (given if isinstance(given, list) else [given]) if each in range(self.vocabulary)]
 
     def names(self, prefix: str) -> list[str]:
         """Returns those of the cache's tensors."""
@@ -37,7 +47,7 @@ class Step(torch.nn.Module):
         outputs = ["logits", *self.names(PRESENT)]
         return {"args": (ids, mask, cache), "input_names": list(axes), "output_names": outputs, "dynamic_axes": axes}
 
-    def logits(self, rows: torch.Tensor, **inputs: Any) -> torch.Tensor:
+    def logits(self, ids: torch.Tensor, rows: torch.Tensor, **inputs: Any) -> torch.Tensor:
         """Runs the model. Of each batch entry, only these rows go through its last layer."""
         model, picked = self.decoder[0], []
 
@@ -45,14 +55,17 @@ class Step(torch.nn.Module):
             picked.append(True)
             return x.gather(1, rows[:, :, None].expand(-1, -1, x.shape[-1]))
 
+        if self.added_ends:  # It may serve as padding.
+            ids = ids.clamp(max=self.vocabulary - 1)
         last = model.get_output_embeddings()
         hook = last and last.register_forward_pre_hook(lambda _, args: (pick(args[0]), *args[1:]))
         try:
-            logits: torch.Tensor = model.forward(**inputs, return_dict=True).logits
+            logits: torch.Tensor = model.forward(input_ids=ids, **inputs, return_dict=True).logits
         finally:
             if hook:
                 hook.remove()
-        return logits if picked else pick(logits)
+        logits = logits if picked else pick(logits)
+        return F.pad(logits, (0, len(self.added_ends)), value=torch.finfo().min)
 
 
 def _sorted(ids: torch.Tensor, first: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -76,27 +89,27 @@ class CachedStep(Step):
 
     shared = True
 
-    def __init__(self, model: Any, all_logits: bool, shapes: list[tuple[int, int]]) -> None:
-        super().__init__(model, all_logits)
+    def __init__(self, model: Any, all_logits: bool, vocabulary: int, shapes: list[tuple[int, int]]) -> None:
+        super().__init__(model, all_logits, vocabulary)
         self.shapes, self.layers = shapes, len(shapes) // 2
         self.heads, self.width = map(max, zip(*shapes, strict=True))
         self.takes_positions = "position_ids" in inspect.signature(model.forward).parameters
 
     def forward(self, ids: torch.Tensor, mask: torch.Tensor, past: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         new, keys = ids.shape[1], torch.arange(past[0].shape[2] + ids.shape[1])
-        valid, lengths = _last_columns(mask, new), mask.sum(1, keepdim=True)
+        valid, lengths = _last_columns(mask, new), mask.sum(1)
         if self.shared:
             ids, places = _sorted(ids, valid)
-            positions, mask = (lengths - new).clamp(min=0) + torch.arange(new), mask.index_select(1, keys)
+            positions, mask = (lengths.clamp(min=new) - new)[:, None] + torch.arange(new), mask.index_select(1, keys)
             last = (valid.sum(1, keepdim=True) - 1).clamp(min=0)
         else:
-            ids, places = _sorted(ids, 1 - valid)
+            (ids, places), lengths = _sorted(ids, 1 - valid), lengths[:, None]
             positions, mask = (lengths - new + torch.arange(new)).clamp(min=0), (keys >= keys.shape[0] - lengths).long()
             last = torch.full_like(lengths, new - 1)
         cache = cache_of([x[:, :heads, :, :width] for x, (heads, width) in zip(past, self.shapes, strict=True)])
         logits = self.logits(
+            ids,
             places if self.all_logits else last,
-            input_ids=ids,
             attention_mask=mask,
             use_cache=True,
             **{cache_keyword(self.decoder[0]): cache},
@@ -116,7 +129,7 @@ class RecomputingStep(Step):
         tokens, places = _sorted(tokens, valid)
         last = (valid.sum(1, keepdim=True) - 1).clamp(min=0)
         rows = _last_columns(places, ids.shape[1]) if self.all_logits else last
-        return self.logits(rows, input_ids=tokens, use_cache=False), *present
+        return self.logits(tokens, rows, use_cache=False), *present
 
 
 def step_of(model: Any, all_logits: bool) -> Step:
@@ -125,11 +138,7 @@ def step_of(model: Any, all_logits: bool) -> Step:
         token = torch.ones(1, 1, dtype=torch.int64)
         result = model(input_ids=token, attention_mask=token, use_cache=True, return_dict=True)
     cache = next((getattr(part, "self_attention_cache", part) for part in result.values() if is_cache(part)), None)
-    if (
-        cache is None
-        or not holds_only_keys(cache)
-        or not cache.layers
-        or not all(layer.is_initialized for layer in cache.layers)
-    ):
-        return RecomputingStep(model, all_logits)
-    return CachedStep(model, all_logits, [(x.shape[1], x.shape[3]) for x in tensors_of(cache, PAST).values()])
+    tensors = tensors_of(cache, PAST) if cache is not None and holds_only_keys(cache) else {}
+    if not tensors or f"{PAST}.{len(tensors) // 2 - 1}.value" != list(tensors)[-1]:
+        return RecomputingStep(model, all_logits, result.logits.shape[-1])
+    return CachedStep(model, all_logits, result.logits.shape[-1], [(x.shape[1], x.shape[3]) for x in tensors.values()])

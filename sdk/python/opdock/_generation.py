@@ -37,6 +37,7 @@ def compare(model: Any, tokenizer: Any, folder: Path, exact: bool) -> float:
         raise VerificationError(Diagnostic(summary, str(error).splitlines())) from None
     with torch.no_grad():
         want = model(input_ids=torch.tensor([tokens[:-1]]), use_cache=False, return_dict=True).logits[0, -len(got) :]
+    got = got[:, : want.shape[1]]
     allowed = allowed_error("float32", want[want.isfinite()].abs().max().item(), _TOLERANCE)
     for step, (ours, theirs) in enumerate(zip(got, want, strict=True)):
         if ours.isnan().any() or (exact and not torch.allclose(ours, theirs, rtol=0, atol=allowed)):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from opdock._diagnostics import Diagnostic, OpdockError, warn
-from opdock._export import export
+from opdock._export import ExportResult, export
 from opdock._files import workspace
 from opdock._host import StrPath
 
@@ -22,7 +22,7 @@ _OPSET = 21
 _TARGET = """onnxruntime_ops = true
 [settings.contrib]
 fuse = true
-always_group_query = true
+generates = true
 shared_cache = {shared}
 """
 # For a model whose configuration states no limit.
@@ -73,28 +73,17 @@ def export_llm(
         raise OpdockError(Diagnostic(f"cannot make the folder {folder}: {error.strerror}")) from None
     with _evaluating(model), workspace(folder / _MODEL) as scratch:
         step = step_of(model, all_logits)
-
-        def write(shared: bool) -> tuple[list[int], bool]:
-            (scratch / "target.toml").write_text(_TARGET.format(shared=json.dumps(shared)))
-            export(
-                step,
-                f=folder / _MODEL,
-                **step.example(),
-                opset=_OPSET,
-                target=scratch / "target.toml",
-                weights=weights,
-                external_data=True,
-                socket=socket,
-                config=config,
-                plugin_dirs=plugin_dirs,
-            )
-            (folder / _CONFIG).unlink(missing_ok=True)  # An earlier one must not describe this model.
-            return _read_back(folder / _MODEL, step)
-
-        unfused, shared = write(isinstance(step, CachedStep))
-        if isinstance(step, CachedStep) and not shared:
-            step.shared = False
-            unfused, _ = write(False)
+        options = {"weights": weights, "socket": socket, "config": config, "plugin_dirs": plugin_dirs}
+        shared, unfused = isinstance(step, CachedStep), list(range(step.layers))
+        if not shared:  # Such a model may loop over its tokens, which must be known before anything is replaced.
+            _refuse_fixed_length(_write(step, scratch / _MODEL, scratch, False, options))
+        _write(step, folder / _MODEL, scratch, shared, options)
+        (folder / _CONFIG).unlink(missing_ok=True)  # An earlier one must not describe this model.
+        if isinstance(step, CachedStep):
+            unfused, shared = _read_back(folder / _MODEL, step)
+            if not shared:
+                step.shared = False
+                unfused, _ = _read_back(_write(step, folder / _MODEL, scratch, False, options).path, step)
         if tokenizer is not None:
             tokenizer.save_pretrained(folder)
         (scratch / _CONFIG).write_text(json.dumps(_configuration(model, step, shared), indent=2) + "\n")
@@ -106,6 +95,21 @@ def export_llm(
         summary = f"with {weights} weights, the mean KL divergence from PyTorch's next token is {divergence:.3g}"
         warn(Diagnostic(summary, severity="note"), 1)
     return LlmResult(folder, step.layers, unfused, shared, divergence)
+
+
+def _write(step: "Step", path: Path, scratch: Path, shared: bool, options: dict[str, Any]) -> ExportResult:
+    target = scratch / "target.toml"
+    target.write_text(_TARGET.format(shared=json.dumps(shared)))
+    # A rotary embedding may keep in a buffer the frequencies that it has just chosen, so the state is reset.
+    return export(
+        step, f=path, **step.example(), opset=_OPSET, target=target, external_data=True, state="reset", **options
+    )
+
+
+def _refuse_fixed_length(result: ExportResult) -> None:
+    if not all("sequence" in dims for name, dims in result.outputs.items() if name != "logits"):
+        summary = "the model's code holds for only one number of tokens, so it cannot generate"
+        raise OpdockError(Diagnostic(summary, ["the usual cause is a Python loop over the tokens", *result.guards]))
 
 
 def _loaded(model: Any) -> Any:
@@ -131,13 +135,16 @@ def _loaded(model: Any) -> Any:
 
 @contextlib.contextmanager
 def _evaluating(model: Any) -> Iterator[None]:
-    training = [module for module in model.modules() if module.training]
-    model.eval()
-    try:
+    with contextlib.ExitStack() as undo:
+        for module in model.modules():
+            undo.callback(setattr, module, "training", module.training)
+            # This kind branches on the positions, to change its angles only beyond the context that is written.
+            if getattr(module, "rope_type", None) == "dynamic":
+                undo.callback(setattr, module, "rope_type", "dynamic")
+                undo.callback(setattr, module, "inv_freq", module.inv_freq)
+                module.rope_type, module.inv_freq = "default", module.original_inv_freq
+        model.eval()
         yield
-    finally:
-        for module in training:
-            module.training = True
 
 
 def _tokenizer(source: str) -> Any:
@@ -191,17 +198,9 @@ def _shortfall(step: "Step", unfused: list[int]) -> Diagnostic:
 
 def _configuration(model: Any, step: "Step", shared: bool) -> dict[str, Any]:
     text, generation = model.config.get_text_config(decoder=True), model.generation_config
-    vocabulary = getattr(getattr(model.get_output_embeddings(), "weight", None), "shape", [text.vocab_size])[0]
-
-    def token(name: str) -> Any:
-        given = getattr(generation, name, None)
-        given = getattr(text, name, None) if given is None else given
-        return [each for each in (given if isinstance(given, list) else [given]) if each in range(vocabulary)]
-
     limits = (getattr(text, name, None) for name in ("max_position_embeddings", "max_seq_len", "context_length"))
     context = next((limit for limit in limits if limit and limit > 0), _DEFAULT_CONTEXT)
-    # The runtime needs an end and a padding. An id beyond the vocabulary is never generated.
-    ends = token("eos_token_id") or [vocabulary]
+    ends = step.added_ends or step.tokens("eos_token_id")
     names = {"past_key_names": "past_key_values.%d.key", "past_value_names": "past_key_values.%d.value"}
     decoder = {
         "filename": _MODEL,
@@ -222,11 +221,11 @@ def _configuration(model: Any, step: "Step", shared: bool) -> dict[str, Any]:
     return {
         "model": {
             "type": "decoder",
-            "vocab_size": vocabulary,
+            "vocab_size": step.vocabulary + len(step.added_ends),
             "context_length": context,
-            "bos_token_id": (token("bos_token_id") or [0])[0],
+            "bos_token_id": (step.tokens("bos_token_id") or [0])[0],
             "eos_token_id": ends,
-            "pad_token_id": (token("pad_token_id") or ends)[0],
+            "pad_token_id": (step.tokens("pad_token_id") or ends)[0],
             "decoder": decoder,
         },
         "search": {"max_length": context, "past_present_share_buffer": shared, **sampling},

@@ -1,5 +1,6 @@
 """Small decoders with random weights, for generating in onnxruntime-genai."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +14,27 @@ _DENSE = dict(_PLAIN, intermediate_size=96, max_position_embeddings=64)
 _GROUPED = dict(_DENSE, num_key_value_heads=2)
 _SIZED = dict(_GROUPED, head_dim=16)
 _WINDOWS = dict(_SIZED, sliding_window=4, layer_types=["sliding_attention", "full_attention"])
+_LONG_ROPE = dict(rope_type="longrope", short_factor=[1.0] * 16, long_factor=[2.0] * 16)
 _EXPERTS = dict(num_experts_per_tok=2, moe_intermediate_size=32)
 
 # By model type. In each, GroupQueryAttention takes every layer and shares the cache's buffer.
 SHARED = {
     "llama": _GROUPED,
     "mistral": dict(_SIZED, sliding_window=4),
-    "qwen2": _GROUPED,
+    "qwen2": dict(_GROUPED, rope_parameters=dict(rope_type="dynamic", factor=2.0)),
     "qwen3": _SIZED,
     "gemma": dict(_SIZED, num_key_value_heads=1),
     "gemma2": dict(_WINDOWS, attn_logit_softcapping=2.0, query_pre_attn_scalar=4, attn_implementation="eager"),
     "gemma3_text": _WINDOWS,
     "phi": _DENSE,
-    "phi3": _GROUPED,
+    "phi3": dict(_GROUPED, original_max_position_embeddings=32, rope_parameters=_LONG_ROPE),
     "olmo": dict(_GROUPED, clip_qkv=1.0),
     "granite": dict(_GROUPED, attention_multiplier=0.3, logits_scaling=2.0),
     "nemotron": _GROUPED,
     "smollm3": dict(_GROUPED, no_rope_layers=[1, 0]),
     "ernie4_5": _SIZED,
     "gpt_oss": dict(_WINDOWS, num_local_experts=4, num_experts_per_tok=2),
-    "gpt2": _PLAIN,
+    "gpt2": dict(_PLAIN, eos_token_id=None, pad_token_id=None),
     "gpt_neox": _DENSE,
     "gptj": dict(_PLAIN, rotary_dim=16),
     "codegen": dict(_PLAIN, rotary_dim=16),
@@ -54,9 +56,18 @@ SHARED = {
     "olmoe": dict(_GROUPED, num_experts=4, num_experts_per_tok=2),
     "granitemoe": dict(_GROUPED, num_local_experts=4),
 }
-# A bias or a stored mask goes to GroupQueryAttention, or the positions come from the length of the cache.
+# A bias or a stored mask goes to GroupQueryAttention, or later layers read the cache too.
 COPIED = {
     "bloom": _PLAIN,
+    "gemma3n_text": dict(
+        _WINDOWS,
+        num_hidden_layers=4,
+        layer_types=2 * _WINDOWS["layer_types"],
+        num_kv_shared_layers=2,
+        vocab_size_per_layer_input=128,
+        hidden_size_per_layer_input=8,
+        activation_sparsity_pattern=[0.0] * 4,
+    ),
     "mpt": dict(_PLAIN, max_seq_len=64),
     "gpt_neo": dict(_DENSE, attention_types=[[["global", "local"], 1]], window_size=4),
 }
@@ -83,7 +94,7 @@ def decoder(name: str, **changes: Any) -> Any:
     import transformers
 
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(name, **DECODERS[name] | changes)
+    config = transformers.AutoConfig.for_model(name, **copy.deepcopy(DECODERS[name]) | changes)
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     for parameter in model.parameters():
         if parameter.dim() == 1:
