@@ -138,11 +138,11 @@ func groupedQueries(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 	}
 	// A batch entry's new tokens are its last, except in a first prompt, which is padded on the right.
 	tokens, lengths := a.Query.Dim(2), b.Add(b.Cast(b.Reshape(n.Input(5), a.Query.Dim(0)), dtype.Int64), 1)
-	valid := n.Input(16)
-	if valid.IsNone() {
-		valid = b.Size(tokens)
+	valid := b.Size(tokens)
+	if given := n.Input(16); !given.IsNone() {
+		valid = b.Cast(b.Reshape(given, a.Query.Dim(0)), dtype.Int64)
 	}
-	cached := b.Unsqueeze(b.Max(b.Sub(lengths, b.Cast(valid, dtype.Int64)), 0), 1)
+	cached := b.Unsqueeze(b.Max(b.Sub(lengths, valid), 0), 1)
 	if interleaved := n.Int("rotary_interleaved") != 0; n.Int("do_rotary") != 0 {
 		positions := b.Add(cached, b.Iota(tokens))
 		if ids := n.Input(9); !ids.IsNone() {
@@ -155,7 +155,11 @@ func groupedQueries(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 	}
 	if past := n.Input(3); !past.IsNone() {
 		room := sym.Max(past.Dim(2), b.SizeOf(n.Input(6)))
-		a.Key, a.Value = appended(b, past, a.Key, cached, room), appended(b, n.Input(4), a.Value, cached, room)
+		a.Key = appended(b, past, a.Key, cached, room)
+		if room.Equal(past.Dim(2).Add(tokens)) { // the two pasts may be known by different names
+			room = n.Input(4).Dim(2).Add(tokens)
+		}
+		a.Value = appended(b, n.Input(4), a.Value, cached, room)
 	}
 	if !a.Bias.IsNone() && a.Bias.Dim(-1).Eq(a.Key.Dim(2)) != sym.Yes {
 		zeros := []sym.Expr{sym.Int(0), sym.Int(0), sym.Int(0), sym.Int(0)}
@@ -170,7 +174,7 @@ func groupedQueries(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 
 // appended returns a cache with that much room. Each batch entry has its cached rows of past, then the new ones, then zeros.
 func appended(b *lower.Builder, past, fresh, cached lower.Value, room sym.Expr) lower.Value {
-	batch, heads, held, width := past.Dim(0), past.Dim(1), past.Dim(2), past.Dim(3)
+	batch, heads, held, width := fresh.Dim(0), past.Dim(1), past.Dim(2), past.Dim(3)
 	all, at := held.Add(fresh.Dim(2)), b.Iota(room)
 	rows := b.Concat(2, past, fresh, b.Full(past.Type(), 0, batch, heads, sym.Int(1), width))
 	source := b.Where(b.Less(at, cached), at, b.Min(b.Add(b.Sub(at, cached), held), all))
