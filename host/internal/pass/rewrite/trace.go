@@ -14,7 +14,7 @@ const (
 	// A matched node with more inputs than this, as one that joins a layer's experts, raises the bound by as many for each.
 	manyInputs = 8
 	// maxDistance is how many nodes before the root a value may be computed, and still be replaced with it.
-	maxDistance = 512
+	maxDistance = 128
 )
 
 // trace adds the nodes that the pattern asks for, and finds which of their values the rule may replace.
@@ -77,14 +77,12 @@ func givesKnownSizes(n *graph.Node) bool {
 
 // findReplaceable lists the traced values that are read outside the match, but only after its root.
 func (m *match) findReplaceable() {
-	g, recent := m.root.Graph(), map[*graph.Node]bool{}
-	for _, n := range g.Nodes[max(len(g.Nodes)-maxDistance, 0):] {
-		recent[n] = true
-	}
-	readsEarly := func(u graph.Use) bool { return !m.inside[u.Node] && recent[ancestorIn(g, u.Node)] }
+	g := m.root.Graph()
+	recent := g.Nodes[max(len(g.Nodes)-maxDistance, 0):]
+	readsEarly := func(u graph.Use) bool { return !m.inside[u.Node] && slices.Contains(recent, ancestorIn(g, u.Node)) }
 	for _, n := range m.traced {
 		for _, v := range n.Outputs {
-			if recent[n] && m.isReadOutside(v) && !slices.ContainsFunc(v.Uses(), readsEarly) {
+			if slices.Contains(recent, n) && m.isReadOutside(v) && !slices.ContainsFunc(v.Uses(), readsEarly) {
 				m.replaceable = append(m.replaceable, v)
 			}
 		}
