@@ -47,7 +47,7 @@ func fuseMultiHead(b *lower.Builder, m lower.Match) lower.Value {
 	case mask.Unpadded() && mask.Window == 0 && a.Keys.Equal(a.Queries):
 		attrs["unidirectional"], attrs["mask_filter_value"] = true, -math.MaxFloat32
 	case mask.OnlyPadded():
-		kept, attrs["mask_filter_value"] = b.Cast(a.Kept(b), dtype.Int32), mask.Fill
+		kept, attrs["mask_filter_value"] = b.Cast(a.Kept(b), dtype.Int32), a.PaddingFill()
 	default:
 		bias = a.Bias(b)
 	}

@@ -62,6 +62,8 @@ type Attention struct {
 	// open is false for the rows of the result that are zeros. It is implied if those are the queries without keys.
 	open          view
 	openIsImplied bool
+	// finite says that the fused operator gives numbers in those rows too.
+	finite bool
 }
 
 // readAll marks the attributes of the matched nodes as read. This package looks at those that matter.
@@ -271,17 +273,33 @@ func (a *Attention) Finish(b *lower.Builder, outputs []lower.Value, zeroes bool)
 	y, open, root := outputs[0], a.openRows(b, zeroes), a.match.Root().Result()
 	if y.Rank() == 3 {
 		if !open.IsNone() && open.heads().Is(1) {
-			y, open = b.Where(open.as(b, joined), y, 0), view{}
+			y, open = a.keeping(b, y, open.as(b, joined)), view{}
 		}
 		y = b.Transpose(b.Reshape(y, a.Batch, a.Queries, a.Heads, a.Value.Width()), 0, 2, 1, 3)
 	}
 	if !open.IsNone() {
-		y = b.Where(open.as(b, inHeads), y, 0)
+		y = a.keeping(b, y, open.as(b, inHeads))
 	}
 	if root.Rank() != 4 || !root.Dim(1).Equal(a.Heads) {
 		y = b.Reshape(y, root.Dims()...)
 	}
 	return b.Cast(y, root.Type())
+}
+
+func (a *Attention) keeping(b *lower.Builder, y, rows lower.Value) lower.Value {
+	if a.finite {
+		return b.Mul(y, b.Cast(rows, a.Type))
+	}
+	return b.Where(rows, y, 0)
+}
+
+// PaddingFill returns the bias that a fused operator is to give a key which is not Kept. Where rows without keys are
+// zeroed afterwards it is finite, so that a product can do that, which is several times faster than a Where.
+func (a *Attention) PaddingFill() float64 {
+	if a.finite = a.zeroes && a.Type == dtype.Float32; a.finite {
+		return max(a.Mask.Fill, -math.MaxFloat32)
+	}
+	return a.Mask.Fill
 }
 
 // rebuilt returns v as the match's nodes compute it from another value in place of old.
