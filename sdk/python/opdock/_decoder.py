@@ -30,7 +30,7 @@ class Step(torch.nn.Module):
     def tokens(self, name: str) -> list[int]:
         """Returns the special tokens that a field of the model's configurations lists, if it has them."""
         model = self.decoder[0]
-        given = getattr(model.generation_config, name, None)
+        given: Any = getattr(model.generation_config, name, None)
         given = getattr(model.config.get_text_config(decoder=True), name, None) if given is None else given
         return [each for each in (given if isinstance(given, list) else [given]) if each in range(self.vocabulary)]
 

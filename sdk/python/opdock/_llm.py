@@ -125,7 +125,8 @@ def _loaded(model: Any) -> Any:
         except (OSError, ValueError) as error:
             summary = f"cannot load {os.fspath(model)} as a causal language model"
             raise OpdockError(Diagnostic(summary, str(error).splitlines()[:1])) from error
-    if not isinstance(model, transformers.GenerationMixin) or model.config.is_encoder_decoder:
+    generates = isinstance(model, transformers.GenerationMixin)
+    if not generates or model.config.is_encoder_decoder:
         summary = f"export_llm takes a decoder with a language-model head, and got a {type(model).__name__}"
         raise OpdockError(Diagnostic(summary, fix="load it with AutoModelForCausalLM, or use opdock.export"))
     if any(p.is_floating_point() and (p.dtype != torch.float32 or not p.is_cpu) for p in model.parameters()):
@@ -153,7 +154,7 @@ def _tokenizer(source: str) -> Any:
 
     for name in ("tokenizer.json", "tokenizer_config.json", "vocab.json", "tokenizer.model") if source else ():
         with contextlib.suppress(OSError):
-            if transformers.utils.cached_file(source, name):
+            if transformers.utils.hub.cached_file(source, name):
                 return transformers.AutoTokenizer.from_pretrained(source)
     return None
 
