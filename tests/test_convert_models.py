@@ -44,7 +44,7 @@ def runs(source, inputs):
 @pytest.mark.conformance
 @pytest.mark.parametrize("exporter", ["traced", "dynamo"])
 @pytest.mark.parametrize("model", FURTHER)
-def test_further_architectures(model, exporter, tmp_path):
+def test_further_architectures(model, exporter, daemon, tmp_path):
     try:
         source = foreign_model(f"{model}-{exporter}")
     except RuntimeError as error:  # the base of both exporters' errors
@@ -54,6 +54,8 @@ def test_further_architectures(model, exporter, tmp_path):
     if not feeds:
         pytest.skip("ONNX Runtime cannot run what PyTorch wrote")
     check(source, feeds, tmp_path)
+    for opset in (11, 13, 21):
+        fit(source, tmp_path / "out.onnx", daemon, opset=opset).assert_same(feeds, TOLERANCE)
 
 
 @pytest.mark.parametrize("name", marked([*IN_PACKAGES, *ON_THE_HUB]))
