@@ -60,13 +60,13 @@ conformance: build $(VENV)
 	$(PYTEST) -m conformance
 
 # go test keeps an input that fails under the package's testdata/fuzz. Commit it with the fix.
-FUZZ = go test -run '^$$' -fuzztime $(FUZZTIME) -fuzzminimizetime 0 -fuzz
-fuzz:
-	$(FUZZ) '^FuzzOpen$$' ./host/internal/format/pt2
-	$(FUZZ) '^FuzzExpression$$' ./host/internal/ir/formula
-	$(FUZZ) '^FuzzText$$' ./sdk/sym
-	$(FUZZ) '^FuzzScan$$' ./host/internal/format/onnxio
-	$(FUZZ) '^FuzzReplies$$' ./host/internal/job
+FUZZ_TARGETS := host/internal/format/pt2/FuzzOpen host/internal/format/pt2/FuzzContainer host/internal/format/onnxio/FuzzScan \
+	host/internal/ir/formula/FuzzExpression host/internal/ir/target/FuzzFile host/internal/author/calltext/FuzzParse \
+	host/internal/job/FuzzReplies host/internal/job/FuzzPatterns sdk/sym/FuzzText
+.PHONY: $(FUZZ_TARGETS)
+fuzz: $(FUZZ_TARGETS)
+$(FUZZ_TARGETS):
+	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzzminimizetime 0 -fuzz '^$(@F)$$' ./$(@D)
 
 bench: build $(VENV)
 	go test -run '^$$' -bench 'Reload|OneShot' -benchtime 30x ./host/cmd/opdock
