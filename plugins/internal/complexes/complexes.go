@@ -52,6 +52,7 @@ func construction() []sdk.Rule {
 		rules(func(b *lower.Builder, c lower.Call) lower.Value { return first(b, c).Re }, "real prims::real"),
 		rules(func(b *lower.Builder, c lower.Call) lower.Value { return first(b, c).Im }, "imag prims::imag"),
 		rules(withoutImaginaryPart, "ones ones_like new_ones eye arange"),
+		rules(logspace, "logspace"),
 		rules(randomParts(math.Sqrt2/2), "randn randn_like"),
 		rules(randomParts(1), "rand rand_like"),
 	)
@@ -99,6 +100,10 @@ func realFactory(b *lower.Builder, c lower.Call) (lower.Value, dtype.Type) {
 
 func withoutImaginaryPart(b *lower.Builder, c lower.Call) lower.Value {
 	return b.Cast(realFactory(b, c))
+}
+
+func logspace(b *lower.Builder, c lower.Call) lower.Value {
+	return b.Call("aten::pow.Scalar", c.Tensor("base"), b.Call("aten::linspace."+c.Overload(), c.Args("base")))
 }
 
 func randomParts(scale float64) func(*lower.Builder, lower.Call) lower.Value {

@@ -38,7 +38,7 @@ func linear() []sdk.Rule {
 		rules(partwise(1, 2), "where.self where.Scalar where.ScalarSelf where.ScalarOther"),
 		rules(partwise(1), "full"),
 		rules(withRealOptions(0, 3), "index_add"),
-		rules(withRealOptions(0), "trapezoid trapz cumulative_trapezoid gradient"),
+		rules(withRealOptions(0), "trapezoid.dx trapz.dx cumulative_trapezoid.dx gradient"),
 		rules(broadcastEach, "broadcast_tensors"),
 		rules(adjoint("aten::mT"), "mH adjoint"),
 		rules(adjoint("aten::numpy_T"), "matrix_H"),

@@ -16,6 +16,7 @@ const maxFactors = 6
 func products() []sdk.Rule {
 	return slices.Concat(
 		rules(multilinear(0, 1), `matmul linalg_matmul mm.default bmm.default mv dot outer ger inner kron tensordot cross linalg_cross
+			trapezoid.x trapz.x cumulative_trapezoid.x
 			linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution _convolution`),
 		rules(multilinear(0), "linalg_multi_dot chain_matmul"),
 		rules(multilinear(1), "einsum"),
