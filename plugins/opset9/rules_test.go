@@ -35,5 +35,5 @@ func TestRollAlongAnAxisWhoseLengthIsALargeExpression(t *testing.T) {
 	for divisor := 2; divisor < 40; divisor++ {
 		terms = append(terms, fmt.Sprintf("H//%d", divisor))
 	}
-	ruletest.Run(t, []ruletest.Case{{Call: "aten::roll(x: f32[H," + strings.Join(terms, "+") + "], shifts=[3], dims=[1])", Opset: 11}})
+	ruletest.Run(t, []ruletest.Case{{Call: "aten::roll(x: f32[H," + strings.Join(terms, "+") + "], shifts=[3], dims=[1])", Opset: 11, Plugin: "opset9"}})
 }
