@@ -19,13 +19,13 @@ def test_the_operator_tables_are_current():
 
 def test_one_run_reports_every_operator_as_the_readme_shows():
     def forward(boxes, scores):  # PyTorch records source lines only in functions of this name.
-        return [torchvision.ops.nms(boxes, scores, overlap) for overlap in (0.3, 0.5)], boxes.det()
+        return [torchvision.ops.nms(boxes, scores, overlap) for overlap in (0.3, 0.5)], boxes.pinverse()
 
     model = torch.nn.ModuleDict({"detector": torch.nn.ModuleDict({"postprocess": Function(forward)})})
     model.forward = lambda boxes, scores: model.detector.postprocess(boxes, scores)
     shown = textwrap.dedent(re.search(r"^    error: .*(\n      .*)+", (ROOT / "README.md").read_text(), re.M)[0])
     nms = re.escape(shown).replace(re.escape("model.py:88"), r"test_docs\.py:\d+")
-    assert_refused(model, [torch.rand(4, 4), torch.rand(4)], opsets=[9], match=rf"(?s)(?=.*{nms})(?=.*aten::det)")
+    assert_refused(model, [torch.rand(4, 4), torch.rand(4)], opsets=[9], match=rf"(?s)(?=.*{nms})(?=.*aten::pinverse)")
 
 
 def test_links_lead_somewhere():
