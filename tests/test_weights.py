@@ -115,24 +115,24 @@ def test_the_search_spares_the_channels_that_a_norm_enlarges(stored):
 
 def test_small_weights_survive_beside_large_ones(stored):
     sizes = np.where(np.arange(128) % 8, 1, 0.2).astype(np.float32)
-    w = normal(512, 128) * sizes
-    text = """(float[N,128] x, int64[R] i) => (float[N,512] y, float[R,128] e) {
+    w = normal(1664, 128) * sizes
+    text = """(float[N,128] x, int64[R] i) => (float[N,1664] y, float[R,128] e) {
         y = Gemm<transB=1>(x, w)
         e = Gather(w, i)
     }"""
     path = stored(model(text, w=w), weights="int4", target="onnxruntime")
-    product, rows = Session(path).run([np.eye(128, dtype=np.float32), np.arange(512)])
+    product, rows = Session(path).run([np.eye(128, dtype=np.float32), np.arange(1664)])
     assert len(large(path)) == 1
     for got in (product.T, rows):
         assert error(got[:, ::8], w[:, ::8]) < 0.15 and error(got, w) < 0.1
 
 
 def test_small_weights_survive_in_one_part_of_a_packed_matrix(stored):
-    w = normal(128, 960)
+    w = normal(320, 960)
     w[::8, 768:] /= 5
-    text = "(float[N,128] x) => (float[N,960] y) { y = MatMul(x, w) }"
+    text = "(float[N,320] x) => (float[N,960] y) { y = MatMul(x, w) }"
     (got,) = Session(stored(model(text, w=w), weights="int4", target="onnxruntime")).run(
-        [np.eye(128, dtype=np.float32)]
+        [np.eye(320, dtype=np.float32)]
     )
     assert error(got[::8, 768:], w[::8, 768:]) < 0.2
 

@@ -78,7 +78,10 @@ type packedForm struct {
 func (f packedForm) pack(b *lower.Builder, matrix, weight, gains lower.Value, computed dtype.Type) packedRows {
 	rows, length, t := store.Size(matrix.Dim(0)), store.Size(matrix.Dim(1)), kernelType(computed)
 	w := packedRows{block: blockFor(rows, length, f.bits)}
-	q := b.Quantize(matrix, gains, lower.Grid{Bits: f.bits, Axis: 1, Block: w.block, Balanced: f.bits == 4, Levels: dtype.Uint8, Scales: t})
+	// The first layer of a feed-forward block gains too little from balancing to pay for its Mul. One that is three
+	// times as wide may be the projections of attention, which gain the most.
+	balanced := f.bits == 4 && (w.block == store.Block || rows == 3*length)
+	q := b.Quantize(matrix, gains, lower.Grid{Bits: f.bits, Axis: 1, Block: w.block, Balanced: balanced, Levels: dtype.Uint8, Scales: t})
 	if f.balanced {
 		w.factors = b.Pack(b.Cast(q.Factors, t), t, weight, "factors")
 	} else if f.bits == 4 {

@@ -114,10 +114,10 @@ func ratios(energies []float64) []float64 {
 }
 
 // balance returns what to divide each position by, so that small weights are not lost in the steps of their neighbours.
-// All are 1 unless some energy of so many channels is further below the median than chance would put it.
+// All are 1 unless some energy of so many channels is under a tenth of the median, and further below it than chance would put it.
 func (g Grid) balance(ratios []float64, channels int64) []float32 {
 	result := slices.Repeat([]float32{1}, len(ratios))
-	if g.Balanced && slices.Min(ratios) < min(0.5, math.Exp(-6*math.Sqrt(2/float64(channels)))) {
+	if g.Balanced && slices.Min(ratios) < min(0.1, math.Exp(-6*math.Sqrt(2/float64(channels)))) {
 		for i, ratio := range ratios {
 			result[i] = g.rounded(math.Sqrt(min(ratio, 1)))
 		}
