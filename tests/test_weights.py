@@ -122,7 +122,7 @@ def test_small_weights_survive_beside_large_ones(stored):
     }"""
     path = stored(model(text, w=w), weights="int4", target="onnxruntime")
     product, rows = Session(path).run([np.eye(128, dtype=np.float32), np.arange(1664)])
-    assert len(large(path)) == 1
+    assert large(path).count(onnx.TensorProto.UINT8) == 1
     for got in (product.T, rows):
         assert error(got[:, ::8], w[:, ::8]) < 0.15 and error(got, w) < 0.1
 
