@@ -47,7 +47,7 @@ def runs(source, inputs):
 def test_further_architectures(model, exporter, daemon, tmp_path):
     try:
         source = foreign_model(f"{model}-{exporter}")
-    except RuntimeError as error:  # the base of both exporters' errors
+    except (RuntimeError, TypeError) as error:  # the exporters' own, and a traced size passed for a bool
         pytest.skip(f"PyTorch cannot export it: {str(error).splitlines()[0]}")
     # The older exporter freezes some sizes.
     feeds = [inputs for inputs in feeds_of(source) if runs(source, inputs)]

@@ -38,7 +38,6 @@ func spectra(b *lower.Builder, signal lower.Value, frame, hop int, window lower.
 	return result
 }
 
-// dft is a short-time transform with one frame. The inverse is the conjugate of the transform of the conjugate, over the length.
 func dft(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	x, axis := n.Input(0), n.Int("axis")
 	if n.Version() >= 20 {
@@ -46,26 +45,25 @@ func dft(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 			axis = number(b, b.SizeOf(n.Input(2)), "axis")
 		}
 	}
-	inverse, onesided := n.Int("inverse") != 0, n.Int("onesided") != 0
-	if inverse && onesided {
-		b.Decline("the inverse of a one-sided transform is not expanded")
+	last := x.Rank() - 1
+	axis, z := lower.Axis(axis, x.Rank()), b.Gather(x, last, 0)
+	if number(b, x.Dim(last), "last axis") == 2 {
+		z = b.Complex(z, b.Gather(x, last, 1))
 	}
-	axis = lower.Axis(axis, x.Rank())
-	given := number(b, x.Dim(axis), "length")
-	length := given
+	name, named := "fft", lower.Named{"dim": axis}
+	if n.Int("onesided") != 0 {
+		name = "r" + name
+	}
+	if n.Int("inverse") != 0 {
+		name = "i" + name
+	}
 	if !n.Input(1).IsNone() {
-		length = number(b, b.SizeOf(n.Input(1)), "length")
+		named["n"] = b.SizeOf(n.Input(1))
 	}
-	x = b.MoveAxis(x, axis, -2)
-	dims, last := x.Dims(), x.Rank()-2
-	x = b.Narrow(surround(b, x, last, dims, size(0), size(max(length-given, 0)), nil), last, 0, length)
-	conjugate := b.Floats(x.Type(), 1, -1)
-	if inverse && dims[last+1].Is(2) {
-		x = b.Mul(x, conjugate)
+	y := b.Call("aten::fft_"+name, z, named)
+	if name == "irfft" {
+		return b.Unsqueeze(y, last)
 	}
-	y := spectra(b, b.Reshape(x, sym.Product(dims[:last]...), size(length), dims[last+1]), length, length, lower.Value{}, onesided)
-	if inverse {
-		y = b.Div(b.Mul(y, conjugate), length)
-	}
-	return b.MoveAxis(b.Reshape(y, slices.Concat(dims[:last], y.Dims()[2:])...), -2, axis)
+	re, im := b.Parts(y)
+	return b.Concat(last, b.Unsqueeze(re, last), b.Unsqueeze(im, last))
 }

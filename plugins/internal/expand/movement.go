@@ -13,6 +13,12 @@ import (
 )
 
 var movement = []sdk.Rule{
+	One("Reshape", func(b *lower.Builder, n *lower.MatchedNode) lower.Value { // for sizes that are too involved to respell
+		if n.Int("allowzero") == 0 || !descends(b, n, 14) {
+			b.Decline("")
+		}
+		return reshapeTo(b, n.Input(0), n.Input(1))
+	}),
 	One("Flatten", asReshape),
 	One("Squeeze", asReshape),
 	One("Unsqueeze", asReshape),

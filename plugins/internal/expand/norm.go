@@ -28,7 +28,7 @@ var norms = []sdk.Rule{
 		standard := LayerNorm(b, x, lower.Value{}, lower.Value{}, 2, n.Float("epsilon"), false)[0]
 		return b.Add(b.Mul(standard, numeric.Along(b, n.Input(1), 1, x.Rank())), numeric.Along(b, n.Input(2), 1, x.Rank()))
 	}),
-	One("BatchNormalization", batchNorm),
+	Many("BatchNormalization", batchNorm),
 	One("MeanVarianceNormalization", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 		x, axes := numeric.Widen(b, n.Input(0)), axesOf(n)
 		x = b.Sub(x, b.Reduce("ReduceMean", x, axes, true))
@@ -95,17 +95,26 @@ func rmsNorm(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	return RMSNorm(b, n.Input(0), n.Input(1), axisOf(n), n.Float("epsilon"))
 }
 
-func batchNorm(b *lower.Builder, n *lower.MatchedNode) lower.Value {
-	if len(n.Outputs()) > 1 || n.Int("training_mode") != 0 {
-		b.Decline("BatchNormalization is not expanded in training")
+// batchNorm gives the running statistics too, in the training mode of opset 14.
+func batchNorm(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
+	if len(n.Outputs()) > 1 && n.Version() < 14 {
+		b.Decline("BatchNormalization is expanded in training only from opset 14")
 	}
-	n.Ignore("momentum")
-	x := numeric.Widen(b, n.Input(0))
-	channels := func(i int) lower.Value {
-		return numeric.Along(b, b.Cast(n.Input(i), x.Type()), min(1, x.Rank()-1), x.Rank())
+	x, axis := numeric.Widen(b, n.Input(0)), min(1, n.Input(0).Rank()-1)
+	channels := func(i int) lower.Value { return numeric.Along(b, b.Cast(n.Input(i), x.Type()), axis, x.Rank()) }
+	mean, variance, momentum, results := channels(3), channels(4), n.Float("momentum"), []lower.Value{{}}
+	if n.Int("training_mode") != 0 {
+		others := slices.Delete(lower.Axes(0, x.Rank()), axis, axis+1)
+		mean = b.Reduce("ReduceMean", x, others, true)
+		variance = b.Reduce("ReduceMean", numeric.Square(b, b.Sub(x, mean)), others, true)
+		for i, now := range []lower.Value{mean, variance} {
+			running := b.Add(b.Mul(channels(3+i), momentum), b.Mul(now, 1-momentum))
+			results = append(results, b.Cast(b.Reshape(running, n.Input(3).Dims()...), n.Input(3).Type()))
+		}
 	}
-	scale := b.Div(channels(1), b.Op("Sqrt", b.Add(channels(4), n.Float("epsilon"))))
-	return b.Cast(b.Add(b.Mul(b.Sub(x, channels(3)), scale), channels(2)), n.Input(0).Type())
+	scale := b.Div(channels(1), b.Op("Sqrt", b.Add(variance, n.Float("epsilon"))))
+	results[0] = b.Cast(b.Add(b.Mul(b.Sub(x, mean), scale), channels(2)), n.Input(0).Type())
+	return results
 }
 
 func classLoss(b *lower.Builder, n *lower.MatchedNode, logs lower.Value) lower.Value {
