@@ -1,11 +1,8 @@
 package expand
 
 import (
-	"slices"
-
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/lower"
-	"github.com/opdock/opdock/sdk/sym"
 )
 
 var fourier = []sdk.Rule{

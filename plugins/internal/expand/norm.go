@@ -3,6 +3,7 @@ package expand
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/sdk"
