@@ -164,6 +164,32 @@ def test_wide_arithmetic_is_narrowed_and_reported(client, target, tmp_path):
     [
         (NARROW, "(int64[2] x) => (int64[2] y) <int64 c = {4294967296}> { a = Add(x, c) y = Neg(a) }", "on i64"),
         (
+            NARROW,
+            "(double[2] x) => (double[2] y) <double c = {-1e300}> { a = Add(x, c) y = Softmax(a) }",
+            "on f64",
+        ),
+        (
+            NARROW,
+            "(double[2] x) => (double[2] y) <double c = {1e-100}> { a = Add(x, c) y = Div(x, a) }",
+            "on f64",
+        ),
+        (
+            "max_rank = 4",
+            "(int32[2,2,2,2,2] x) => (int32[1,2,1,2,1] y) <int64[3] k = {0, 2, 4}> { a = Neg(x) y = ReduceL2(a, k) }",
+            "cannot replace ReduceL2 of rank 5",
+        ),
+        (
+            '[limits.Conv]\nauto_pad = ["NOTSET"]',
+            """(float[1,1,8] x, float[1,1,1] w) => (float[1,1,2] y) {
+                y = Conv<auto_pad = "SAME_UPPER", strides = [4]>(x, w) }""",
+            "runtimes differ on where the first window then starts",
+        ),
+        (
+            "[limits.ReduceProd]\naxes = [1]",
+            "(float[2,3] x) => (float[1,3] y) <int64[1] k = {0}> { y = ReduceProd(x, k) }",
+            "cannot replace ReduceProd with axes=0",
+        ),
+        (
             "max_rank = 4",
             "(float[1,1,2,2,2] x) => (float[1,1,1,1,1] y) { a = Conv(x, x) y = Conv(a, a) }",
             "cannot replace Conv of rank 5, which the target lacks",
@@ -177,6 +203,59 @@ def test_wide_arithmetic_is_narrowed_and_reported(client, target, tmp_path):
 )
 def test_what_cannot_be_fitted_is_named(text, graph, message, saved, daemon, target, tmp_path):
     assert message in daemon.post("convert", saved("g " + graph, opset=18), tmp_path / "out.onnx", target=target(text))
+
+
+@pytest.mark.parametrize("opset", [11, 18])
+@pytest.mark.parametrize(
+    ("kind", "nodes"),
+    [
+        ("float", "t = Transpose<perm = [4, 1, 3, 0, 2]>(a) r = Softmax<axis = 2>(t)"),
+        ("float", "r = Trilu(a)"),
+        ("float", 'r = Einsum<equation = "abcde,abcfe->abcdf">(a, a)'),
+        ("float", "t = MatMul(a, pair) u = Unsqueeze(t, flat) r = MatMul(triple, u)"),
+        ("float16", "t = ReduceMean(a, axes) r = Sub(a, t)"),
+        ("int64", "t = Mul(a, a) u = Abs(t) r = ReduceSum(u, axes)"),
+    ],
+)
+def test_ranks_types_operators_and_opset_are_fitted_together(kind, nodes, opset, saved, daemon, target, tmp_path):
+    source = saved(
+        f"""g ({kind}[B,L,12] x) => ({kind}[N] y) <int64[5] dims = {{0, 0, 2, 3, 2}}, int64[1] flat = {{-1}},
+            int64[2] axes = {{1, 3}}, float[2] pair = {{1, 2}}, float[3] triple = {{1, 2, 3}}> {{
+            a = Reshape(x, dims) {nodes} y = Reshape(r, flat) }}""",
+        opset=21,
+    )
+    options = dict(target=target(NARROW + "max_rank = 3"), opset=opset, forbid=["Abs"])
+    converted = fit(source, tmp_path / "out.onnx", daemon, **options)
+    assert max(rank for rank, *_ in inner_tensors(converted.path)) == 3
+    converted.assert_same_at({"B": 2, "L": 5})
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        """(float[B,L] x) => (float[P,Q] y) <int64[1] open = {9223372036854775807}, int64[2] starts = {0, 1}> {
+            batch = Shape<end = 1>(x) ends = Concat<axis = 0>(batch, open) y = Slice(x, starts, ends) }""",
+        "(float[2,3] x) => (int64[2] y) { y = Shape(x) }",
+        "(int64[2] x) => (int64[3] y) <int64[1] first = {7}> { y = Concat<axis = 0>(first, x) }",
+        "(int64[1,2] x) => (float[1,3] y) <int64[1,1] c = {7}> { a = Concat<axis = 1>(c, x) y = Cast<to = 1>(a) }",
+    ],
+)
+def test_integers_that_are_partly_known_are_narrowed(graph, saved, daemon, target, tmp_path):
+    converted = fit(saved("g " + graph, opset=18), tmp_path / "out.onnx", daemon, target=target(NARROW))
+    assert all(kind not in WIDE for rank, kind, _ in inner_tensors(converted.path) if rank > 1)
+    converted.assert_same_at({"B": 2, "L": 5})
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_scale_moves_the_samples_of_an_axis_that_keeps_its_size(mode, saved, daemon, target, tmp_path):
+    source = saved(
+        f"""g (float[B,1,4,5] x) => (float[B,1,4,3] y) <float[2] scales = {{0.7, 1.2}}> {{
+            y = Resize<mode = "{mode}", axes = [3, 2]>(x, , scales) }}""",
+        opset=18,
+    )
+    converted = fit(source, tmp_path / "out.onnx", daemon, target=target("[settings.opset9]\nwhole_sizes = true"))
+    assert "Resize" not in converted.ops()
+    converted.assert_same_at({"B": 2})
 
 
 def test_a_line_becomes_an_image(saved, daemon, target, tmp_path):

@@ -39,6 +39,9 @@ func einsumNode(b *lower.Builder, c lower.Call) lower.Value {
 		if term.Rank() == 0 || term.Count().Is(0) || len(labels) > 26 {
 			b.Decline("Einsum takes no scalars, no empty tensors and at most 26 labels")
 		}
+		if b.MaxRank() > 0 && max(term.Rank(), len(output)) > b.MaxRank() {
+			b.Decline("it has more axes than the target")
+		}
 		subscripts, args = append(subscripts, letters(term.Labels)), append(args, term.Value)
 	}
 	return b.Op("Einsum", append(args, lower.Attrs{"equation": strings.Join(subscripts, ",") + "->" + letters(output)})...)

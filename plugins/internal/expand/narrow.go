@@ -1,6 +1,7 @@
 package expand
 
 import (
+	"math"
 	"slices"
 	"strings"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/schema"
+	"github.com/opdock/opdock/sdk/sym"
 )
 
 // This file computes a node in int32 or float32, for a target that lacks int64 or float64. It casts before and
@@ -50,16 +52,48 @@ func narrow(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 func narrowOperand(b *lower.Builder, n *lower.MatchedNode, i int) lower.Value {
 	x := n.Input(i)
 	t := b.Narrowed(x.Type())
-	if !n.IsConstant(i) || x.Count().Is(0) {
-		return b.Cast(x, t)
-	}
 	lowest, highest := t.Limits()
 	isBound := i > 0 && (n.Op() == "Slice" || n.Op() == "Clip") || slices.Contains([]string{"Min", "Max"}, n.Op())
-	if isBound && t.IsInt() {
-		return b.Fold(b.Cast(b.Min(b.Max(x, int64(lowest)), int64(highest)), t))
-	}
-	if t.IsInt() {
+	switch {
+	case !n.IsConstant(i):
+		return b.Cast(clampedSizes(b, x, isBound), t)
+	case x.Count().Is(0):
+		return b.Cast(x, t)
+	case t.IsInt() && isBound:
+		x = b.Min(b.Max(x, int64(lowest)), int64(highest))
+	case t.IsInt():
 		b.Require(b.Less(b.Op("ReduceMax", b.Op("Abs", b.Add(b.Cast(x, dtype.Float64), 0.5))), highest+1))
+	default:
+		// Its greatest finite magnitude must not become 0, nor infinite unless it is a bound.
+		magnitudes := b.Op("Abs", x)
+		peak := b.Op("ReduceMax", b.Where(b.Less(magnitudes, math.Inf(1)), magnitudes, 0))
+		b.Require(b.Op("Equal", b.Cast(b.Cast(peak, t), dtype.Bool), b.Cast(peak, dtype.Bool)))
+		if !isBound {
+			b.Require(b.Less(b.Cast(peak, t), math.Inf(1)))
+		}
 	}
 	return b.Fold(b.Cast(x, t))
+}
+
+// clampedSizes is for a computed list in which some elements are numbers that do not fit, as the open end of a Slice is.
+func clampedSizes(b *lower.Builder, x lower.Value, isBound bool) lower.Value {
+	exceeds := func(e sym.Expr) bool {
+		value, fixed := e.Const()
+		return fixed && value != int64(int32(value))
+	}
+	known, _ := x.Fact().Elements()
+	if !slices.ContainsFunc(known, exceeds) {
+		return x
+	} else if !isBound || x.Rank() != 1 {
+		b.Decline("it reads a number that does not fit in int32")
+	}
+	parts := make([]lower.Value, len(known))
+	for i, e := range known {
+		if value, _ := e.Const(); exceeds(e) {
+			parts[i] = b.Ints(int(min(max(value, math.MinInt32), math.MaxInt32)))
+		} else {
+			parts[i] = b.Gather(x, 0, []int{i})
+		}
+	}
+	return b.Concat(0, parts...)
 }

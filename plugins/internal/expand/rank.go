@@ -20,8 +20,15 @@ const Elementwise = "Abs|Acos|Acosh|Add|And|Asin|Asinh|Atan|Atanh|BitShift|Bitwi
 	"Sum|Swish|Tan|Tanh|ThresholdedRelu|Where|Xor"
 
 var ranks = []sdk.Rule{
-	inFewerAxes("elementwise", Elementwise, func(b *lower.Builder, n *lower.MatchedNode) lower.Value { return broadcastInView(b, n, 0) }),
-	inFewerAxes("product", "MatMul", func(b *lower.Builder, n *lower.MatchedNode) lower.Value { return broadcastInView(b, n, 2) }),
+	inFewerAxes("elementwise", Elementwise, func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
+		return broadcastInView(b, n.Copy(), n.Result().Dims(), 0)
+	}),
+	inFewerAxes("product", "MatMul", productInView),
+	inFewerAxes("triangle", "Trilu", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
+		node, dims := n.Copy(), n.Result().Dims()
+		node.Inputs[0] = b.Reshape(n.Input(0), sym.Product(dims[:len(dims)-2]...), dims[len(dims)-2], dims[len(dims)-1])
+		return b.Emit(node)[0]
+	}),
 	inFewerAxes("transpose", "Transpose", transposeInViews),
 	inFewerAxes("expand", "Expand", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 		return expandInViews(b, n.Input(0), n.Result().Dims())
@@ -116,15 +123,24 @@ func (v view) of(b *lower.Builder, x lower.Value) lower.Value {
 
 func withRank(dims []sym.Expr, rank int) []sym.Expr { return append(sym.Ones(rank-len(dims)), dims...) }
 
-// broadcastInView serves a node whose inputs broadcast but for so many axes at the end.
-func broadcastInView(b *lower.Builder, n *lower.MatchedNode, kept int) lower.Value {
+// productInView takes a vector as a matrix of one row or column.
+func productInView(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	node, out := n.Copy(), n.Result().Dims()
+	if n.Input(1).Rank() == 1 {
+		node.Inputs[1], out = b.Unsqueeze(n.Input(1), 1), append(out, size(1))
+	}
+	if n.Input(0).Rank() == 1 {
+		node.Inputs[0], out = b.Unsqueeze(n.Input(0), 0), slices.Insert(out, len(out)-1, size(1))
+	}
+	return broadcastInView(b, node, out, 2)
+}
+
+// broadcastInView serves a node whose inputs broadcast to out but for so many axes at the end.
+func broadcastInView(b *lower.Builder, node lower.Node, out []sym.Expr, kept int) lower.Value {
 	roles := make([]string, len(out))
 	for _, in := range node.Inputs {
 		if in.IsNone() {
 			continue
-		} else if in.Rank() < kept {
-			b.Decline("a product with a vector is not computed in fewer axes")
 		}
 		for i, d := range withRank(in.Dims(), len(out))[:len(out)-kept] {
 			if !d.Is(1) && !d.Equal(out[i]) {
@@ -187,16 +203,16 @@ func expandInViews(b *lower.Builder, x lower.Value, out []sym.Expr) lower.Value 
 
 func reduceInViews(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	n.Ignore("keepdims")
-	if n.Op() == "ReduceMean" {
-		needFloat(b, n.Input(0))
-	}
 	if n.Int("noop_with_empty_axes") != 0 && len(n.Ints("axes")) == 0 {
 		b.Decline("it reduces no axis")
 	}
-	x, dims := numeric.Widen(b, n.Input(0)), n.Input(0).Dims()
-	for _, run := range runs(slices.Sorted(slices.Values(axesOf(n)))) {
+	x, dims, steps := n.Input(0), n.Input(0).Dims(), runs(slices.Sorted(slices.Values(axesOf(n))))
+	if len(steps) > 1 && slices.Contains([]string{"ReduceMean", "ReduceL2", "ReduceLogSumExp"}, n.Op()) {
+		needFloat(b, x) // each step would drop a fraction
+	}
+	for _, run := range steps {
 		v := viewAround(b, dims, run...)
-		x = b.Reduce(n.Op(), b.Reshape(x, v.dims(dims)...), lower.Axes(v[run[0]], v[run[len(run)-1]]+1), true)
+		x = b.Reduce(n.Op(), numeric.Widen(b, b.Reshape(x, v.dims(dims)...)), lower.Axes(v[run[0]], v[run[len(run)-1]]+1), true)
 		copy(dims[run[0]:], sym.Ones(len(run)))
 	}
 	return b.Cast(x, n.Result().Type())

@@ -115,11 +115,21 @@ func (r resize) factors(n *lower.MatchedNode) ([]float64, bool) {
 	if !r.scales.IsNone() && len(n.Ints("axes")) == 0 {
 		return r.scales.Fact().Floats()
 	}
-	factors := make([]float64, r.x.Rank())
+	factors := slices.Repeat([]float64{1}, r.x.Rank())
+	if !r.scales.IsNone() {
+		given, known := n.Input(2).Fact().Floats()
+		if !known || len(given) != len(axesOf(n)) {
+			return nil, false
+		}
+		for i, axis := range axesOf(n) {
+			factors[axis] = given[i]
+		}
+		return factors, true
+	}
 	for i, in := range r.x.Dims() {
 		ratio, _ := n.Result().Dim(i).ExactDiv(in)
 		whole, known := ratio.Const()
-		if !known || !r.scales.IsNone() {
+		if !known {
 			return nil, false
 		}
 		factors[i] = float64(whole)
@@ -172,6 +182,9 @@ func ResizeByTables(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	}
 	delete(node.Attrs, "axes")
 	x, none := r.x, b.Floats(dtype.Float32)
+	if sym.EqualAll(x.Dims(), n.Result().Dims()) {
+		return x // as ONNX Runtime has it, whatever the scales
+	}
 	factors, known := r.factors(n)
 	for axis, in := range r.x.Dims() {
 		out := n.Result().Dim(axis)
@@ -186,13 +199,17 @@ func ResizeByTables(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 			}
 			table = b.Cast(b.Equal(b.Unsqueeze(b.Iota(in), 1), b.Iota(in)), dtype.Float32)
 		}
-		if node.Inputs = []lower.Value{table, none, none, b.Sizes(table.Dim(0), out)}; !r.scales.IsNone() {
-			node.Inputs = []lower.Value{table, none, b.Concat(0, b.Floats(dtype.Float32, 1), b.Gather(r.scales, 0, []int{axis}))}
+		if r.scales.IsNone() {
+			node.Inputs = []lower.Value{table, none, none, b.Sizes(table.Dim(0), out)}
+			table = b.Emit(node)[0]
+		} else {
+			// A scale may move the samples of an axis that keeps its size. Another axis grows, so that the table is not just copied.
+			node.Inputs = []lower.Value{b.Unsqueeze(table, 0), none, b.Concat(0, b.Floats(dtype.Float32, 2, 1), b.Gather(r.scales, 0, []int{axis}))}
+			table = b.Gather(b.Emit(node)[0], 0, 0)
 		}
-		switch table = b.Emit(node)[0]; {
-		case r.mode == "nearest":
+		if r.mode == "nearest" {
 			x = b.Gather(x, axis, b.Fold(b.Cast(b.Squeeze(table, 0), dtype.Int64)))
-		default:
+		} else {
 			x = b.MoveAxis(b.Op("MatMul", b.MoveAxis(x, axis, -1), b.Fold(b.Cast(table, x.Type()))), -1, axis)
 		}
 	}

@@ -72,7 +72,11 @@ func readWindows(b *lower.Builder, n *lower.MatchedNode) (all []window) {
 		if mode == "NOTSET" {
 			w.before, w.after = pads[i], pads[len(kernel)+i]
 		} else if strings.HasPrefix(mode, "SAME") {
-			total := number(b, sym.Max(w.reach().Sub(n.Input(0).Dim(w.axis)), size(0)), "padding")
+			missing := w.reach().Sub(n.Input(0).Dim(w.axis))
+			if w.stride > (w.size-1)*w.dilation+2 && missing.GreaterEq(size(-1)) != sym.Yes {
+				b.Decline("its auto_pad leaves elements over, and runtimes differ on where the first window then starts")
+			}
+			total := number(b, sym.Max(missing, size(0)), "padding")
 			if w.before, w.after = total/2, total-total/2; mode == "SAME_LOWER" {
 				w.before, w.after = w.after, w.before
 			}

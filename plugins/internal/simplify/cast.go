@@ -35,7 +35,10 @@ func joinCasts(b *lower.Builder, m lower.Match) lower.Value {
 	from, through, to := x.Type(), m.Value(innerCast).Type(), m.Root().Result().Type()
 	if narrow := b.Narrowed(through); narrow != through && !holdsAll(through, from) {
 		m.Node(innerCast).Copy()
-		return b.Cast(b.Cast(x, narrow), to)
+		if cast.Inputs[0] = b.Cast(x, narrow); narrow == to {
+			return cast.Inputs[0]
+		}
+		return b.Emit(cast)[0]
 	}
 	// An integer wraps around where the same number as a float does not.
 	wraps := from.IsInt() && through.IsFloat() && to.IsInt() && !holdsAll(to, from)

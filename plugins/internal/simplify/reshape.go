@@ -73,6 +73,9 @@ func joinReshapes(b *lower.Builder, m lower.Match) lower.Value {
 		}
 		return b.Unsqueeze(x, added...)
 	}
+	if b.MaxRank() > 0 && inner.Result().Rank() > b.MaxRank() { // worth a computed target
+		return b.Reshape(x, outer.Result().Dims()...)
+	}
 	return reshapedByConstant(b, x, outer.Result().Dims())
 }
 

@@ -25,7 +25,7 @@ var mask = pattern.Constant()
 var floats = []sdk.Rule{
 	named("float_masks", pattern.Op("Where", mask, pattern.Rest), chooseByBounds, "Where(bool[2]=[True,False], x: f32[B,2], y: f32[B,2])"),
 	named("equal_ranks", pattern.Op(broadcasting, pattern.Computed(), pattern.Rest).Commutative(), raiseRanks, "Add(x: f32[B,2], y: f32[2])"),
-	named("spelled_truncation", pattern.Op("Div|Cast", pattern.Rest).Traced(rounding+"|Where|Reshape"), truncate, "Div(x: i64[B], y: i64[B])"),
+	named("spelled_truncation", pattern.Op("Div|Cast", pattern.Rest).Traced(rounding+"|Where|Reshape|Cast"), truncate, "Div(x: i64[B], y: i64[B])"),
 }
 
 // chooseByBounds does without a constant of bools. It clamps each choice from above, so that the other one is the greater.
@@ -80,7 +80,7 @@ func truncate(b *lower.Builder, m lower.Match) lower.Value {
 
 func isWhole(m lower.Match, x lower.Value) bool {
 	from := m.Producer(x)
-	if from != nil && from.Op() == "Reshape" {
+	if from != nil && (from.Op() == "Reshape" || from.Op() == "Cast") {
 		return isWhole(m, from.Input(0))
 	} else if from != nil && from.Op() == "Where" {
 		return isWhole(m, from.Input(1)) && isWhole(m, from.Input(2))

@@ -8,7 +8,6 @@ import (
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/pattern"
-	"github.com/opdock/opdock/sdk/sym"
 )
 
 // This file expands the slices and resizes that a runtime has only for some values of their inputs.
@@ -30,9 +29,13 @@ func gatherBackwards(b *lower.Builder, m lower.Match) lower.Value {
 // resizeByScales replaces a resize whose scales do not give whole sizes, for a runtime that goes by the sizes.
 func resizeByScales(b *lower.Builder, m lower.Match) lower.Value {
 	scales, known := m.Root().Input(2).Fact().Floats()
-	dims, fixed := sym.Consts(m.Root().Input(0).Dims())
-	for i := 0; known && fixed && len(scales) == len(dims) && i < len(dims); i++ {
-		if size := float64(dims[i]) * scales[i]; size != math.Floor(size) {
+	x, axes := m.Root().Input(0), m.Root().Ints("axes")
+	if len(axes) == 0 {
+		axes = lower.Axes(0, x.Rank())
+	}
+	for i := 0; known && len(scales) == len(axes) && i < len(axes); i++ {
+		length, fixed := x.Dim(axes[i]).Const()
+		if size := float64(length) * scales[i]; fixed && size != math.Floor(size) {
 			return expand.ResizeByTables(b, m.Root())
 		}
 	}

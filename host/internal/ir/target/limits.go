@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/schema"
+	"github.com/opdock/opdock/sdk/sym"
 )
 
 // This file judges a node by more than its operator: by its attributes, its ranks and its element types.
@@ -32,11 +34,12 @@ var wideTypes = map[string]dtype.Type{"int64": dtype.Int64, "float64": dtype.Flo
 // A property that no fact tells yet passes.
 func (t *Target) Rejects(n *graph.Node, opset int) string {
 	op := n.QualifiedOp()
-	if n.Domain == graph.HostDomain {
+	switch {
+	case n.Domain == graph.HostDomain:
 		return ""
-	} else if t.Lacks(op, opset) {
+	case t.Lacks(op, opset):
 		return op
-	} else if t.Limits[op] == nil || n.Version != 0 {
+	case t.Limits[op] == nil || n.Version != 0:
 		return ""
 	}
 	for _, name := range slices.Sorted(maps.Keys(t.Limits[op])) {
@@ -49,7 +52,7 @@ func (t *Target) Rejects(n *graph.Node, opset int) string {
 	return ""
 }
 
-// valuesOf returns a property of n, or each element of an attribute or of its default.
+// valuesOf returns a property of n, or each element of an attribute, of its default or of the input that it has become.
 func valuesOf(n *graph.Node, name string, opset int) (values []any) {
 	switch first := n.Input(0); {
 	case name == limitOutputs:
@@ -64,6 +67,9 @@ func valuesOf(n *graph.Node, name string, opset int) (values []any) {
 	}
 	a := n.Attr(name)
 	if op := schema.ONNX(n.Domain, n.Op, opset); a == nil && op != nil {
+		if at := slices.IndexFunc(op.Inputs, func(p schema.Param) bool { return strings.EqualFold(p.Name, name) }); at >= 0 {
+			return elementsOf(n.Input(at))
+		}
 		a = op.Default(name, n.InputDims)
 	}
 	switch a.GetType() {
@@ -85,6 +91,22 @@ func valuesOf(n *graph.Node, name string, opset int) (values []any) {
 		}
 		return values
 	}
+}
+
+// elementsOf returns those of an input, if they are known.
+func elementsOf(v *graph.Value) (values []any) {
+	if v == nil || v.Fact == nil {
+		return nil
+	}
+	numbers, _ := v.Fact.Floats()
+	for _, x := range numbers {
+		if v.Fact.Type.IsFloat() {
+			values = append(values, float32(x))
+		} else {
+			values = append(values, int64(x))
+		}
+	}
+	return values
 }
 
 // LackedTypes returns the forbidden element types.
@@ -115,8 +137,9 @@ func (t *Target) Objection(n *graph.Node, opset int) string {
 // Misfit is Objection for a linked node, once no rule can do more. It passes over the model's own inputs and
 // outputs, and over a type that the operator at the other end of the value insists on.
 func (t *Target) Misfit(n *graph.Node, opset int) string {
+	passesOn := n.QualifiedOp() == "Identity" && len(n.Outputs) == 1 && n.Outputs[0] != nil && n.Outputs[0].IsOutputOf(n.Graph())
 	return t.object(n, opset, func(v *graph.Value) bool {
-		if v.Data == nil && (v.Producer() == nil || v.IsOutputOf(v.Producer().Graph())) {
+		if passesOn || v.Data == nil && (v.Producer() == nil || v.IsOutputOf(v.Producer().Graph())) {
 			return true
 		} else if v.Data != nil || t.exceedsRank(v) {
 			return false
@@ -162,8 +185,12 @@ func (t *Target) insists(n *graph.Node, opset int, param func(*schema.Op, int) *
 }
 
 // isSize reports whether v is computed from dynamic dims alone. Shape gives those as int64, and Reshape takes them so.
+// A short list that depends on data is taken for a shape too, but a matrix is not.
 func isSize(v *graph.Value) bool {
-	_, known := v.Fact.Elements()
+	elements, known := v.Fact.Elements()
+	if len(v.Fact.Dims) > 1 {
+		known = known && !slices.ContainsFunc(elements, func(e sym.Expr) bool { return e.IsUnknown() || e.HasFresh() })
+	}
 	return known && v.Data == nil && v.Fact.Type == dtype.Int64
 }
 
@@ -178,7 +205,11 @@ func (t *Target) checkLimits(path string) (problems diag.List) {
 		}
 	}
 	for _, op := range slices.Sorted(maps.Keys(t.Limits)) {
-		problems = append(problems, CheckOperators(path+": limits", []string{op})...)
+		spelled := []string{op}
+		problems = append(problems, CheckOperators(path+": limits", spelled)...)
+		if spelled[0] != op {
+			problems = append(problems, diag.Errorf("%s: limits holds %q, and takes it as %q", path, op, spelled[0]))
+		}
 		known := limitable(op)
 		for _, name := range slices.Sorted(maps.Keys(t.Limits[op])) {
 			if known != nil && !slices.Contains(known, name) {

@@ -31,7 +31,11 @@ func (e *Engine) excluded(n *graph.Node) []string {
 	return slices.DeleteFunc(lacks, func(lack string) bool { return lack == "" })
 }
 
+// objection passes over the ranks and types of a node of another opset, which are fitted once it has been respelled.
 func (e *Engine) objection(n *graph.Node) string {
+	if n.Version != 0 {
+		return e.rejects(n)
+	}
 	return e.session.Target().Objection(n, e.model.Opsets[""])
 }
 

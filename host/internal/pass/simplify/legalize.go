@@ -12,7 +12,7 @@ import (
 
 // This file replaces the nodes that the target cannot run: those of another opset, and those that it objects to.
 
-// maxLegalizations bounds how often the nodes that compute sizes are expanded into nodes that need sizes.
+// maxLegalizations bounds how often expanding takes turns with simplifying, and then with computing sizes.
 const maxLegalizations = 4
 
 // changeOpset gives m another opset. Each node that would mean something else there keeps its own as its Version.
@@ -57,29 +57,49 @@ func (p *simplifier) illegalNodes() (nodes []*graph.Node) {
 
 // expandAll expands the illegal nodes for as long as rules can, and fails if a rejected one is left.
 func (p *simplifier) expandAll() error {
+	_, err := p.expandAny()
+	return err
+}
+
+// expandAny is expandAll that reports whether anything changed.
+func (p *simplifier) expandAny() (changed bool, err error) {
 	if len(p.illegalNodes()) == 0 {
-		return nil
+		return false, nil
 	}
 	rules, err := p.rulesOf(rewrite.Expand)
 	if err != nil {
-		return err
+		return false, err
 	}
 	p.expanding = true
 	defer func() { p.expanding = false }()
-	if _, err := p.phase(rules); err != nil || p.Only != nil {
-		return err
+	if changed, err = p.phase(rules); err != nil || p.Only != nil {
+		return changed, err
 	}
-	return p.report(slices.DeleteFunc(p.illegalNodes(), func(n *graph.Node) bool { return !p.isRejected(n) }))
+	return changed, p.report(slices.DeleteFunc(p.illegalNodes(), func(n *graph.Node) bool { return !p.isRejected(n) }))
+}
+
+// expandAndSimplify repeats both, since a simpler node may be one to expand, and what is put around that has to cancel.
+func (p *simplifier) expandAndSimplify() error {
+	for round := range maxLegalizations {
+		changed, err := p.expandAny()
+		if err != nil || round > 0 && !changed {
+			return err
+		}
+		if err := p.simplifyAndFuse(); err != nil || p.Only != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // legalize expands and simplifies until every node is legal, those that compute sizes among them.
 func (p *simplifier) legalize() error {
 	for round := 0; p.Legalize && round < maxLegalizations && len(p.illegalNodes()) > 0; round++ {
-		steps := []func() error{p.expandAll, p.simplifyAndFuse, p.computeSizes}
+		expand := p.expandAndSimplify
 		if round > 0 {
-			steps = slices.Delete(steps, 1, 2) // simplifying would turn the nodes that compute sizes back into sizes
+			expand = p.expandAll // simplifying would turn the nodes that compute sizes back into sizes
 		}
-		if err := runAll(steps...); err != nil || p.Only != nil {
+		if err := runAll(expand, p.computeSizes); err != nil || p.Only != nil {
 			return err
 		}
 	}
