@@ -67,6 +67,10 @@ def by_filling(q, k, v, seen):
     return torch.where(weights.isnan(), 0.0, weights) @ v
 
 
+def by_a_large_number(q, k, v, seen):
+    return (q @ repeated(k).mT / 4).masked_fill(~seen, -1e30).softmax(-1) @ repeated(v)
+
+
 def capped(q, k, v, seen):
     return ((q @ repeated(k).mT / 4).tanh() * 2 + torch.where(seen, 0.0, LOWEST)).softmax(-1) @ repeated(v)
 
@@ -167,6 +171,7 @@ def test_window_cap_and_packing_reach_the_node():
     "layer, op",
     [
         (lambda: Layer(with_sinks), GQA),
+        (lambda: Layer(by_a_large_number), GQA),
         (lambda: Layer(by_function, rotate=unequal_halves), GQA),
         (lambda: Layer(by_function, shared=HEADS, own_positions=True), MHA),
         (lambda: Layer(by_adding, shared=HEADS, rotate=partly, cached=False), MHA),
@@ -222,11 +227,22 @@ def test_what_no_operator_computes_stays():
             (scores[3] + keep).tanh().softmax(-1) @ k,
             (scores[4] * -1).softmax(-1) @ k,
             scores[5].softmax(-1).masked_fill(keep, 0) @ k,
+            (q[:, :, :1] @ k.mT + keep).softmax(-1) @ k,
+            (q @ k[:, :, :1].mT).masked_fill(keep, LOWEST).softmax(-1) @ k,
         )
 
     inputs = torch.randn(2, 2, 3, 8), torch.randn(2, 2, 3, 8), torch.rand(3, 3) > 0.5
     for model in assert_exports(forms, inputs, opsets=(18, 23), flags=CONTRIB).values():
-        assert op_types(model).count("Softmax") == 6
+        assert op_types(model).count("Softmax") == 8
+
+
+def test_a_selection_that_finds_nothing():
+    def attend(x, keep):
+        found = x.index_select(2, keep.nonzero()[:, 0])
+        return (found @ x.mT).softmax(-1) @ x
+
+    x = torch.randn(2, 2, 3, 8)
+    assert_exports(attend, (x, torch.tensor([1, 0, 1])), other_inputs=[(x, torch.tensor([0, 0, 0]))], opsets=(23,))
 
 
 def test_a_slice_of_a_stored_mask():

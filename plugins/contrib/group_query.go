@@ -164,7 +164,7 @@ func (g *groupQuery) withPaddedRows(b *lower.Builder, y, values lower.Value) low
 	if !bias.Dim(1).Is(1) && !g.Heads.Equal(g.KeyHeads) {
 		b.Decline("a finite mask for each of several heads that share their keys is not fused")
 	}
-	padded := b.Less(b.Reduce("ReduceMax", bias, []int{3}, true), attend.Absorbing)
+	padded := b.Not(b.Greater(b.Reduce("ReduceMax", bias, []int{3}, true), attend.Absorbing))
 	anyPadded := b.Min(b.Reduce("ReduceSum", b.Cast(padded, dtype.Int64), []int{0, 1, 2, 3}, false), 1)
 	span := lower.Attrs{"starts": []int{0}, "ends": b.Unsqueeze(b.Mul(anyPadded, g.Keys), 0)}
 	weights := b.Op("Slice", b.Op("Softmax", bias, lower.Attrs{"axis": 3}), span, lower.Attrs{"axes": []int{3}})

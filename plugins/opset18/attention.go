@@ -51,6 +51,10 @@ func fuseAttention(b *lower.Builder, m lower.Match) lower.Value {
 	if !a.Sinks.IsNone() {
 		b.Decline("Attention has no sinks")
 	}
+	// A selection may well find nothing, as a detector's does, and the kernel fails on that.
+	if slices.ContainsFunc([]sym.Expr{a.Batch, a.Queries, a.Keys}, func(d sym.Expr) bool { return d.HasFresh() && d.Greater(sym.Int(0)) != sym.Yes }) {
+		b.Decline("a size that depends on data may be 0")
+	}
 	attrs := lower.Attrs{}
 	if a.Softcap != 0 {
 		attrs["softcap"] = a.Softcap

@@ -15,7 +15,7 @@ import (
 // tracedOps lie between the projections and the attention, and compute its mask and its angles.
 const tracedOps = "Reshape|Flatten|Squeeze|Unsqueeze|Transpose|Expand|Tile|Slice|Split|Concat|Gather|GatherND|Cast|" +
 	"Add|Sub|Mul|Div|Neg|Cos|Sin|RotaryEmbedding|Range|ConstantOfShape|Trilu|Where|Not|And|Or|IsNaN|" +
-	"Less|LessOrEqual|Greater|GreaterOrEqual|Min|Max|ReduceSum|ReduceL1|ReduceMax"
+	"Less|LessOrEqual|Greater|GreaterOrEqual|Min|Max|Abs|ReduceSum|ReduceL1|ReduceMax"
 
 var (
 	product = pattern.Op("MatMul", pattern.Any(), pattern.Any()).Shared()

@@ -85,9 +85,17 @@ func (a *Attention) readScores(b *lower.Builder, v lower.Value) {
 		b.Decline("its scores are used twice")
 	}
 	a.readScores(b, inputs[at])
+	if (op == "Add" || op == "Where") && repeatsScores(inputs[at], v) {
+		b.Decline("a mask may repeat its one query or its one key")
+	}
 	if !a.Sinks.IsNone() || !a.readStep(b, n, at) {
 		b.Decline("no fused attention has this %s on its scores", op)
 	}
+}
+
+// repeatsScores reports whether broadcasting x to y may turn one row or one column into several.
+func repeatsScores(x, y lower.Value) bool {
+	return slices.ContainsFunc([]int{-2, -1}, func(axis int) bool { return x.Dim(axis).Is(1) && y.Dim(axis).LessEq(sym.Int(1)) != sym.Yes })
 }
 
 // readStep reads a node whose input at has the scores.
