@@ -5,6 +5,7 @@ import json
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import TensorProto, numpy_helper
 
@@ -195,6 +196,20 @@ def test_an_export(tmp_path, weights, target):
         assert reply["weights"]["tensors"] == {weights: 10}
         assert worst == sorted(worst, reverse=True)
         assert ERRORS[weights] / 2 < worst[0] < 1.15 * ERRORS[weights]  # Some blocks are of 64.
+
+
+@pytest.mark.parametrize("weights", ["int4", "int8"])
+def test_a_weight_that_branches_read(stored, weights):
+    text = """(bool c, float[64,64] x) => (float[64,32] y) {
+        y = If<then_branch = t () => (float[64,32] a) { a = MatMul(x, w) },
+               else_branch = e () => (float[64,32] b) { n = Neg(x)  b = MatMul(n, w) }>(c)
+    }"""
+    w = normal(64, 32)
+    # It is the optimiser that needs a DequantizeLinear to be in the graph of its weight.
+    session = onnxruntime.InferenceSession(stored(model(text, w=w), weights=weights))
+    for sign in (1, -1):
+        got = session.run(None, {"c": np.array(sign > 0), "x": np.eye(64, dtype=np.float32)})[0]
+        assert 0 < error(got, sign * w) < ERRORS[weights]
 
 
 PRODUCT = "(float[N,64] x) => (float[N,32] y) { y = MatMul(x, w) }"

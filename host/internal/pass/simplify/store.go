@@ -54,9 +54,30 @@ func (p *simplifier) store() error {
 		err = p.refuseUnstored(format)
 	}
 	if p.storing = nil; err == nil {
+		p.hoistDequantizing()
 		_, err = p.phase(nil) // the readers of one weight have each built the nodes that widen it
 	}
 	return err
+}
+
+// hoistDequantizing moves the DequantizeLinear of each packed weight into the main graph. ONNX Runtime fails to load
+// a subgraph that has one before a product, if the weight is stored outside that subgraph.
+func (p *simplifier) hoistDequantizing() {
+	main := p.model.Graph
+	var hoisted []*graph.Node
+	for n := range main.All() {
+		if n.Graph() != main && n.QualifiedOp() == "DequantizeLinear" && !slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return !p.isPacked(v) }) {
+			hoisted = append(hoisted, n)
+		}
+	}
+	for i, n := range hoisted {
+		widened := &graph.Value{Fact: n.Outputs[0].Fact}
+		hoisted[i] = &graph.Node{Op: n.Op, Attrs: n.Attrs, Inputs: slices.Clone(n.Inputs), Outputs: []*graph.Value{widened}, Origin: n.Origin}
+		main.Attach(hoisted[i])
+		n.Outputs[0].ReplaceWith(widened)
+	}
+	main.Nodes = append(hoisted, main.Nodes...)
+	main.DropRemoved()
 }
 
 // hasQuantized reports whether the model came with integer weights, which a rule may pack.
