@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -78,6 +79,28 @@ def test_a_saved_model_with_its_tokenizer_and_narrow_weights(client, tmp_path):
         result = client.export_llm(tmp_path / "saved", tmp_path / "out", "int8", verify=True)
     assert 1e-8 < result.divergence < 0.02 and (tmp_path / "out" / "tokenizer.json").exists()
     assert json.loads((tmp_path / "out" / "genai_config.json").read_text())["search"]["past_present_share_buffer"]
+
+    # The folder that the model came from keeps its files, and an earlier model goes with its data.
+    own = tmp_path / "saved" / "tokenizer_config.json"
+    own.write_text(text := json.dumps(json.loads(own.read_text())))
+    for file in (tmp_path / "out").glob("model.onnx*"):
+        file.rename(tmp_path / "saved" / file.name)
+    client.export_llm(tmp_path / "saved", tmp_path / "saved")
+    assert own.read_text() == text and len(list((tmp_path / "saved").glob("*.data"))) == 1
+
+
+def test_a_failure_keeps_the_folder(client, tmp_path, monkeypatch):
+    client.export_llm(decoder("gpt2"), tmp_path)
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+
+    def export_only_once(*args, **options):
+        monkeypatch.setattr("opdock._llm.export", mock.Mock(side_effect=KeyboardInterrupt))
+        return client.export(*args, **options)
+
+    monkeypatch.setattr("opdock._llm.export", export_only_once)
+    with pytest.raises(KeyboardInterrupt):
+        client.export_llm(decoder("bloom"), tmp_path)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_verify_sees_a_cache_that_changes_the_results(client, tmp_path):

@@ -74,20 +74,29 @@ def export_llm(
     with _evaluating(model), workspace(folder / _MODEL) as scratch:
         step = step_of(model, all_logits)
         options = {"weights": weights, "socket": socket, "config": config, "plugin_dirs": plugin_dirs}
-        shared, unfused = isinstance(step, CachedStep), list(range(step.layers))
-        if not shared:  # Such a model may loop over its tokens, which must be known before anything is replaced.
-            _refuse_fixed_length(_write(step, scratch / _MODEL, scratch, False, options))
-        _write(step, folder / _MODEL, scratch, shared, options)
-        (folder / _CONFIG).unlink(missing_ok=True)  # An earlier one must not describe this model.
-        if isinstance(step, CachedStep):
-            unfused, shared = _read_back(folder / _MODEL, step)
-            if not shared:
-                step.shared = False
-                unfused, _ = _read_back(_write(step, folder / _MODEL, scratch, False, options).path, step)
-        if tokenizer is not None:
-            tokenizer.save_pretrained(folder)
+        # Only the written model tells whether it is right, so nothing in the folder is replaced before that.
+        cached = isinstance(step, CachedStep)
+        draft = _write(step, scratch / _MODEL, scratch, cached, options)
+        if not cached:
+            _refuse_fixed_length(draft)
+        unfused, shared = _read_back(draft.path, step)
         (scratch / _CONFIG).write_text(json.dumps(_configuration(model, step, shared), indent=2) + "\n")
-        (scratch / _CONFIG).replace(folder / _CONFIG)
+        tokenizer_files = _tokenizer_files(tokenizer, scratch, folder)
+        if isinstance(step, CachedStep):
+            step.shared = shared
+        # The host replaces an earlier model, since it knows which data files go with that.
+        if shared != cached or os.path.lexists(folder / _MODEL):
+            for file in draft.data_files:
+                file.unlink()
+            _write(step, folder / _MODEL, scratch, shared, options)
+            (scratch / _CONFIG).replace(folder / _CONFIG)
+            unfused, _ = _read_back(folder / _MODEL, step)
+        else:
+            for file in (*draft.data_files, draft.path, scratch / _CONFIG):
+                file.replace(folder / file.name)
+        for new, old in tokenizer_files:
+            old.parent.mkdir(exist_ok=True)
+            new.replace(old)
         if not shared:
             warn(_shortfall(step, unfused), 1)
         divergence = compare(model, tokenizer, folder, exact=weights is None) if verify else None
@@ -118,7 +127,7 @@ def _loaded(model: Any) -> Any:
         import torch
         import transformers
     except ImportError:
-        raise OpdockError(Diagnostic("export_llm needs transformers", fix="pip install 'opdock[llm]'")) from None
+        raise OpdockError(Diagnostic("export_llm needs transformers", fix="pip install transformers")) from None
     if isinstance(model, str | os.PathLike):
         try:
             return transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
@@ -157,6 +166,16 @@ def _tokenizer(source: str) -> Any:
             if transformers.utils.hub.cached_file(source, name):
                 return transformers.AutoTokenizer.from_pretrained(source)
     return None
+
+
+def _tokenizer_files(tokenizer: Any, scratch: Path, folder: Path) -> list[tuple[Path, Path]]:
+    """Saves a tokenizer aside, and returns each file with its place. The folder that it came from keeps its own."""
+    if tokenizer is None:
+        return []
+    tokenizer.save_pretrained(saved := scratch / "tokenizer")
+    is_source = Path(tokenizer.name_or_path).resolve() == folder.resolve()
+    moves = [(file, folder / file.relative_to(saved)) for file in saved.rglob("*") if file.is_file()]
+    return [(new, old) for new, old in moves if not (is_source and old.exists())]
 
 
 def _read_back(path: Path, step: "Step") -> tuple[list[int], bool]:
