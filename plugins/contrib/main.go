@@ -8,10 +8,17 @@ import (
 	"github.com/opdock/opdock/sdk"
 )
 
+// The settings that allow ONNX Runtime's own operators. fuse has those that are faster on a CPU, and the others add to it.
+const (
+	fuse          = "fuse"
+	skipLayerNorm = "skip_layer_norm"
+	mixtures      = "experts"
+)
+
 func main() {
 	sdk.Serve(sdk.Plugin{Name: "contrib", Version: sdk.Version, Rules: slices.Concat(
 		attention, packing,
-		fused,
+		gelus, norms,
 		layerExpansions, attentionExpansions,
 		experts.Fusions(mixtures), storeRules,
 		shapeRules,

@@ -10,16 +10,8 @@ import (
 	"github.com/opdock/opdock/sdk/pattern"
 )
 
-// The settings that allow ONNX Runtime's own operators. fuse has those that are faster on a CPU, and the others add to it.
-const (
-	fuse          = "fuse"
-	skipLayerNorm = "skip_layer_norm"
-	mixtures      = "experts"
-)
-
 var (
-	gated, slope = pattern.Computed().LikeRoot(), pattern.Scalar()
-	loneNorm     = fusion.NormOf(pattern.Computed().LikeRoot())
+	loneNorm = fusion.NormOf(pattern.Computed().LikeRoot())
 
 	addends            = [2]*pattern.Pattern{pattern.Computed().LikeRoot(), pattern.Computed().LikeRoot()}
 	residual           = pattern.Op("Add", addends[0], addends[1]).Result()
@@ -38,11 +30,7 @@ var (
 	)
 )
 
-var fused = []sdk.Rule{
-	sdk.Fuse("runtime_gelu", fusion.Gelus, runtimeGelu).If(fuse),
-	fusion.HalfRule("half_runtime_gelu", "com.microsoft::Gelu|com.microsoft::FastGelu").If(fuse),
-	sdk.Fuse("quick_gelu", pattern.Op("Mul", gated, pattern.Op("Sigmoid", pattern.Op("Mul", gated, slope))), quickGelu).If(fuse).
-		Example("Mul(x: f32[B,8], Sigmoid(Mul(x, f32[]=1.702)))"),
+var norms = []sdk.Rule{
 	sdk.Fuse("usual_norm", loneNorm.Root, respellNorm).If(fuse),
 	sdk.Fuse("skip_rms_norm", pattern.Either(rmsAfterSum, weightedAfterSum), skipRMSNorm).If(fuse).
 		Example("Mul(Div(s: Add(x: f32[B,S,8], y: f32[B,S,8]), Sqrt(Add(ReduceMean(Pow(s, f32[]=2), axes=[-1]), f32[]=1e-6))), f32[8]=...)"),
@@ -51,27 +39,6 @@ var fused = []sdk.Rule{
 	sdk.Fuse("sum_before_norm", layerAfterSum, keepSumApart).If(fuse).Since(17).
 		Example("LayerNormalization(Add(x: f32[B,S,8], y: f32[B,S,8]), f32[8]=..., f32[8]=...)"),
 	sdk.Fuse("sum_before_spelled_norm", spelledAfterSum.Root, keepSpelledSumApart).If(fuse),
-}
-
-func runtimeGelu(b *lower.Builder, m lower.Match) lower.Value {
-	x, approximate := fusion.ReadGelu(b, m)
-	switch {
-	case b.Has("Gelu"):
-		b.Decline("the standard operator is as fast")
-	case approximate == "none":
-		return b.Op("com.microsoft::Gelu", x)
-	case x.Rank() == 0:
-		b.Decline("FastGelu does not take a scalar")
-	}
-	return b.Op("com.microsoft::FastGelu", x)
-}
-
-func quickGelu(b *lower.Builder, m lower.Match) lower.Value {
-	alpha, known := m.Value(slope).Const()
-	if t := m.Value(gated).Type(); !known || t != dtype.Float32 && t != dtype.Float16 {
-		b.Decline("QuickGelu is not run on %s", t)
-	}
-	return b.Op("com.microsoft::QuickGelu", m.Value(gated), lower.Attrs{"alpha": alpha})
 }
 
 // respellNorm writes a norm that the opset has no operator for in the one way that ONNX Runtime fuses as it loads a model.
