@@ -150,7 +150,7 @@ def test_export_takes_a_dynamic_cache(by_name, client, tmp_path):
     axes = {"input_ids": ROWS, "attention_mask": {0: "batch", 1: "all"}}
     shapes = dict(dynamic_axes=axes | dict.fromkeys(names, CACHE))
     if not by_name:
-        shapes = dict(dynamic_shapes=axes | {"past_key_values": CACHE})
+        shapes = dict(dynamic_shapes=axes | {"past_key_values": ("batch", None, "past", None)})
     kwargs = dict(attention_mask=torch.ones_like(ids), past_key_values=cache, use_cache=True)
     result = client.export(
         model, ids[:, 5:], tmp_path / "m.onnx", kwargs=kwargs, contrib=by_name, verify=True, **shapes

@@ -148,6 +148,8 @@ def _shapes_by_name(shapes: Any, names: list[str]) -> Any:
     """Reads the dynamic shapes of a cache: one for all its tensors, or one for each, by name or in nested lists."""
 
     def is_shape(item: Any) -> bool:
+        if isinstance(item, tuple | list):  # One of dims, and not of shapes.
+            return any(not (part is None or isinstance(part, Mapping | tuple | list)) for part in item)
         return item is None or (isinstance(item, Mapping) and all(isinstance(axis, int) for axis in item))
 
     if is_shape(shapes):
