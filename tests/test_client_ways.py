@@ -51,3 +51,45 @@ def test_a_private_name_that_is_gone(client, tmp_path, monkeypatch):
     monkeypatch.delattr("torch.jit._trace.trace")
     with pytest.raises(client.OpdockError, match=r"needs torch.jit._trace.trace, which PyTorch \S+ does not have"):
         client.trace(torch.nn.ReLU(), (randn(3),), tmp_path / "m.onnx")
+
+
+def checking(function):
+    """Only a trace takes the result."""
+
+    def checked(x):
+        if (x < 0).any():
+            raise ValueError
+        return function(x)
+
+    return checked
+
+
+# The comparison with the model does not vary integers, so it shows none of these.
+IDS, OTHER_IDS = torch.tensor([1, 2, 3, 4]), torch.tensor([8, 1, 7, 5])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + x.data.max(),
+        lambda x: (y := x + 1, y.data.mul_(2))[0],
+        lambda x: torch.full((2,), x[0]).clamp(max=x[1]) + x[0].new_tensor(2) + x[:2].to(x[0]),
+    ],
+)
+def test_a_trace_follows_integers(client, tmp_path, function):
+    assert_matches(client.export(checking(function), (IDS,), tmp_path / "m.onnx", dynamo=False), function, OTHER_IDS)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.nn.functional.pad(x, (1, 1), value=x.max()),
+        lambda x: torch.nn.functional.layer_norm(x.float(), (4,), eps=x.max().float()),
+        lambda x: x.view(2, 2).sum(x[0] % 2),
+        lambda x: x.roll(x[1]),
+        lambda x: torch.from_dlpack(x) + 1,
+    ],
+)
+def test_a_trace_does_not_keep_a_number_of_the_example(client, tmp_path, function):
+    with pytest.raises(client.OpdockError, match="reads the data of a tensor"):
+        client.export(checking(function), (IDS,), tmp_path / "m.onnx", dynamo=False)

@@ -40,6 +40,7 @@ _PATHS = {
     "TracerWarning": "torch.jit._trace:TracerWarning",
     "RecursiveScriptModule": "torch.jit._script:RecursiveScriptModule",
     "wrap_cpp_module": "torch.jit._recursive:wrap_cpp_module",
+    "traced_value": "torch._C:_get_value_trace",
     "remove_dead_nodes": "torch._C:_jit_pass_dce",
     "takes_numbers_as_tensors": "torch._C:_should_allow_numbers_as_tensors",
     "core": "torch._C",

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from opdock import _private
 from opdock._callers import calls_a_cache, validates, writes_a_message
 from opdock._carrier import carried
 from opdock._private import pytree
@@ -15,7 +16,11 @@ from opdock._state import patched
 from opdock._traced_file import Place
 
 _TO_PYTHON = {"__bool__", "__int__", "__index__", "__float__", "__complex__", "item", "tolist", "numpy", "__array__"}
+_OUT_OF_THE_TRACE = {"__dlpack__", "__deepcopy__", "__reduce_ex__"}
 _TO_PYTHON_FROM_ALL = {"equal", "allclose", "is_nonzero", "__contains__"}
+# These take a tensor for its type and its device, or give one of its properties.
+_ONLY_TYPES = {"to", "type_as", "__get__"}
+_PASSED_THROUGH = ("torch", "torch._tensor", "torch.overrides", "torch.nn.functional", __name__)
 _FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}
 
 
@@ -82,7 +87,9 @@ class Readings(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         read: Sequence[Any] = ()
-        if name in _TO_PYTHON:
+        if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
+            return args[0].detach()  # The tracer would take the result of `data` for a constant.
+        if name in _TO_PYTHON or name in _OUT_OF_THE_TRACE:
             read = args[:1]
         elif name in _TO_PYTHON_FROM_ALL:
             read = args
@@ -90,12 +97,7 @@ class Readings(torch.overrides.TorchFunctionMode):
             read = [args[0].size(0)]
         elif name in _FROM_LISTS:
             read = [x for items in args if isinstance(items, list | tuple) for x in pytree.tree_leaves(list(items))]
-        for tensor in read:
-            if isinstance(tensor, torch.Tensor) and not writes_a_message(frame := _caller()):
-                site = Site(
-                    _place(frame), frame.f_lasti, frame.f_globals.get("__name__") if name == "__len__" else None
-                )
-                self.found.append(Reading(tensor.clone(), name == "__bool__", validates(frame), site.place, site))
+        self._note(name, read)
         if name == "__bool__" and len(self.found) - 1 in self._steering.answers:
             return self._steering.answers[len(self.found) - 1]
         if (result := carried(func, args, kwargs)) is not NotImplemented:
@@ -107,7 +109,41 @@ class Readings(torch.overrides.TorchFunctionMode):
             if result.data_ptr() == written.data_ptr():  # Some ignore the argument.
                 written.copy_(result.clone())
             return result
-        return func(*args, **kwargs)
+        if read or name in _ONLY_TYPES or not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            return func(*args, **kwargs)
+        # PyTorch takes a tensor of one element for any number, but the tracer follows it for only some parameters.
+        given = _tensors([args[name.startswith("new") :], *kwargs.values()])
+        numbers = [(x, _private.traced_value(x)) for x in given if x.layout == torch.strided and x.nbytes == x.itemsize]
+        earlier = [len(value.uses()) for _, value in numbers]
+        result = func(*args, **kwargs)
+        if numbers and (results := {_private.traced_value(x).unique() for x in _tensors(result)}):
+            pairs = zip(numbers, earlier, strict=True)
+            self._note(name, [x for (x, value), uses in pairs if not _leads_to(results, value, uses)])
+        return result
+
+    def _note(self, name: str, read: Sequence[Any]) -> None:
+        for tensor in read:
+            if isinstance(tensor, torch.Tensor) and not writes_a_message(frame := _caller()):
+                module = frame.f_globals.get("__name__") if name == "__len__" else None
+                site = Site(_place(frame), frame.f_lasti, module)
+                self.found.append(Reading(tensor.clone(), name == "__bool__", validates(frame), site.place, site))
+
+
+def _tensors(x: Any) -> list[torch.Tensor]:
+    if isinstance(x, list | tuple):
+        return [tensor for item in x for tensor in _tensors(item)]
+    return [x] if isinstance(x, torch.Tensor) else []
+
+
+def _leads_to(results: set[int], value: Any, earlier: int) -> bool:
+    """Reports whether a value of the trace is one of the results, or one is computed from its latest uses."""
+    seen, pending = {value.unique()}, value.uses()[earlier:]
+    while pending:
+        for output in pending.pop().user.outputs():
+            if output.unique() not in seen:
+                seen.add(output.unique())
+                pending += output.uses()
+    return not seen.isdisjoint(results)
 
 
 def _is_in_place(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
@@ -118,7 +154,7 @@ def _is_in_place(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> 
 
 def _caller() -> FrameType:
     frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__") in ("torch", "torch._tensor", "torch.overrides"):
+    while frame.f_back and frame.f_globals.get("__name__") in _PASSED_THROUGH:
         frame = frame.f_back
     return frame
 
