@@ -315,6 +315,31 @@ def test_the_model_and_the_generators_are_left_as_they_were(client, tmp_path, dy
     assert (model.calls, model.seen, model.total.item(), generators()) == (0, [], 0, before)
 
 
+class Rescaling(nn.Module):
+    def __init__(self, rescale):
+        super().__init__()
+        self.weight, self.rescale, self.rescaled = nn.Parameter(torch.ones(3)), rescale, False
+
+    def forward(self, x):
+        if not self.rescaled:
+            with torch.no_grad():
+                self.rescale(self.weight)
+            self.rescaled = True
+        return x * self.weight
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "rescale", [lambda w: w.div_(2), lambda w: w.data[1:].div_(2), lambda w: setattr(w, "data", w.data / 2)]
+)
+def test_a_large_weight_that_the_first_call_changes_is_put_back(client, tmp_path, monkeypatch, dynamo, rescale):
+    monkeypatch.setattr("opdock._snapshot._PARAMETER_BYTES", 4)
+    model = Rescaling(rescale)
+    with pytest.raises(client.OpdockError):
+        client.export(model, (randn(3),), tmp_path / "m.onnx", dynamo=dynamo)
+    assert (model.weight.tolist(), model.rescaled) == ([1, 1, 1], False)
+
+
 class Remembering(nn.Module):
     def __init__(self):
         super().__init__()
@@ -327,10 +352,11 @@ class Remembering(nn.Module):
 
 @BOTH
 @pytest.mark.filterwarnings("ignore:.*assigned during export")
-def test_a_tensor_kept_between_calls_is_refused(client, tmp_path, dynamo):
+@pytest.mark.parametrize("make", [randn, torch.zeros])
+def test_a_tensor_kept_between_calls_is_refused(client, tmp_path, dynamo, make):
     model = Remembering()
     with pytest.raises(client.OpdockError, match="from one call to the next"):
-        client.export(model, (randn(3),), tmp_path / "m.onnx", dynamo=dynamo)
+        client.export(model, (make(3),), tmp_path / "m.onnx", dynamo=dynamo)
     assert model.last.tolist() == [0, 0, 0]
 
 

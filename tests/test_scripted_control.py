@@ -121,7 +121,7 @@ def writes_outside(x):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (appends, "a list that grows"),
+        (appends, "a list or a dict that changes"),
         (changes_rank, "one type and rank"),
         (passes_on, "may have passed on"),
         (writes_outside, "writes to a tensor that comes from outside"),
@@ -195,3 +195,33 @@ def test_sizes_that_are_computed_in_floats_stay_fixed(client, tmp_path):
 
     result = client.export(function, (randn(4, 2),), tmp_path / "m.onnx", dynamo=False, verify=True)
     assert result.outputs == {"output": "f32[6]"}
+
+
+def edits(x):
+    items = [x, x + 1]
+    items[0] = x * 5
+    items += [x * 2]
+    items.extend([x * 3, x * 4])
+    items.insert(0, x + 7)
+    items.reverse()
+    del items[1]
+    named = {"a{}".format(0): x, "a{}".format(1): items.pop()}  # noqa: UP032
+    named["b"] = x * 9
+    return torch.cat(items), named["a{}".format(0)] + named["b"]  # noqa: UP032
+
+
+def test_lists_and_dicts_may_be_changed(client, tmp_path):
+    result = client.export(script(edits), (POSITIVE,), tmp_path / "m.onnx")
+    assert_matches(result.path, edits, [NEGATIVE])
+
+
+def replaces_an_item(x):
+    items = [x, x]
+    if bool(x.sum() > 0):
+        items[0] = x * 2
+    return torch.cat(items)
+
+
+def test_a_branch_may_not_change_an_outer_list(client, tmp_path):
+    with pytest.raises(client.OpdockError, match="a list or a dict that changes"):
+        client.export(script(replaces_an_item), (POSITIVE,), tmp_path / "m.onnx")

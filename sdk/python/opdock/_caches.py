@@ -11,7 +11,8 @@ import torch
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example, _call_of, leaves
 from opdock._private import pytree
-from opdock._state import Snapshot, seeded
+from opdock._snapshot import Snapshot
+from opdock._state import seeded
 
 PAST, PRESENT = "past_key_values", "present"
 _PARTS = {"decoder": "self_attention_cache", "encoder": "cross_attention_cache"}
@@ -198,7 +199,7 @@ def example_of(
     args = args if kwargs else (*args, {})  # Otherwise a cache that comes last would be taken for the keywords.
     adapted = _adapted(model, list(kwargs), caches, not caches and _would_cut_cache(model, len(positional)))
     fixed = Example(adapted, args, kwargs, None, None, None, by_signature)
-    with Snapshot(model), seeded(0), torch.no_grad():
+    with Snapshot(model, lambda: fixed.copy().call()), seeded(0), torch.no_grad():
         copy = fixed.copy()
         outputs = list(adapted(*copy.args, **copy.kwargs))
     if not caches and not any(name.startswith(f"{PRESENT}.") for name in outputs):

@@ -13,7 +13,7 @@ from opdock._example import Example, Observer
 from opdock._formula import Formula, Point
 from opdock._program import Program
 from opdock._sizes import Space
-from opdock._state import Snapshot
+from opdock._snapshot import Snapshot
 from opdock._survey import Capture, ExampleError, FrozenError, Survey, outcome
 from opdock._symbolic import symbolic_functions
 from opdock._tracing import Rehearse, Trace
@@ -70,13 +70,13 @@ def recorded(example: Example, settings: Settings, as_trace: bool) -> Captured:
     with symbolic_functions(None):
         recording = Recording(example, settings.decompositions, as_trace)
         if not recording.repeats:  # It may only have filled a cache.
-            Survey(recording, example, Snapshot(example.model))
+            Survey(recording, example, example.snapshot())
     return Captured(recording, [], [])
 
 
 def traced(example: Example, settings: Settings) -> Captured:
     """Traces a model. An axis of size 1 would be squeezed and broadcast for good, so larger examples come first."""
-    state = Snapshot(example.model)
+    state = example.snapshot()
     examples = itertools.chain(_grown(example, state), [example])
     with symbolic_functions(None), state.without_gradients():
         return _first_right(
@@ -86,7 +86,7 @@ def traced(example: Example, settings: Settings) -> Captured:
 
 def exported(example: Example, settings: Settings, strict: bool = False) -> Captured:
     """Captures a model with `torch.export`."""
-    state = Snapshot(example.model)
+    state = example.snapshot()
     # At size 1, PyTorch often fixes an axis. That is no error if it may choose, so then the larger example is first.
     chooses = any(example.size(slot) < 2 and not example.must_be_dynamic(slot) for slot in example.dynamic)
     larger = _grown(example, state)

@@ -10,16 +10,10 @@ from typing import Any
 
 import torch
 
+from opdock._operators import overload
 from opdock._private import pytree
 
 NAME = "opdock::carrier"
-
-
-def overload(name: str) -> Any:
-    """Returns the operator with a name such as "aten::add.Tensor"."""
-    namespace, _, rest = name.partition("::")
-    packet, _, which = rest.partition(".")
-    return getattr(getattr(getattr(torch.ops, namespace), packet), which or "default")
 
 
 def carried(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

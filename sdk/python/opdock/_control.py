@@ -17,8 +17,9 @@ from opdock._copies import choices
 from opdock._decompositions import Decompositions
 from opdock._dependence import Invariants
 from opdock._diagnostics import OpdockError
+from opdock._operators import written_by
 from opdock._private import pytree
-from opdock._replay import UNINITIALIZED, Replay, example_of, place_of, refusal
+from opdock._replay import EDITS, UNINITIALIZED, Replay, example_of, place_of, refusal
 from opdock._traced_file import NUMBER_TYPES, Body, TracedFile, Value
 
 _MOST_UNROLLED = 10_000
@@ -40,18 +41,17 @@ class ControlReplay(Replay):
             return self._if(node, inputs[0])
         if kind == "prim::Loop":
             return self._loop(node, *inputs)
-        if self._own_lists is not None and kind == "aten::append" and not any(inputs[0] is x for x in self._own_lists):
+        edits = kind in EDITS and isinstance(inputs[0], list | dict)
+        if edits and self._own_lists is not None and not any(inputs[0] is x for x in self._own_lists):
             fix = "keep a tensor, and join the items to it with torch.cat"
-            raise refusal(node, "cannot export a list that grows in a scripted branch or loop", fix)
+            raise refusal(node, "cannot export a list or a dict that changes in a scripted branch or loop", fix)
         results = super()._node(node, inputs)
-        if self._own_lists is not None and kind in ("prim::ListConstruct", "prim::Constant"):
+        if self._own_lists is not None and kind in ("prim::ListConstruct", "prim::DictConstruct", "prim::Constant"):
             self._own_lists += results
         return results
 
     def _call(self, op: Any, node: Any, inputs: list[Any]) -> Any:
-        declared = zip(op._schema.arguments, inputs, strict=True) if self._entangled else ()
-        written = [example_of(x) for argument, x in declared if argument.alias_info and argument.alias_info.is_write]
-        if any(storage in self._entangled for storage in _storages(written)):
+        if any(storage in self._entangled for storage in _storages(example_of(written_by(op, inputs)))):
             summary = "cannot follow a write to a tensor that a scripted branch or loop may have passed on"
             raise refusal(node, summary, "clone() the tensor before writing to it")
         return super()._call(op, node, inputs)

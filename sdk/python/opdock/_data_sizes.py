@@ -17,7 +17,7 @@ from opdock._control import Evaluation
 from opdock._diagnostics import OpdockError
 from opdock._example import Example
 from opdock._readings import Steering
-from opdock._state import Snapshot
+from opdock._snapshot import Snapshot
 from opdock._survey import outcome
 from opdock._tracer import Run, run_tracer
 

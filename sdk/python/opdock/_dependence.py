@@ -6,8 +6,9 @@ from typing import Any
 import torch
 
 from opdock import _private
+from opdock._operators import may_vary, written_by
 from opdock._private import pytree
-from opdock._state import Snapshot
+from opdock._snapshot import Snapshot
 from opdock._traced_file import Value
 
 
@@ -53,19 +54,12 @@ class Invariants:
         for x in tensors:
             if constant or _private.storage_id(x.example) not in viewed:
                 self._constant[_private.storage_id(x.example)] = constant, x.example
-        for argument, x in zip(op._schema.arguments, inputs, strict=True):
-            if argument.alias_info and argument.alias_info.is_write and not constant:
-                for written in pytree.tree_leaves(x):
-                    if isinstance(tensor := getattr(written, "example", written), torch.Tensor):
-                        self._constant[_private.storage_id(tensor)] = False, tensor
+        for written in pytree.tree_leaves([] if constant else written_by(op, inputs)):
+            if isinstance(tensor := getattr(written, "example", written), torch.Tensor):
+                self._constant[_private.storage_id(tensor)] = False, tensor
 
 
 _ONLY_SIZES = {"aten::size", "aten::size.int", "aten::numel", "aten::len.Tensor", "aten::_shape_as_tensor"}
-
-
-def may_vary(op: Any) -> bool:
-    """Reports whether an operator may give other results for equal arguments."""
-    return op.namespace not in ("aten", "prim") or torch.Tag.nondeterministic_seeded in op.tags
 
 
 # The answers of reads_data, by operator and kind of arguments.

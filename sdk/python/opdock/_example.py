@@ -13,6 +13,7 @@ from torch.export import Dim
 from opdock._diagnostics import Diagnostic, warn
 from opdock._private import pytree
 from opdock._resize import resized
+from opdock._snapshot import Snapshot
 
 Key = str | int
 # Where a size is: the position of a leaf among the arguments, and its axis. A number has no axis.
@@ -149,6 +150,10 @@ class Example:
     def call(self) -> list[Any]:
         """Calls the model with the example's own tensors, and returns the leaves of its result."""
         return [leaf for _, leaf in leaves(self.result(self.tensors)) if leaf is not None]
+
+    def snapshot(self) -> Snapshot:
+        """Returns what the model now holds."""
+        return Snapshot(self.model, lambda: self.copy().call())
 
     def by_name(self) -> dict[str, Any]:
         """Returns the arguments in the order of the call, by the names of their parameters."""

@@ -242,7 +242,6 @@ def _export_live(
     tolerance: float | None,
 ) -> dict[str, Any]:
     """Captures a model into the request's input, adds the fields that go with that, and returns the reply."""
-    from opdock._state import Snapshot
     from opdock._survey import require_state_in_buffers
     from opdock._verify import check, check_reply
     from opdock._ways import export_somehow
@@ -251,7 +250,7 @@ def _export_live(
 
     def run(captured: "Captured") -> dict[str, Any]:
         if request["state"] == "io" and captured.points is not None:
-            require_state_in_buffers(captured.graph, example, Snapshot(example.model))
+            require_state_in_buffers(captured.graph, example, example.snapshot())
         fields = captured.graph.save(source, captured.guards)
         if example.has_small_axis() and not request["dims"]:
             # A rule's guard may exclude size 1, or every other. That must be known before the output is replaced.
@@ -271,7 +270,7 @@ def _export_live(
             request = request | exact
             verified = host.run("export", request)
         probing = {**request, "output": str(source.with_name("probed.onnx")), "probe": True}
-        check(captured, example, Snapshot(example.model), verified, tolerance, lambda: host.run("export", probing))
+        check(captured, example, example.snapshot(), verified, tolerance, lambda: host.run("export", probing))
     return reply
 
 

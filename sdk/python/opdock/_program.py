@@ -19,7 +19,7 @@ from opdock._example import Example, Observer, Slot, dim_name
 from opdock._formula import Formula
 from opdock._private import pytree
 from opdock._sizes import Space
-from opdock._state import Snapshot
+from opdock._snapshot import Snapshot
 
 # The exported model has none of these, so they must not hide what it would compute.
 _ASSERTIONS = ("aten._assert", "aten.sym_constrain_range")
@@ -128,7 +128,7 @@ class Program:
 
     def space_at(self, example: Example) -> Space:
         """Captures the model again, and returns the dims and the conditions of that program."""
-        return self.of(example.with_small_axes_fixed(), Snapshot(example.model), self._decompositions).space
+        return self.of(example.with_small_axes_fixed(), example.snapshot(), self._decompositions).space
 
     def feeds(self, example: Example) -> list[torch.Tensor]:
         """Returns an example as the exported model's inputs."""

@@ -16,7 +16,8 @@ import torch
 
 from opdock import _private
 from opdock._decompositions import Decompositions
-from opdock._dependence import may_vary, reads_data
+from opdock._dependence import reads_data
+from opdock._operators import may_vary, written_by
 from opdock._traced_file import Place
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -165,7 +166,7 @@ class Recorder(_Mode):
         if traits.rebinds:
             raise NotRecordableError("the model assigns to a tensor's data")
         holds = _Holds.DATA if on_data else _Holds.CONSTANT
-        written = tensors_in([args[at] if at < len(args) else kwargs.get(name) for at, name in traits.written])
+        written = tensors_in(written_by(op, args, kwargs))
         for x in written:
             if not isinstance(x, StandIn) or x.memory.holds is _Holds.WEIGHT:
                 raise NotRecordableError(f"{op} writes to a weight")
@@ -266,8 +267,6 @@ def _layout(x: torch.Tensor) -> tuple[Any, ...]:
 
 
 class _Traits(NamedTuple):
-    # The position and the name of each argument that it writes to.
-    written: list[tuple[int, str]]
     # Whether equal arguments may give other results.
     unknown: bool
     pointwise: bool
@@ -277,9 +276,7 @@ class _Traits(NamedTuple):
 
 @functools.cache
 def _traits(op: Any) -> _Traits:
-    arguments = enumerate(op._schema.arguments)
     return _Traits(
-        [(at, x.name) for at, x in arguments if x.alias_info and x.alias_info.is_write],
         may_vary(op),
         torch.Tag.pointwise in op.tags and torch.Tag.data_dependent_output not in op.tags,
         op.name() == "aten::_has_compatible_shallow_copy_type",

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import sys
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,8 @@ from opdock._names import Modules, input_names, output_keys
 from opdock._private import pytree
 from opdock._recorder import Call, NotRecordableError, Recorder, Repetition, StandIn, mapped, same, tensors_in
 from opdock._sizes import Space
-from opdock._state import Snapshot, as_if_tracing
+from opdock._snapshot import Snapshot
+from opdock._state import as_if_tracing, uncompiled
 from opdock._traced_file import NUMBER_TYPES, TracedFile, Value, is_default
 
 
@@ -37,7 +37,7 @@ class Recording:
         recorder = Recorder(decompositions, modules.place)
         try:
             # The recorder lets nothing write to a parameter, so none is copied.
-            with Snapshot(example.model, parameter_bytes=0) as state, self._told():
+            with Snapshot(example.model, None) as state, self._told():
                 inputs = [recorder.input(tensor) for tensor in example.copy().tensors]
                 self._inputs = [x.blank for x in inputs]
                 self._results = recorder.run(lambda: self._leaves(example, inputs))
@@ -55,8 +55,7 @@ class Recording:
     @contextlib.contextmanager
     def _told(self) -> Iterator[None]:
         with contextlib.ExitStack() as undo:
-            if "torch._dynamo" in sys.modules:  # It would give up for good on a function that it cannot compile here.
-                undo.enter_context(torch.compiler.set_stance("force_eager"))
+            undo.enter_context(uncompiled())
             undo.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
             undo.enter_context(as_if_tracing() if self._as_trace else _private.as_if_exporting())
             yield

@@ -19,6 +19,7 @@ from opdock._decompositions import Decompositions
 from opdock._dependence import Invariants
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example
+from opdock._operators import overload, written_by
 from opdock._private import pytree
 from opdock._readings import Reading
 from opdock._traced_file import NUMBER_TYPES, Place, TracedFile, Value, is_default
@@ -37,10 +38,22 @@ _STRUCTURE: dict[str, Callable[..., Any]] = {
     "aten::__getitem__": operator.getitem,
     "aten::__is__": operator.is_,
     "aten::__isnot__": operator.is_not,
-    "aten::append": list.append,
-    "aten::format": lambda text, *_: text,
+    "aten::format": lambda text, *items: functools.reduce(lambda t, x: t.replace("{}", str(x), 1), items, text),
     "aten::warn": lambda *_: None,
 }
+
+# These change their first argument, where that is a list or a dict.
+EDITS: dict[str, Callable[..., Any]] = {
+    "aten::_set_item": lambda items, key, item: operator.setitem(items, key, item) or items,
+    "aten::add_": operator.iadd,
+    "aten::append": lambda items, item: items.append(item) or items,
+    "aten::Delete": operator.delitem,
+    "aten::extend": list.extend,
+    "aten::insert": list.insert,
+    "aten::pop": lambda items, *where: items.pop(*where),
+    "aten::reverse": list.reverse,
+}
+_INDEXED = {"aten::__getitem__", "aten::_set_item", "aten::Delete", "aten::insert", "aten::pop"}
 
 # A scripted range() with a start. A loop does not run if its length is negative.
 _RANGES: dict[str, Callable[..., Any]] = {
@@ -126,12 +139,14 @@ class Replay:
             return [self._file.weight(self._attribute(node, inputs[0]), Place())]
         if kind in ("prim::ListUnpack", "prim::TupleUnpack"):
             return inputs[0]
-        if kind == "aten::__getitem__" and isinstance(inputs[1], Value):
+        if kind in _INDEXED and any(isinstance(index, Value) for index in inputs[1:2]):
             raise refusal(
                 node, f"cannot export {kind} with an index that is computed", "stack the list, and index that"
             )
         if kind in _STRUCTURE:
             result = _STRUCTURE[kind](*inputs)
+        elif kind in EDITS and isinstance(inputs[0], list | dict):
+            result = EDITS[kind](*inputs)
         elif kind == "aten::len" and not isinstance(inputs[0], Value | torch.Tensor):
             result = len(inputs[0])
         elif kind == "aten::len" and isinstance(inputs[0], Value):
@@ -191,7 +206,7 @@ class Replay:
             if text == "(no schema)" or "..." in text:
                 kind = f"the Python function {node.pyname()}" if node.kind() == "prim::PythonOp" else node.kind()
                 raise refusal(node, f"cannot export {kind} from a traced graph", "write it with PyTorch's operators")
-            self._operators[text] = _carrier.overload(text.partition("(")[0])
+            self._operators[text] = overload(text.partition("(")[0])
         return self._operators[text]
 
     def _call(self, op: Any, node: Any, inputs: list[Any]) -> Any:
@@ -221,7 +236,7 @@ class Replay:
         if schema.is_mutable and isinstance(inputs[0], Value):
             inputs[0].size = None
         if schema.is_mutable:
-            written = [example_of(x) for argument, x in given if argument.alias_info and argument.alias_info.is_write]
+            written = example_of(written_by(op, inputs))
             self._file.written |= {_private.storage_id(x) for x in pytree.tree_leaves(written) if torch.is_tensor(x)}
 
         arguments = {argument.name: _spelled(argument, x) for argument, x in given if not is_default(argument, x)}

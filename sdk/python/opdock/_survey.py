@@ -13,7 +13,8 @@ from opdock._difference import allowed, difference
 from opdock._example import Example
 from opdock._formula import Formula, Point
 from opdock._sizes import Space
-from opdock._state import Snapshot, seeded
+from opdock._snapshot import Snapshot
+from opdock._state import seeded
 from opdock._steps import Recorder
 
 Call = Callable[[Example], list[Any]]
@@ -79,6 +80,7 @@ class Survey:
         self._probe = example
         self._wanted: list[Any] = []
         self._got: list[Any] | Exception = []
+        self._keeps_a_tensor = False
         # The steps whose conditions are known, each after the sizes of 0 or 1 for which they are.
         self._known: list[tuple[dict[str, int], set[Hashable]]] = []
 
@@ -119,6 +121,8 @@ class Survey:
         # Other data shows a number that was taken from the example, and what an example of zeros hides.
         if self._runs_at(space.captured) and (problem := self._problem()):
             raise self._refusal("on other data", problem)
+        if self._keeps_a_tensor:
+            self._refuse_state()
         failures: dict[str, OpdockError] = {}
 
         def runs(point: Point) -> bool:
@@ -243,15 +247,16 @@ class Survey:
             with seeded(0):
                 results = self._model(first := example.copy())
             if self._state.replaced_a_tensor():
+                self._keeps_a_tensor = True
                 return self._model(example)
             example.tensors[:] = first.tensors
             return results
 
-        second = outcome(second_call, self._example, self._state)
+        second = outcome(second_call, self._probe, self._state)
         if isinstance(second, list) and any(map(_difference, second, self._wanted)):
-            again = outcome(self._model, self._example, self._state)
+            again = outcome(self._model, self._probe, self._state)
             repeats = isinstance(again, list) and not any(map(_difference, again, self._wanted))
-            if repeats and _later_problem(self._capture, self._model, self._example, self._state):
+            if repeats and _later_problem(self._capture, self._model, self._probe, self._state):
                 summary = "the model keeps a tensor from one call to the next, and its second call gives other results"
                 raise OpdockError(Diagnostic(summary, fix=_KEEP_IN_BUFFERS))
 

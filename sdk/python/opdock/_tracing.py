@@ -17,7 +17,8 @@ from opdock._example import Example, Observer, dim_name
 from opdock._formula import Formula, dims_of
 from opdock._readings import Reading, Steering
 from opdock._sizes import Space
-from opdock._state import Snapshot, as_if_tracing
+from opdock._snapshot import Snapshot
+from opdock._state import as_if_tracing
 from opdock._traced_file import Place, TracedFile, Value, integers
 from opdock._tracer import Run, run_tracer
 

@@ -14,7 +14,7 @@ from opdock._difference import allowed, difference, pairs
 from opdock._example import Example
 from opdock._formula import Formula, dims_of
 from opdock._runtime import open_session
-from opdock._state import Snapshot
+from opdock._snapshot import Snapshot
 from opdock._survey import FrozenError, outcome, outside_guards
 
 Reply = Mapping[str, Any]
