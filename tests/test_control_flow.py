@@ -3,6 +3,7 @@
 import onnx
 import pytest
 import torch
+import torchvision
 from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan
 from torch._higher_order_ops.associative_scan import associative_scan
@@ -72,9 +73,9 @@ def test_scan_and_map_are_scan():
 
 def test_a_refusal_inside_a_branch_names_the_operator():
     def branch(x):
-        return torch.cond(x.sum() > 0, lambda y: torch.linalg.det(y), lambda y: y.sum(), (x,))
+        return torch.cond(x.sum() > 0, lambda y: torchvision.ops.nms(y, y[0], 0.5).sum(), lambda y: y.argmax(), (x,))
 
-    assert_refused(branch, (torch.rand(4, 4),), match=r"aten::linalg_det at opset 9[\s\S]*--opset 11", opsets=(9,))
+    assert_refused(branch, (torch.rand(4, 4),), match=r"torchvision::nms at opset 9[\s\S]*--opset 10", opsets=(9,))
 
 
 def test_data_dependent_sizes_flow_on():

@@ -64,7 +64,7 @@ def test_every_interface_writes_the_same_bytes(client, tmp_path):
     client.convert(str(source), str(outputs[3]), dims={"N": 2}, verify=True)
     result = client.convert(model, outputs[4], dims={"N": 2}, verify=True)
     assert len({path.read_bytes() for path in outputs}) == 1
-    assert result == (outputs[4], [], 18, 2, 1, {"Transpose": (1, 0)}, {"constant": 1})
+    assert result == (outputs[4], [], 18, 2, 1, {"Transpose": (1, 0)}, {"constant": 1}, {})
     assert model == weighted()[0] and sorted(folder.iterdir()) == sorted([source, *outputs])
 
 

@@ -39,7 +39,7 @@ def without_its_operator(case):
     return {"opset": min(max(case.model.opset_import[0].version, 9), 23), "forbid": [case.model.graph.node[0].op_type]}
 
 
-@pytest.mark.parametrize(("every", "expected"), [(5, (154, 48)), long(1, (757, 243))])
+@pytest.mark.parametrize(("every", "expected"), [(5, (162, 40)), long(1, (757, 243))])
 def test_each_operator_forbidden(every, expected, tmp_path):
     cases = (case for case in runnable_cases(every) if is_everyday(case) and len(case.model.graph.node) == 1)
     assert counts(map(with_constant_lists, cases), without_its_operator, tmp_path) == expected

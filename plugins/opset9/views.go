@@ -13,7 +13,7 @@ import (
 // viewRules declares the operators whose results can share memory with an argument, marked in their schemas or not.
 var viewRules = slices.Concat(
 	viewsOf(backUnchanged, nil, "alias", "data", "detach", "detach_", "pin_memory", "positive", "requires_grad_", "prims::view_of"),
-	viewsOf(backConjugated, nil, "_conj", "conj"),
+	viewsOf(backConjugated, nil, "_conj", "prims::conj", "conj"),
 	viewsOf(backUnchanged, isRealTensor, "conj_physical"),
 	viewsOf(backUnchanged, resolvesNothing, "resolve_conj", "resolve_neg"),
 	viewsOf(backUnchanged, dropsNothing, "alpha_dropout", "dropout", "feature_alpha_dropout", "feature_dropout"),

@@ -46,6 +46,8 @@ func construction() []sdk.Rule {
 			}).Complex(),
 			sdk.View("aten::real", backFromPart).Complex(),
 			sdk.View("aten::imag", backFromPart).Complex(),
+			sdk.View("prims::real", backFromPart).Complex(),
+			sdk.View("prims::imag", backFromPart).Complex(),
 			sdk.View("aten::_neg_view", func(b *lower.Builder, _ lower.Call, z lower.Value) lower.Value { return cplx.Of(b, z).Neg().Value() }).Complex(),
 		},
 		rules(func(b *lower.Builder, c lower.Call) lower.Value { return first(b, c).Pairs() }, "view_as_real view_as_real_copy"),
@@ -79,7 +81,7 @@ func fromPairs(b *lower.Builder, c lower.Call) lower.Value {
 
 func backFromPart(b *lower.Builder, c lower.Call, updated lower.Value) lower.Value {
 	z := first(b, c)
-	if c.Name() == "aten::real" {
+	if strings.HasSuffix(c.Name(), "::real") {
 		z.Re = updated
 	} else {
 		z.Im = updated
