@@ -18,6 +18,7 @@ LEFT_TO_RKNN_CPU = {
     "raft": {"GridSample", "Reshape"},
     "mobilevit": {"Reshape", "Transpose"},
     "yolo": {"ArgMax", "Reshape"},
+    "wav2vec2": {"Floor", "Reshape"},
 }
 # Their resizes move from the CPU, whose time the estimate leaves out, to the NPU.
 MORE_RKNN_CYCLES = {"lraspp", "raft"}

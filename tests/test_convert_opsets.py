@@ -22,7 +22,7 @@ def long(*values):
     return pytest.param(*values, marks=pytest.mark.conformance)
 
 
-@pytest.mark.parametrize(("every", "expected"), [(7, (197, 12)), long(1, (1357, 82))])
+@pytest.mark.parametrize(("every", "expected"), [(7, (197, 12)), long(1, (1361, 78))])
 def test_everyday_types_at_opset_11(every, expected, tmp_path):
     assert counts(filter(is_everyday, runnable_cases(every)), lambda _: {"opset": 11}, tmp_path) == expected
 
@@ -39,7 +39,7 @@ def without_its_operator(case):
     return {"opset": min(max(case.model.opset_import[0].version, 9), 23), "forbid": [case.model.graph.node[0].op_type]}
 
 
-@pytest.mark.parametrize(("every", "expected"), [(5, (162, 40)), long(1, (757, 243))])
+@pytest.mark.parametrize(("every", "expected"), [(5, (162, 40)), long(1, (792, 208))])
 def test_each_operator_forbidden(every, expected, tmp_path):
     cases = (case for case in runnable_cases(every) if is_everyday(case) and len(case.model.graph.node) == 1)
     assert counts(map(with_constant_lists, cases), without_its_operator, tmp_path) == expected

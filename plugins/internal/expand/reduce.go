@@ -110,7 +110,14 @@ func reversed(b *lower.Builder, x lower.Value) lower.Value {
 
 func globalPool(op string) func(*lower.Builder, *lower.MatchedNode) lower.Value {
 	return func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
-		return b.Reduce(op, n.Input(0), lower.Axes(2, n.Input(0).Rank()), true)
+		axes := lower.Axes(2, n.Input(0).Rank())
+		if b.Opset() < negativeSince || len(axes) == 0 {
+			return b.Reduce(op, n.Input(0), axes, true)
+		}
+		for i := range axes { // as PyTorch's exporter spells them, which is what compilers are tuned to
+			axes[i] = -1 - i
+		}
+		return b.Op(op, n.Input(0), lower.Attrs{"axes": axes, "keepdims": true})
 	}
 }
 

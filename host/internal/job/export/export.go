@@ -110,8 +110,8 @@ func mentionPlain(m *graph.Model) diag.List {
 	note := diag.Notef("some nodes only reproduce PyTorch on NaN, fully masked rows or the last digit").
 		Tryf("--plain, if the model need not: it is then smaller and faster")
 	for n := range m.Graph.All() {
-		if n.Faithful && n.Origin != nil && len(note.Details) < maxPlaces && !slices.Contains(note.Details, n.Origin.String()) {
-			note.Details = append(note.Details, n.Origin.String())
+		if n.Faithful && n.Origin != nil && len(note.Details) < maxPlaces {
+			note.Details = diag.AppendNew(maxPlaces, note.Details, n.Origin.String())
 		}
 	}
 	if len(note.Details) == 0 {

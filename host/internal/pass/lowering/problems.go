@@ -84,37 +84,17 @@ func (p problems) Error() string { return p[0].cause.Error() }
 
 // report gives one diagnostic for each operator, in the order in which the program reaches them.
 func (p problems) report(opset int) diag.List {
-	var operators []string
-	groups := map[string]problems{}
-	for _, one := range p {
-		op := displayName(one.node.Call.GetOp())
-		if groups[op] == nil {
-			operators = append(operators, op)
-		}
-		groups[op] = append(groups[op], one)
-	}
-	list := make(diag.List, len(operators))
-	for i, op := range operators {
-		list[i] = groups[op].diagnose(op, opset)
-	}
-	return list
+	operator := func(one problem) string { return displayName(one.node.Call.GetOp()) }
+	return diag.PerGroup(p, operator, func(op string, group problems) *diag.Diagnostic { return group.diagnose(op, opset) })
 }
 
 func (p problems) diagnose(op string, opset int) *diag.Diagnostic {
-	count := "1 node"
-	if len(p) > 1 {
-		count = fmt.Sprintf("%d nodes", len(p))
-	}
-	d := diag.Errorf("cannot export %s at opset %d (%s)", op, opset, count)
+	d := diag.Errorf("cannot export %s at opset %d (%s)", op, opset, diag.Nodes(len(p)))
 	d.Operator, d.Count = op, len(p)
 
 	var places, causes []string
 	var blamed *fault
-	list := func(list *[]string, line string) {
-		if len(*list) < maxListed && !slices.Contains(*list, line) {
-			*list = append(*list, line)
-		}
-	}
+	list := func(list *[]string, line string) { *list = diag.AppendNew(maxListed, *list, line) }
 	for _, one := range p {
 		if len(places) < maxListed {
 			list(&places, one.node.Origin.String())

@@ -19,45 +19,29 @@ const maxListed = 8
 
 // report returns the error for nodes that stay illegal: a diagnostic for each thing that the target lacks, in the model's order.
 func (p *simplifier) report(nodes []*graph.Node) error {
-	var subjects []string
-	groups := map[string][]*graph.Node{}
-	for _, n := range nodes {
-		subject := cmp.Or(p.misfit(n), n.QualifiedOp())
-		if groups[subject] == nil {
-			subjects = append(subjects, subject)
-		}
-		groups[subject] = append(groups[subject], n)
-	}
-	if len(subjects) == 0 {
+	if len(nodes) == 0 {
 		return nil
 	}
-	list := make(diag.List, len(subjects))
-	for i, subject := range subjects {
-		list[i] = p.diagnose(groups[subject])
-	}
-	return list
+	return diag.PerGroup(nodes, func(n *graph.Node) string { return cmp.Or(p.misfit(n), n.QualifiedOp()) }, p.diagnose)
 }
 
 func (p *simplifier) misfit(n *graph.Node) string {
 	return p.session.Target().Misfit(n, p.model.Opsets[""])
 }
 
-func (p *simplifier) diagnose(nodes []*graph.Node) *diag.Diagnostic {
-	op, opset, count := nodes[0].QualifiedOp(), p.model.Opsets[""], "1 node"
-	if len(nodes) > 1 {
-		count = fmt.Sprintf("%d nodes", len(nodes))
-	}
+func (p *simplifier) diagnose(subject string, nodes []*graph.Node) *diag.Diagnostic {
+	op, opset, count := nodes[0].QualifiedOp(), p.model.Opsets[""], diag.Nodes(len(nodes))
 	lacked := p.misfit(nodes[0]) != ""
 	d := diag.Errorf("cannot write %s at opset %d (%s)", op, opset, count)
 	if lacked {
-		d = diag.Errorf("cannot replace %s, which the target lacks (%s)", p.misfit(nodes[0]), count)
+		d = diag.Errorf("cannot replace %s, which the target lacks (%s)", subject, count)
 	}
 	d.Operator, d.Count = op, len(nodes)
 
 	var places, causes []string
 	lowest := map[string]int{} // nodes that were left for the same reasons need the same opset
 	for _, n := range nodes {
-		places, causes = listed(places, placeOf(n)), listed(causes, p.reasons[n]...)
+		places, causes = diag.AppendNew(maxListed, places, placeOf(n)), diag.AppendNew(maxListed, causes, p.reasons[n]...)
 		if key := strings.Join(p.reasons[n], "\n"); len(lowest) < maxListed {
 			if _, known := lowest[key]; !known {
 				lowest[key] = p.engine.LowestOpset(p.ctx, n)
@@ -96,16 +80,6 @@ func placeOf(n *graph.Node) string {
 	return "at " + n.String()
 }
 
-// listed adds the lines that are new to a list, while it has room.
-func listed(list []string, lines ...string) []string {
-	for _, line := range lines {
-		if len(list) < maxListed && !slices.Contains(list, line) {
-			list = append(list, line)
-		}
-	}
-	return list
-}
-
 func isDynamic(v *graph.Value) bool {
 	_, fixed := sym.Consts(v.Fact.Dims)
 	return !fixed || !v.Fact.Ranked
@@ -123,7 +97,7 @@ func (p *simplifier) checkFixedSizes() error {
 	d := diag.Errorf("the target needs fixed sizes").Tryf("give each dim a size, as in --dim batch=1")
 	for _, in := range p.model.Graph.Inputs {
 		if isDynamic(in) {
-			d.Details = listed(d.Details, fmt.Sprintf("the input %s is %s", in.Name, in.Fact))
+			d.Details = diag.AppendNew(maxListed, d.Details, fmt.Sprintf("the input %s is %s", in.Name, in.Fact))
 		}
 	}
 	return d

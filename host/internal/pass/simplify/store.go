@@ -140,9 +140,9 @@ func (p *simplifier) refuseUnstored(format string) error {
 	for n := range p.model.Graph.All() {
 		if reasons := p.storing.refused[n]; len(reasons) > 0 {
 			if count++; count <= 2 {
-				places = listed(places, placeOf(n))
+				places = diag.AppendNew(maxListed, places, placeOf(n))
 			}
-			causes = listed(causes, reasons...)
+			causes = diag.AppendNew(maxListed, causes, reasons...)
 		}
 	}
 	if count == 0 {
