@@ -59,17 +59,21 @@ def test_further_architectures(model, exporter, daemon, tmp_path):
 
 
 @pytest.mark.parametrize("name", marked([*IN_PACKAGES, *ON_THE_HUB]))
-def test_published_files(name, tmp_path):
-    check(*published_model(name), tmp_path)
+def test_published_files(name, daemon, tmp_path):
+    source, feeds = published_model(name)
+    if name == "kokoro":  # see below
+        fit(source, tmp_path / "out.onnx", daemon, forbid=["Gelu"]).assert_same(feeds, TOLERANCE)
+    else:
+        check(source, feeds, tmp_path)
 
 
 @pytest.mark.parametrize("name", marked([*NAMES, *IN_PACKAGES, *ON_THE_HUB]))
 def test_other_opsets(name, daemon, tmp_path):
     source, feeds = (path := foreign_model(name), feeds_of(path)) if name in NAMES else published_model(name)
     for opset in (11, 13, 21):
-        converted = fit(source, tmp_path / "out.onnx", daemon, opset=opset)
+        converted = fit(source, tmp_path / "out.onnx", daemon, opset=opset, forbid=["Gelu"] if name == "kokoro" else [])
         if name == "kokoro" and opset < 17:
-            # Its expanded operators round in another order, and it sums a pitch into a phase of hundreds of radians.
+            # Fused or expanded operators round in another order, and it sums a pitch into a phase of hundreds of radians.
             compare_layout(Session(converted.path).run(feeds[0]), Session(source).run(feeds[0]))
         else:
             converted.assert_same(feeds, TOLERANCE)

@@ -188,9 +188,15 @@ def judge(
             outcomes[f"fails, {kind}"] += 1
         elif agree(got, want):
             outcomes["right"] += 1
+        elif not agree(want, results(lambda *x: _in_float64(program.module, x), shapes)):
+            outcomes["lost in rounding"] += 1  # PyTorch's own float32 result is off by more than the tolerance
         else:
             raise Wrong(f"captured at {program.example}, silently wrong at {shapes}:\n{program.source}")
     return outcomes
+
+
+def _in_float64(function: Callable[..., Any], given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    return [y.float() if y.is_floating_point() else y for y in function(*(x.double() for x in given))]
 
 
 def _run(session: Session, shapes: Shapes) -> list[np.ndarray] | None:

@@ -209,7 +209,10 @@ func (p *simplifier) asConstant(v *graph.Value) *graph.Value {
 
 // allowedGrowth is the size up to which n's results are folded whatever they are worth.
 func (p *simplifier) allowedGrowth(n *graph.Node) int64 {
-	if slices.ContainsFunc(n.Inputs, p.isHeavy) || slices.ContainsFunc(n.Inputs, isQuantized) {
+	widens := func(v *graph.Value) bool {
+		return isQuantized(v) && n.Outputs[0] != nil && n.Outputs[0].Fact.Type != v.Fact.Type
+	}
+	if slices.ContainsFunc(n.Inputs, p.isHeavy) || len(n.Outputs) > 0 && slices.ContainsFunc(n.Inputs, widens) {
 		return smallSize
 	}
 	if len(n.Inputs) == 1 && n.Inputs[0] != nil && len(n.Outputs) == 1 && n.Outputs[0] != nil && sym.EqualAll(n.Inputs[0].Fact.Dims, n.Outputs[0].Fact.Dims) {
