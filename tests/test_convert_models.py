@@ -73,7 +73,7 @@ def test_other_opsets(name, daemon, tmp_path):
     for opset in (11, 13, 21):
         converted = fit(source, tmp_path / "out.onnx", daemon, opset=opset, forbid=["Gelu"] if name == "kokoro" else [])
         if name == "kokoro" and opset < 17:
-            # Fused or expanded operators round in another order, and it sums a pitch into a phase of hundreds of radians.
+            # Expanded operators round in another order, and it sums a pitch into a phase of hundreds of radians.
             compare_layout(Session(converted.path).run(feeds[0]), Session(source).run(feeds[0]))
         else:
             converted.assert_same(feeds, TOLERANCE)

@@ -25,7 +25,7 @@ var constantRewrites = []sdk.Rule{
 	sdk.Simplify("whole_gather", pattern.Op("Gather", operand, known), skipWholeGather).
 		Example("Gather(x: f32[3], i64[1,3]=[0,1,2])"),
 	sdk.Simplify("open_mask", pattern.Op("Where", known, operand, pattern.Any()), skipOpenMask).
-		Example("Where(bool[2]=[True,True], x: f32[1], y: f32[B,2])"),
+		Example("Where(bool[2]=[True,True], x: f32[3,2], y: f32[3,2])"),
 	sdk.Simplify("idle_shift", pattern.Op("Softmax|LogSoftmax", pattern.Op("Add", unchanged, known)), skipIdleShift).
 		Example("Softmax(Add(x: f32[B,2], f32[2]=[0,0]))"),
 }

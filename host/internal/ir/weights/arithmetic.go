@@ -18,7 +18,11 @@ import (
 // elements views data as numbers. It assumes a little-endian processor.
 func elements[E any](data []byte) []E {
 	var e E
-	return unsafe.Slice((*E)(unsafe.Pointer(unsafe.SliceData(data))), len(data)/int(unsafe.Sizeof(e)))
+	count := len(data) / int(unsafe.Sizeof(e))
+	if count == 0 {
+		return nil
+	}
+	return unsafe.Slice((*E)(unsafe.Pointer(unsafe.SliceData(data))), count)
 }
 
 // A kernel gets matching runs of elements. dst may be the same memory as the first operand's run.
