@@ -26,6 +26,8 @@ func narrow(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 	} else if n.Op() == "Pad" && !n.Input(3).IsNone() { // onnx's checker takes its axes only as int64
 		p := readPad(b, n)
 		return []lower.Value{b.Pad(n.Input(0), p.mode, p.before, p.after, p.fill)}
+	} else if n.Op() == "CenterCropPad" { // its definition as a function works only with an int64 shape
+		return []lower.Value{centre(b, n)}
 	}
 	node, changed := n.Copy(), map[string]bool{}
 	for i, in := range n.Inputs() {
