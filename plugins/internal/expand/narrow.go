@@ -35,6 +35,9 @@ func narrow(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 			continue
 		}
 		if p := s.Input(i); p.Tensors.Has(b.Narrowed(in.Type())) && !p.Heterogeneous {
+			if kernels, _ := schema.KernelTypes("", n.Op(), b.Opset(), p.TypeVar); kernels.Has(in.Type()) && !kernels.Has(b.Narrowed(in.Type())) {
+				b.Decline("ONNX Runtime does not run it on %s", b.Narrowed(in.Type()))
+			}
 			node.Inputs[i], changed[p.TypeVar] = narrowOperand(b, n, i), true
 		}
 	}
