@@ -21,12 +21,13 @@ func narrowRule() sdk.Rule {
 
 func narrow(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 	s := schema.ONNX("", n.Op(), b.Opset())
-	if s == nil || !isOfOpset(b, n) || n.Op() == "Cast" || b.Narrowed(dtype.Int64) == dtype.Int64 && b.Narrowed(dtype.Float64) == dtype.Float64 {
+	switch {
+	case s == nil || !isOfOpset(b, n) || n.Op() == "Cast" || b.Narrowed(dtype.Int64) == dtype.Int64 && b.Narrowed(dtype.Float64) == dtype.Float64:
 		b.Decline("")
-	} else if n.Op() == "Pad" && !n.Input(3).IsNone() { // onnx's checker takes its axes only as int64
+	case n.Op() == "Pad" && !n.Input(3).IsNone(): // onnx's checker takes its axes only as int64
 		p := readPad(b, n)
 		return []lower.Value{b.Pad(n.Input(0), p.mode, p.before, p.after, p.fill)}
-	} else if n.Op() == "CenterCropPad" { // its definition as a function works only with an int64 shape
+	case n.Op() == "CenterCropPad": // its definition as a function works only with an int64 shape
 		return []lower.Value{centre(b, n)}
 	}
 	node, changed := n.Copy(), map[string]bool{}
