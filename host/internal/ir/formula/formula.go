@@ -86,13 +86,16 @@ func (f *Formula) IsComparison() bool {
 }
 
 // Conjuncts lists the conditions that must all hold for f to.
-func (f *Formula) Conjuncts() []*Formula {
-	if f.Op != "and" {
+func (f *Formula) Conjuncts() []*Formula { return f.operandsOf("and") }
+
+// operandsOf flattens nested uses of an associative operator.
+func (f *Formula) operandsOf(op string) []*Formula {
+	if f.Op != op {
 		return []*Formula{f}
 	}
 	var parts []*Formula
 	for _, arg := range f.Args {
-		parts = append(parts, arg.Conjuncts()...)
+		parts = append(parts, arg.operandsOf(op)...)
 	}
 	return parts
 }

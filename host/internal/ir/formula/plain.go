@@ -59,20 +59,9 @@ func (f *Formula) asRemainder(s sym.Symbol, k int64) *Formula {
 	return found
 }
 
-func (f *Formula) alternatives() []*Formula {
-	if f.Op != "or" {
-		return []*Formula{f}
-	}
-	var parts []*Formula
-	for _, arg := range f.Args {
-		parts = append(parts, arg.alternatives()...)
-	}
-	return parts
-}
-
 // withoutNarrowAlternatives drops each side of an "or" that implies another.
 func (f *Formula) withoutNarrowAlternatives() *Formula {
-	parts := f.alternatives()
+	parts := f.operandsOf("or")
 	if len(parts) > maxCompared {
 		return f
 	}
