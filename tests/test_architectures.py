@@ -2,6 +2,7 @@
 
 import pytest
 
+from oracle.marks import slow
 from oracle.models.captures import captured
 from oracle.models.catalog import FURTHER, NAMED, PRETRAINED
 from oracle.models.comparison import same_model_outputs
@@ -10,21 +11,17 @@ from oracle.verify import verify
 NEWEST_OPSET_THAT_RUNS = 28
 
 
-def in_conformance(*values):
-    return [pytest.param(value, marks=pytest.mark.conformance) for value in values]
-
-
 def check(name, opset, static=False):
     verify(captured(name, static), opset, comparison=same_model_outputs)
 
 
-@pytest.mark.parametrize("opset", [11, 18, NEWEST_OPSET_THAT_RUNS, *in_conformance(13, 17, 21)])
+@pytest.mark.parametrize("opset", [11, 18, NEWEST_OPSET_THAT_RUNS, slow(13), slow(17), slow(21)])
 @pytest.mark.parametrize("name", NAMED)
 def test_dynamic_shapes(name, opset):
     check(name, opset)
 
 
-@pytest.mark.parametrize("opset", [9, *in_conformance(10, 12)])
+@pytest.mark.parametrize("opset", [9, slow(10), slow(12)])
 @pytest.mark.parametrize("name", NAMED)
 def test_static_shapes(name, opset):
     check(name, opset, static=True)

@@ -6,6 +6,7 @@ from torch import fft, randn
 from torch.export import Dim
 
 from oracle.assertions import UNCHECKED, assert_exports, assert_refused, op_types
+from oracle.marks import slow
 
 ROWS = {0: Dim.DYNAMIC}
 
@@ -25,7 +26,7 @@ class Rotary(torch.nn.Module):
         return torch.view_as_real(pairs * self.turns[: x.shape[0]] * self.gain.conj()).flatten(1)
 
 
-@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=pytest.mark.conformance)])
+@pytest.mark.parametrize("decompose", [False, slow(True)])
 def test_a_rotary_embedding_with_complex_weights(decompose):
     dynamic = ({0: Dim("n", max=15)},)
     assert_exports(Rotary(), [randn(3, 8)], dynamic_shapes=dynamic, other_inputs=[[randn(1, 8)]], decompose=decompose)
@@ -75,7 +76,7 @@ def test_a_rule_that_has_not_opted_in_is_not_asked():
     assert_refused(lambda z: torch.renorm(z, 2, 0, 1), [crandn(3, 2)], match="(?s)aten::renorm.*takes complex")
 
 
-@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=pytest.mark.conformance)])
+@pytest.mark.parametrize("decompose", [False, slow(True)])
 def test_the_transforms(decompose):
     def function(x, z):
         ofreal = fft.rfft(x), fft.rfft2(x, (3, 8), norm="ortho"), fft.ihfft(x, 9, 1), fft.ihfftn(x), fft.fftn(x).real
@@ -114,7 +115,8 @@ def test_a_dynamic_length():
     [
         (1000, False),
         (2048, True),
-        *(pytest.param(*c, marks=pytest.mark.conformance) for c in [(1031, True), (48000, False)]),
+        slow(1031, True),
+        slow(48000, False),
     ],
 )
 def test_a_long_signal(length, has_operator):
@@ -125,7 +127,7 @@ def test_a_long_signal(length, has_operator):
     assert ("DFT" in op_types(models[18])) == has_operator
 
 
-@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=pytest.mark.conformance)])
+@pytest.mark.parametrize("decompose", [False, slow(True)])
 def test_short_time_transforms(decompose):
     def function(x, z):
         window = torch.hann_window(12)
@@ -161,7 +163,7 @@ def test_short_time_transforms_that_are_no_convolution(size, dtype):
 
 @pytest.mark.parametrize(
     ("dynamo", "dynamic"),
-    [(None, False), *(pytest.param(way, True, marks=pytest.mark.conformance) for way in (None, False))],
+    [(None, False), slow(None, True), slow(False, True)],
 )
 def test_from_python(client, dynamo, dynamic):
     class Filter(Rotary):

@@ -12,6 +12,7 @@ from torch.export import Dim
 from oracle import binary
 from oracle.assertions import assert_exports, assert_refused, op_types, save_program
 from oracle.capture import Function, record
+from oracle.marks import slow
 from oracle.store import save_runs
 from oracle.verify import verify
 
@@ -150,7 +151,7 @@ def test_vmap_becomes_a_loop_over_its_axis():
     assert_exports(function, first, dynamic_shapes=dynamic, other_inputs=[other])
 
 
-@pytest.mark.parametrize("mode", ["pointwise", pytest.param("generic", marks=pytest.mark.conformance)])
+@pytest.mark.parametrize("mode", ["pointwise", slow("generic")])
 def test_associative_scan(mode):
     def function(a, b):
         def combine(p, q):

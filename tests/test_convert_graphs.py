@@ -6,16 +6,9 @@ import pytest
 from onnx import numpy_helper
 
 from oracle.conversion import convert, nodes_of
-from oracle.daemon import Daemon
 from oracle.inference import dims_in, parse
 
 POINTS = ({"N": 1}, {"N": 2}, {"N": 5})
-
-
-@pytest.fixture(scope="module")
-def daemon():
-    with Daemon() as running:
-        yield running
 
 
 @pytest.fixture

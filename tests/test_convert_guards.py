@@ -5,13 +5,12 @@ import re
 import numpy as np
 import pytest
 import torch
-from torch.export import Dim
 
 from oracle import binary
-from oracle.assertions import save_program
+from oracle.assertions import export_all_dynamic, guards
 from oracle.conversion import convert, nodes_of, sizes_of
 from oracle.runtime import Session, WouldNotRun
-from test_guards import CASES, guards, tensors
+from test_guards import CASES, tensors
 
 # A convolution cannot run below some size, which must not be taken for a proof of the guard.
 NARROWED = (
@@ -27,13 +26,6 @@ def arrays(shapes):
     return [x.numpy() for x in tensors(shapes)]
 
 
-def exported(function, inputs, folder, opset=18, flags=()):
-    dynamic = [dict.fromkeys(range(x.dim()), Dim.AUTO) if torch.is_tensor(x) else Dim.DYNAMIC for x in inputs]
-    save_program(function, inputs, folder / "model.pt2", dynamic_shapes=dynamic)
-    binary.export(folder / "model.pt2", folder / "model.onnx", opset, flags)
-    return folder / "model.onnx"
-
-
 def refusal(source, sizes):
     flags = [f"--dim={name}={size}" for name, size in sizes.items()]
     return binary.run("convert", source, "-o", source.with_name("refused.onnx"), *flags, status=1).stderr
@@ -42,7 +34,7 @@ def refusal(source, sizes):
 @pytest.mark.parametrize("name", CASES)
 def test_checks_stay_until_the_dims_are_fixed(name, tmp_path):
     function, example, inside, outside = CASES[name]
-    source = exported(function, tensors(example), tmp_path, opset=9 if len(name) % 2 else 18)
+    source = export_all_dynamic(tmp_path, function, tensors(example), opset=9 if len(name) % 2 else 18)
     converted = convert(source, tmp_path / "open.onnx")
     converted.assert_same([arrays(example), arrays(inside)])
     listed = guards(converted.model)
@@ -60,12 +52,12 @@ def test_checks_stay_until_the_dims_are_fixed(name, tmp_path):
 
 
 def test_a_model_without_checks_is_held_to_its_guards(tmp_path):
-    source = exported(lambda x: x[:, :8].relu(), tensors([(2, 6)]), tmp_path, flags=["--unchecked"])
+    source = export_all_dynamic(tmp_path, lambda x: x[:, :8].relu(), tensors([(2, 6)]), flags=["--unchecked"])
     assert "--dim x_1=12 breaks a guard" in refusal(source, {"x_0": 1, "x_1": 12})
 
 
 def test_a_check_on_the_other_dims_stays(tmp_path):
-    source = exported(CASES["two inputs"][0], tensors([(2,), (5,)]), tmp_path)
+    source = export_all_dynamic(tmp_path, CASES["two inputs"][0], tensors([(2,), (5,)]))
     converted = convert(source, tmp_path / "out.onnx", {"x_0": 3})
     converted.assert_same([arrays([(3,), (4,)])])
     with pytest.raises(WouldNotRun, match="guard: x_0 < y_0"):
@@ -74,7 +66,7 @@ def test_a_check_on_the_other_dims_stays(tmp_path):
 
 
 def test_checks_on_data_stay_at_fixed_dims(tmp_path):
-    source = exported(lambda x: x[x[:, 0] > 0].squeeze(0).softmax(0), [torch.ones(3, 4)], tmp_path)
+    source = export_all_dynamic(tmp_path, lambda x: x[x[:, 0] > 0].squeeze(0).softmax(0), [torch.ones(3, 4)])
     eye = np.eye(4, dtype=np.float32)
     converted = convert(source, tmp_path / "out.onnx", sizes_of(source, [eye]))
     converted.assert_same([[eye + 1]])

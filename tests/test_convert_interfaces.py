@@ -16,9 +16,9 @@ from oracle.daemon import Daemon
 from oracle.foreign import foreign_model
 from oracle.inference import parse
 from oracle.large import large_model
+from oracle.models.comparison import MODEL_TOLERANCE
 from oracle.published import published_model
 from oracle.runtime import Session
-from test_convert_models import TOLERANCE
 
 SMALL = """g (float[N,4] x) => (float[N,4] y) <float[4] w = {1, 2, 3, 4}> {
     s = Shape(x) r = Reshape(x, s) v = Neg(w) y = Mul(r, v) }"""
@@ -171,7 +171,7 @@ def test_five_gigabytes_in_little_memory(tmp_path):
         converted = convert(source, output)
         assert set(converted.ops()) == {"Gemm"}
         # Gemm adds the bias first, so 19 layers of long sums round differently, as in any whole model.
-        converted.assert_same([random_inputs(converted.original, {"batch": n}) for n in (1, 2, 3)], TOLERANCE)
+        converted.assert_same([random_inputs(converted.original, {"batch": n}) for n in (1, 2, 3)], MODEL_TOLERANCE)
     finally:
         for path in tmp_path.iterdir():
             path.unlink()

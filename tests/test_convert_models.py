@@ -2,33 +2,29 @@
 
 import pytest
 
-from oracle.compare import Tolerance, compare_layout
+from oracle.compare import compare_layout
 from oracle.conversion import convert, fit, nodes_of, sizes_of
 from oracle.foreign import NAMES, feeds_of, foreign_model
+from oracle.marks import slow_except
 from oracle.models.catalog import FURTHER
+from oracle.models.comparison import MODEL_TOLERANCE
 from oracle.published import IN_PACKAGES, ON_THE_HUB, published_model
 from oracle.runtime import Session, WouldNotRun
 
-# That of whole models, as in the export tests.
-TOLERANCE = Tolerance(1e-3, 2e-4)
 SMALL = ("vit", "bert", "gpt2", "t5", "whisper", "wav2vec2", "mobilenet_v3_small")
 QUICK = {name for name in NAMES if name.split("-")[0] in SMALL} | set(IN_PACKAGES)
 
 
-def marked(names):
-    return [pytest.param(name, marks=() if name in QUICK else pytest.mark.conformance) for name in names]
-
-
 def check(source, feeds, folder):
     converted = convert(source, folder / "open.onnx")
-    converted.assert_same(feeds, TOLERANCE)
+    converted.assert_same(feeds, MODEL_TOLERANCE)
     assert len(converted.ops()) <= len(list(nodes_of(converted.original.graph)))
     fixed = convert(source, folder / "fixed.onnx", sizes_of(source, feeds[0]))
-    fixed.assert_same(feeds[:1], TOLERANCE)
+    fixed.assert_same(feeds[:1], MODEL_TOLERANCE)
     return fixed
 
 
-@pytest.mark.parametrize("name", marked(NAMES))
+@pytest.mark.parametrize("name", slow_except(QUICK, NAMES))
 def test_the_catalog(name, tmp_path):
     source = foreign_model(name)
     assert "Shape" not in check(source, feeds_of(source), tmp_path).ops()
@@ -55,19 +51,19 @@ def test_further_architectures(model, exporter, daemon, tmp_path):
         pytest.skip("ONNX Runtime cannot run what PyTorch wrote")
     check(source, feeds, tmp_path)
     for opset in (11, 13, 21):
-        fit(source, tmp_path / "out.onnx", daemon, opset=opset).assert_same(feeds, TOLERANCE)
+        fit(source, tmp_path / "out.onnx", daemon, opset=opset).assert_same(feeds, MODEL_TOLERANCE)
 
 
-@pytest.mark.parametrize("name", marked([*IN_PACKAGES, *ON_THE_HUB]))
+@pytest.mark.parametrize("name", slow_except(QUICK, [*IN_PACKAGES, *ON_THE_HUB]))
 def test_published_files(name, daemon, tmp_path):
     source, feeds = published_model(name)
     if name == "kokoro":  # see below
-        fit(source, tmp_path / "out.onnx", daemon, forbid=["Gelu"]).assert_same(feeds, TOLERANCE)
+        fit(source, tmp_path / "out.onnx", daemon, forbid=["Gelu"]).assert_same(feeds, MODEL_TOLERANCE)
     else:
         check(source, feeds, tmp_path)
 
 
-@pytest.mark.parametrize("name", marked([*NAMES, *IN_PACKAGES, *ON_THE_HUB]))
+@pytest.mark.parametrize("name", slow_except(QUICK, [*NAMES, *IN_PACKAGES, *ON_THE_HUB]))
 def test_other_opsets(name, daemon, tmp_path):
     source, feeds = (path := foreign_model(name), feeds_of(path)) if name in NAMES else published_model(name)
     for opset in (11, 13, 21):
@@ -76,4 +72,4 @@ def test_other_opsets(name, daemon, tmp_path):
             # Expanded operators round in another order, and it sums a pitch into a phase of hundreds of radians.
             compare_layout(Session(converted.path).run(feeds[0]), Session(source).run(feeds[0]))
         else:
-            converted.assert_same(feeds, TOLERANCE)
+            converted.assert_same(feeds, MODEL_TOLERANCE)

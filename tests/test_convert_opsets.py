@@ -7,6 +7,7 @@ import pytest
 
 from oracle.conversion import fit
 from oracle.fitting import UNTOLD, is_everyday, judge_all, with_constant_lists
+from oracle.marks import slow
 from oracle.node_cases import runnable_cases
 from oracle.verify import REFUSED, RIGHT
 
@@ -18,17 +19,13 @@ def counts(cases, options_for, folder):
     return kinds[RIGHT], kinds[REFUSED]
 
 
-def long(*values):
-    return pytest.param(*values, marks=pytest.mark.conformance)
-
-
-@pytest.mark.parametrize(("every", "expected"), [(7, (197, 12)), long(1, (1361, 78))])
+@pytest.mark.parametrize(("every", "expected"), [(7, (197, 12)), slow(1, (1361, 78))])
 def test_everyday_types_at_opset_11(every, expected, tmp_path):
     assert counts(filter(is_everyday, runnable_cases(every)), lambda _: {"opset": 11}, tmp_path) == expected
 
 
 @pytest.mark.parametrize(
-    ("every", "opset"), [(23, 9), (19, 21), *(long(1, opset) for opset in (9, 10, 13, 18, 21, 23))]
+    ("every", "opset"), [(23, 9), (19, 21), *(slow(1, opset) for opset in (9, 10, 13, 18, 21, 23))]
 )
 def test_all_types_with_constant_lists(every, opset, tmp_path):
     right, refused = counts(map(with_constant_lists, runnable_cases(every)), lambda _: {"opset": opset}, tmp_path)
@@ -39,7 +36,7 @@ def without_its_operator(case):
     return {"opset": min(max(case.model.opset_import[0].version, 9), 23), "forbid": [case.model.graph.node[0].op_type]}
 
 
-@pytest.mark.parametrize(("every", "expected"), [(5, (162, 40)), long(1, (792, 208))])
+@pytest.mark.parametrize(("every", "expected"), [(5, (162, 40)), slow(1, (792, 208))])
 def test_each_operator_forbidden(every, expected, tmp_path):
     cases = (case for case in runnable_cases(every) if is_everyday(case) and len(case.model.graph.node) == 1)
     assert counts(map(with_constant_lists, cases), without_its_operator, tmp_path) == expected

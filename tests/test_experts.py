@@ -2,14 +2,13 @@
 
 from collections import Counter
 
-import numpy as np
 import pytest
 import torch
 from torch.export import Dim
 
 from oracle import binary
 from oracle.assertions import assert_exports
-from oracle.compare import compare
+from oracle.compare import compare, relative_error
 from oracle.models.captures import captured
 from oracle.runtime import Session, validate
 from oracle.store import load_runs
@@ -20,10 +19,6 @@ CUDA = ("--target", "onnxruntime-cuda")
 def exported(name, path, *flags):
     binary.export(captured(name), path, 18, flags)
     return Counter(node.op_type for node in validate(path, 18).graph.node), Session(path)
-
-
-def error(got, want):
-    return np.linalg.norm(got - want) / np.linalg.norm(want)
 
 
 @pytest.mark.parametrize("name", ["mixtral", "gpt_oss", "qwen2_moe"])
@@ -38,14 +33,14 @@ def test_the_cpu_target_keeps_the_routed_form(tmp_path):
     ops, session = exported("mixtral", tmp_path / "model.onnx", "--target", "onnxruntime", "--weights", "int8")
     assert not ops["MoE"] and not ops["QMoE"] and ops["MatMulNBits"] > 2 * 2 * 4
     run = min(load_runs(captured("mixtral")), key=lambda run: run.inputs[0].size)
-    assert error(session.run(run.inputs)[0], run.outputs[0]) < 0.1
+    assert relative_error(session.run(run.inputs)[0], run.outputs[0]) < 0.1
 
 
 @pytest.mark.parametrize("name", ["gpt_oss", "qwen2_moe"])
 def test_whole_models_with_quantized_experts(tmp_path, name):
     ops, session = exported(name, tmp_path / "model.onnx", *CUDA, "--weights", "int8")
     run = load_runs(captured(name))[0]
-    assert ops["QMoE"] == 2 and error(session.run(run.inputs)[0], run.outputs[0]) < 0.1
+    assert ops["QMoE"] == 2 and relative_error(session.run(run.inputs)[0], run.outputs[0]) < 0.1
 
 
 def block(family="Qwen3Moe", inner=32, **options):
@@ -88,4 +83,4 @@ def test_quantized_experts(tmp_path, weights, limit, inner, normalized):
     torch.export.save(torch.export.export(layer, (x,), dynamic_shapes=[{1: Dim.DYNAMIC}]), tmp_path / "model.pt2")
     binary.export(tmp_path / "model.pt2", tmp_path / "model.onnx", 18, [*CUDA, "--weights", weights])
     assert "QMoE" in [node.op_type for node in validate(tmp_path / "model.onnx", 18).graph.node]
-    assert error(Session(tmp_path / "model.onnx").run([x.numpy()])[0], layer(x).detach().numpy()) < limit
+    assert relative_error(Session(tmp_path / "model.onnx").run([x.numpy()])[0], layer(x).detach().numpy()) < limit

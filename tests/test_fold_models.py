@@ -6,12 +6,13 @@ import pytest
 from oracle import binary
 from oracle.folded import same
 from oracle.foreign import NAMES, feeds_of, foreign_model
+from oracle.marks import slow_except
 from oracle.runtime import Session
 
 QUICK = ["bert-traced", "gpt2-dynamo"]
 
 
-@pytest.mark.parametrize("name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.conformance) for n in NAMES])
+@pytest.mark.parametrize("name", slow_except(QUICK, NAMES))
 def test_no_node_has_only_constant_inputs(name, tmp_path):
     source, output = foreign_model(name), tmp_path / "out.onnx"
     original, inputs = Session(source), feeds_of(source)[0]

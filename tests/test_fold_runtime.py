@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 import pytest
 
-from oracle.daemon import Daemon
 from oracle.folded import folded_outputs, same
+from oracle.marks import slow_except
 from oracle.runtime import Session, WouldNotRun
 
 FLOATS = ["float32", "float64", "float16"]
@@ -15,12 +15,6 @@ INTS = ["int64", "int32", "int8", "uint8", "uint64"]
 TYPES = [*FLOATS, *INTS, "bool"]
 # Relative and absolute.
 TOLERANCE = {"float16": (2e-3, 2e-3), "float64": (1e-6, 1e-7), "float32": (1e-5, 2e-6)}
-
-
-@pytest.fixture(scope="module")
-def daemon():
-    with Daemon() as running:
-        yield running
 
 
 @pytest.fixture
@@ -68,11 +62,6 @@ def edges(kind):
     return np.array([v for v in values if info.min <= v <= info.max], kind)
 
 
-def sampled(ops, quick):
-    """Leaves all but a few operators of a family to the conformance run."""
-    return [op if op in quick.split() else pytest.param(op, marks=pytest.mark.conformance) for op in ops]
-
-
 def all_fold(verdicts):
     verdicts = [v for v in verdicts if v is not None]
     return verdicts and all(verdicts)
@@ -85,7 +74,7 @@ Tan Tanh ThresholdedRelu
 """
 
 
-@pytest.mark.parametrize("op", sampled(UNARY.split(), "Abs Clip Gelu IsInf Round Sign"))
+@pytest.mark.parametrize("op", slow_except(["Abs", "Clip", "Gelu", "IsInf", "Round", "Sign"], UNARY.split()))
 def test_unary(fold, op):
     assert all_fold([fold(op, plain(kind, 150, low=-6)) for kind in (FLOATS if op == "Shrink" else TYPES)])
     for kind in TYPES:
@@ -102,7 +91,9 @@ PRelu Sub Sum Xor
 VARIANTS = {"Mod-fmod": {"fmod": 1}, "BitShift-left": {"direction": "LEFT"}, "BitShift-right": {"direction": "RIGHT"}}
 
 
-@pytest.mark.parametrize("name", sampled([*BINARY.split(), *VARIANTS], "Div Less Mod Mod-fmod Pow BitShift-right"))
+@pytest.mark.parametrize(
+    "name", slow_except(["Div", "Less", "Mod", "Mod-fmod", "Pow", "BitShift-right"], [*BINARY.split(), *VARIANTS])
+)
 def test_binary(fold, name):
     op, attributes = name.split("-")[0], VARIANTS.get(name, {})
     seconds = {kind: plain(kind, 20) if kind == "bool" else plain(kind, 20) // 3 + 1 for kind in TYPES}
@@ -135,7 +126,7 @@ ReduceSumSquare
 """
 
 
-@pytest.mark.parametrize("op", sampled(REDUCTIONS.split(), "ReduceMax ReduceSum"))
+@pytest.mark.parametrize("op", slow_except(["ReduceMax", "ReduceSum"], REDUCTIONS.split()))
 def test_reduction(fold, op):
     def reduce(x):
         if op.startswith("Arg"):

@@ -1,5 +1,6 @@
 """A model is right inside its guards, and fails outside them at a node that names the condition."""
 
+import functools
 import re
 
 import numpy as np
@@ -9,17 +10,12 @@ import pytest
 import torch
 from torch.export import Dim
 
-from oracle.assertions import assert_exports, assert_refused, op_types, save_program
+from oracle.assertions import assert_exports, assert_refused, export_all_dynamic, guards, op_types
 from oracle.binary import export
 from oracle.capture import Function, to_numpy
 from oracle.compare import compare
-from oracle.runtime import validate
 
 LEVELS = (ort.GraphOptimizationLevel.ORT_DISABLE_ALL, ort.GraphOptimizationLevel.ORT_ENABLE_ALL)
-
-
-def guards(model):
-    return {p.key: p.value for p in model.metadata_props}.get("opdock.guards", "").splitlines()
 
 
 def tensors(shapes, dtype=torch.float32):
@@ -36,15 +32,7 @@ def run(path, inputs, level=LEVELS[0]):
 @pytest.fixture
 def exported(tmp_path):
     """Exports a function with every axis dynamic, and returns the path."""
-
-    def save(function, inputs, opset=18, flags=()):
-        dynamic = [dict.fromkeys(range(x.dim()), Dim.AUTO) if torch.is_tensor(x) else Dim.DYNAMIC for x in inputs]
-        save_program(function, inputs, tmp_path / "model.pt2", dynamic_shapes=dynamic)
-        export(tmp_path / "model.pt2", tmp_path / "model.onnx", opset, flags)
-        validate(tmp_path / "model.onnx", opset)
-        return tmp_path / "model.onnx"
-
-    return save
+    return functools.partial(export_all_dynamic, tmp_path)
 
 
 def assert_fails(path, inputs, condition):

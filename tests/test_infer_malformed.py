@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 from oracle.daemon import Daemon
+from oracle.marks import slow
 from oracle.node_cases import node_cases
 
 NUMBERS = [0, -1, 1, 2, -2, 7, -7, 100, 2**31, 2**63 - 1, -(2**63)]
@@ -49,7 +50,7 @@ def damage(rng, model):
         node.attribute.extend(kept + ([] if value is None else [onnx.helper.make_attribute(name, value)]))
 
 
-@pytest.mark.parametrize("rounds", [3, pytest.param(60, marks=pytest.mark.conformance)])
+@pytest.mark.parametrize("rounds", [3, slow(60)])
 def test_no_rule_faults(rounds, tmp_path):
     by_operator = {}
     for path in sorted(node_cases().glob("*.onnx")):

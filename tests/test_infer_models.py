@@ -10,13 +10,14 @@ from oracle.binary import export
 from oracle.dims import check_dims
 from oracle.foreign import NAMES, feeds_of, foreign_model, strip_shapes
 from oracle.inference import infer
+from oracle.marks import slow, slow_except
 from oracle.models.captures import captured
 from oracle.runtime import Session
 
 QUICK = {"bert-traced", "bert-dynamo", "bert-optimized", "bert-int8", "bert-int4", "gpt2-traced"}
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.conformance) for n in NAMES])
+@pytest.mark.parametrize("name", slow_except(QUICK, NAMES))
 def test_every_tensor_is_exact(name, tmp_path):
     source = foreign_model(name)
     inferred = infer(source, tmp_path / "out.onnx", "--strict")
@@ -44,7 +45,7 @@ def test_with_unnamed_input_dims_and_open_image_sides(name, tmp_path):
 
 
 @pytest.mark.parametrize("opset", [9, 11, 18])
-@pytest.mark.parametrize("name", ["gpt2", *(pytest.param(n, marks=pytest.mark.conformance) for n in ("t5", "whisper"))])
+@pytest.mark.parametrize("name", ["gpt2", slow("t5"), slow("whisper")])
 def test_what_opdock_exports_is_exact_without_its_shapes(name, opset, tmp_path):
     program, path = captured(name), tmp_path / "model.onnx"
     export(program, path, opset)

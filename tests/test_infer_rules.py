@@ -3,7 +3,6 @@
 import onnx
 import pytest
 
-from oracle.daemon import Daemon
 from oracle.inference import dims_in
 
 DIM = "s = Shape(x)  d = Gather(s, one)"
@@ -122,12 +121,6 @@ ROWS = [
         "B,1,M-4",
     ),
 ]
-
-
-@pytest.fixture(scope="module")
-def daemon():
-    with Daemon() as running:
-        yield running
 
 
 @pytest.mark.parametrize(("inputs", "nodes", "want"), ROWS, ids=[row[2] for row in ROWS])

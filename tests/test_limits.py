@@ -12,6 +12,7 @@ from torch import nn
 from oracle.binary import DEMO, opdock
 from oracle.capture import Function
 from oracle.inference import parse
+from oracle.marks import slow_except
 
 HUGE = 2**40
 
@@ -186,9 +187,7 @@ HUGE_PROGRAMS = {
 QUICK = ["arange", "sum of full", "repeat of a constant", "doubling", "tril"]
 
 
-@pytest.mark.parametrize(
-    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.conformance) for name in HUGE_PROGRAMS]
-)
+@pytest.mark.parametrize("name", slow_except(QUICK, HUGE_PROGRAMS))
 def test_huge_numbers_in_a_program(name, tmp_path):
     """A constant past the folding limit stays the nodes that compute it."""
     torch.export.save(torch.export.export(Function(HUGE_PROGRAMS[name]), (torch.ones(1, 1, 1),)), tmp_path / "m.pt2")

@@ -6,6 +6,7 @@ from torch import linalg, randn
 from torch.export import Dim
 
 from oracle.assertions import assert_exports, assert_refused
+from oracle.marks import slow
 
 BATCH = {0: Dim("batch")}
 
@@ -17,7 +18,7 @@ def shuffled(batch, size, dtype=torch.float32):
     return matrices.take_along_dim(rows, 1) * ~(torch.eye(size, dtype=torch.bool) & (rows.mT != torch.arange(size)))
 
 
-@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=pytest.mark.conformance)])
+@pytest.mark.parametrize("decompose", [False, slow(True)])
 def test_solvers_with_a_dynamic_batch(decompose):
     def function(a, b):
         lower = linalg.cholesky(a @ a.mT)

@@ -11,6 +11,7 @@ import torch
 import transformers
 from torch.export import Dim
 
+from oracle.marks import slow_except
 from oracle.models.catalog import NAMED
 from oracle.models.decoders import DECODERS, SHARED, UNFUSED, decoder, generated, greedy
 from oracle.runtime import Session
@@ -37,9 +38,7 @@ def assert_generates(folder, model, prompts, count=10):
         assert_close(logits[row, :length, : model.config.vocab_size], want_logits[:length])
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=() if name in QUICK else pytest.mark.conformance) for name in DECODERS]
-)
+@pytest.mark.parametrize("name", slow_except(QUICK, DECODERS))
 def test_a_decoder_generates(name, client, tmp_path):
     model = decoder(name)
     with warnings.catch_warnings(record=True, action="always") as remarks:

@@ -12,6 +12,7 @@ from torch.export import Dim
 
 from oracle.assertions import UNCHECKED, assert_exports, assert_refused
 from oracle.binary import run
+from oracle.marks import slow
 
 # Each takes a [4,6] tensor. Some give a view and some a copy, which only a write can tell apart.
 ALIASES = {
@@ -267,7 +268,7 @@ def random_step(rng, tensors):
     return rng.choice(steps)()
 
 
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(s, marks=pytest.mark.conformance) for s in range(6, 150))])
+@pytest.mark.parametrize("seed", [*range(6), *map(slow, range(6, 150))])
 def test_random_programs(seed):
     def program(x, y):
         rng = random.Random(seed)

@@ -7,6 +7,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from oracle.capture import to_numpy
 from oracle.compare import compare
+from oracle.marks import slow
 from oracle.models.builders import build
 from oracle.models.catalog import PACKED
 from oracle.runtime import Session, WouldNotRun, validate
@@ -33,7 +34,7 @@ MODELS = {
 AXES = {"x": {0: "batch", 1: "steps"}, "lengths": {0: "batch"}}
 
 
-@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.conformance)])
+@pytest.mark.parametrize("dynamic", [False, slow(True)])
 @pytest.mark.parametrize("name", MODELS)
 def test_other_lengths_give_pytorchs_results(client, tmp_path, name, dynamic):
     model, path, opset = MODELS[name]().eval(), tmp_path / "model.onnx", 11 if dynamic else 18

@@ -12,7 +12,7 @@ from torch import nn, randn
 from torch.export import Dim
 from torch.export.pt2_archive._package import package_pt2
 
-from oracle.assertions import assert_exports, assert_refused, save_program
+from oracle.assertions import assert_exports, assert_refused, guards, save_program
 from oracle.binary import Refused, export
 from oracle.inference import dims_in
 from oracle.verify import verify
@@ -30,10 +30,6 @@ torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="test_pt2.Pa
 
 def interface(model):
     return [(value.name, dims_in(model.graph, value.name)) for value in (*model.graph.input, *model.graph.output)]
-
-
-def guards(model):
-    return {p.key: p.value for p in model.metadata_props}.get("opdock.guards", "").splitlines()
 
 
 def test_weights_of_every_layout():

@@ -13,6 +13,7 @@ from oracle import binary
 from oracle.assertions import assert_refused, save_program
 from oracle.capture import to_numpy
 from oracle.compare import compare
+from oracle.marks import slow
 from oracle.runtime import Session, validate
 
 
@@ -90,7 +91,7 @@ def assert_streams(module, path, inputs):
         state = dict(zip(state, updated, strict=True))
 
 
-@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=pytest.mark.conformance)])
+@pytest.mark.parametrize("decompose", [False, slow(True)])
 @pytest.mark.parametrize("name", ["convolution", "cache", "delay"])
 def test_io_carries_state_over_several_calls(tmp_path, name, decompose):
     make, inputs, dynamic = STREAMS[name]
@@ -102,7 +103,7 @@ def test_io_carries_state_over_several_calls(tmp_path, name, decompose):
     assert_streams(module, path, inputs)
 
 
-@pytest.mark.parametrize("decompose", [False, pytest.param(True, marks=pytest.mark.conformance)])
+@pytest.mark.parametrize("decompose", [False, slow(True)])
 def test_reset_starts_each_run_from_the_captured_values(tmp_path, decompose):
     module, program, path = StaticCache(), tmp_path / "model.pt2", tmp_path / "model.onnx"
     with torch.no_grad():

@@ -10,6 +10,7 @@ import torch
 
 from oracle import binary
 from oracle.conversion import Converted, fit, nodes_of
+from oracle.marks import slow_except
 from oracle.models.captures import captured
 from oracle.models.catalog import NAMED
 from oracle.models.comparison import same_model_outputs
@@ -28,7 +29,7 @@ def operators(path):
     return {node.op_type for node in nodes_of(onnx.load(path).graph)}
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=() if n in QUICK else pytest.mark.conformance) for n in NAMED])
+@pytest.mark.parametrize("name", slow_except(QUICK, NAMED))
 def test_each_operator_of_a_model_forbidden_in_turn(name, daemon, tmp_path):
     program, output = captured(name, static=True), tmp_path / "model.onnx"
     run = load_runs(program)[0]

@@ -10,6 +10,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 from oracle import binary
+from oracle.compare import relative_error
 from oracle.models.captures import captured
 from oracle.runtime import Session, WouldNotRun, validate
 from oracle.store import load_runs
@@ -28,11 +29,6 @@ def model(text, opset=21, **weights):
     parsed = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g {text}')
     parsed.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in weights.items())
     return parsed
-
-
-def error(got, want):
-    assert got.shape == want.shape and got.dtype == want.dtype
-    return np.linalg.norm(got.astype(float) - want) / np.linalg.norm(want.astype(float))
 
 
 def ops(path):
@@ -71,7 +67,7 @@ def test_each_reader_gets_its_weight_back(stored, weights, target, inner, outer)
     got = Session(path).run([np.eye(inner, dtype=np.float32), np.arange(-outer, 0), np.array(3)])
     got[1] = (got[1] - bias / 2) / 2
     for each, want in zip(got, [w["a"], w["b"].T, w["c"], w["t"], cube[3]], strict=True):
-        assert 0 < error(each, want) < ERRORS[weights]
+        assert 0 < relative_error(each, want) < ERRORS[weights]
     assert TensorProto.FLOAT not in large(path)
     if weights != "float16":
         wanted = {"MatMulNBits", "GatherBlockQuantized"} if target else {"DequantizeLinear"}
@@ -92,7 +88,7 @@ def test_layers_other_than_products(stored, saved, weights, target):
     source = model(text, i=normal(1, 32, 32) / 8, r=normal(1, 32, 32) / 8, **constants)
     path, inputs = stored(source, weights=weights, target=target), [normal(1, 16, 6, 6), normal(3, 1, 32)]
     for got, want in zip(Session(path).run(inputs), Session(saved(source)).run(inputs), strict=True):
-        assert 0 < error(got, want) < 2 * min(ERRORS[weights], ERRORS["int8"])
+        assert 0 < relative_error(got, want) < 2 * min(ERRORS[weights], ERRORS["int8"])
     assert TensorProto.FLOAT not in large(path)
 
 
@@ -104,14 +100,14 @@ def test_types_and_ranges(stored, target, dtype, size):
     name = {"float32": "float", "float64": "double"}.get(dtype, dtype)
     source = model(f"({name}[N,64] x) => ({name}[N,32] y) {{ y = MatMul(x, w) }}", w=w)
     (got,) = Session(stored(source, weights="int4", target=target)).run([np.eye(64, dtype=dtype)])
-    assert error(got, w) < ERRORS["int4"] and not got[:32, 0].any()
+    assert relative_error(got, w) < ERRORS["int4"] and not got[:32, 0].any()
 
 
 def test_the_search_spares_the_channels_that_a_norm_enlarges(stored):
     gains, w = np.where(np.arange(128) % 16, 0.1, 4).astype(np.float32), normal(128, 64)
     text = "(float[N,128] x) => (float[N,64] y) { s = Mul(x, g)\n y = MatMul(s, w) }"
     (got,) = Session(stored(model(text, g=gains, w=w), weights="int4")).run([np.eye(128, dtype=np.float32)])
-    assert error(got, gains[:, None] * w) < 0.6 * ERRORS["int4"]
+    assert relative_error(got, gains[:, None] * w) < 0.6 * ERRORS["int4"]
 
 
 def test_small_weights_survive_beside_large_ones(stored):
@@ -125,7 +121,7 @@ def test_small_weights_survive_beside_large_ones(stored):
     product, rows = Session(path).run([np.eye(128, dtype=np.float32), np.arange(1664)])
     assert large(path).count(onnx.TensorProto.UINT8) == 1
     for got in (product.T, rows):
-        assert error(got[:, ::8], w[:, ::8]) < 0.15 and error(got, w) < 0.1
+        assert relative_error(got[:, ::8], w[:, ::8]) < 0.15 and relative_error(got, w) < 0.1
 
 
 def test_small_weights_survive_in_one_part_of_a_packed_matrix(stored):
@@ -135,7 +131,7 @@ def test_small_weights_survive_in_one_part_of_a_packed_matrix(stored):
     (got,) = Session(stored(model(text, w=w), weights="int4", target="onnxruntime")).run(
         [np.eye(320, dtype=np.float32)]
     )
-    assert error(got[::8, 768:], w[::8, 768:]) < 0.2
+    assert relative_error(got[::8, 768:], w[::8, 768:]) < 0.2
 
 
 TIED = "(int64[B,S] i) => (float[B,S,512] y) { e = Gather(w, i)\n h = Tanh(e)\n %s }"
@@ -148,7 +144,7 @@ def test_tied_weights_are_stored_once(stored, daemon, weights, target, head):
     path = stored(model(TIED % head, w=w, copy=w.T.copy()), weights=weights, target=target)
     for _ in range(2):
         assert len(large(path)) == 1 and "Transpose" not in ops(path)
-        assert error(Session(path).run([i])[0], np.tanh(w[i]) @ w.T) < 2 * ERRORS.get(weights, 1e-6)
+        assert relative_error(Session(path).run([i])[0], np.tanh(w[i]) @ w.T) < 2 * ERRORS.get(weights, 1e-6)
         assert Session(path).run([i[:0]])[0].shape == (0, 3, 512)
         assert not daemon.post("convert", path, path)
 
@@ -159,7 +155,7 @@ def test_weights_that_are_stored_as_bfloat16(stored, weights, target):
     text = TIED.replace("h = Tanh(e)", "f = Cast<to=1>(e)\n h = Tanh(f)") % "c = Cast<to=1>(copy)\n y = MatMul(h, c)"
     path, wide = stored(model(text, w=w, copy=w.T.copy()), weights=weights, target=target), w.astype(np.float32)
     assert len(large(path)) == 1 and (TensorProto.BFLOAT16 in large(path)) == (not weights)
-    assert error(Session(path).run([i])[0], np.tanh(wide[i]) @ wide.T) < 2 * ERRORS.get(weights, 1e-6)
+    assert relative_error(Session(path).run([i])[0], np.tanh(wide[i]) @ wide.T) < 2 * ERRORS.get(weights, 1e-6)
 
 
 @pytest.mark.parametrize("target", ["", "onnxruntime"])
@@ -172,7 +168,7 @@ def test_a_matrix_that_is_joined_from_several(stored, target):
         y = MatMul(x, w)
     }"""
     (got,) = Session(stored(model(text, a=a, b=b), weights="int4", target=target)).run([np.eye(96, dtype=np.float32)])
-    assert 0 < error(got, np.concatenate([a, b]).T) < ERRORS["int4"]
+    assert 0 < relative_error(got, np.concatenate([a, b]).T) < ERRORS["int4"]
 
 
 def test_weights_that_differ_in_one_element_are_not_tied(stored):
@@ -190,7 +186,7 @@ def test_an_export(tmp_path, weights, target):
     tables = [t for t in validate(path, reply["opset"]).graph.initializer if "wte" in t.name or "lm_head" in t.name]
     assert reply["opset"] == (21 if (weights, target) == ("int4", "") else 18)
     assert sum(len(t.raw_data) >= 4096 for t in tables) == 1
-    assert error(Session(path).run(run.inputs)[0], run.outputs[0]) < 4 * ERRORS.get(weights, 1e-6)
+    assert relative_error(Session(path).run(run.inputs)[0], run.outputs[0]) < 4 * ERRORS.get(weights, 1e-6)
     if weights:
         worst = [loss["error"] for loss in reply["weights"]["worst"]]
         assert reply["weights"]["tensors"] == {weights: 10}
@@ -209,7 +205,7 @@ def test_a_weight_that_branches_read(stored, weights):
     session = onnxruntime.InferenceSession(stored(model(text, w=w), weights=weights))
     for sign in (1, -1):
         got = session.run(None, {"c": np.array(sign > 0), "x": np.eye(64, dtype=np.float32)})[0]
-        assert 0 < error(got, sign * w) < ERRORS[weights]
+        assert 0 < relative_error(got, sign * w) < ERRORS[weights]
 
 
 PRODUCT = "(float[N,64] x) => (float[N,32] y) { y = MatMul(x, w) }"
@@ -248,7 +244,7 @@ def test_a_matrix_of_many_chunks_gives_the_same_bytes_however_it_lies(stored):
         written.append([t.raw_data for t in onnx.load(path).graph.initializer])
     assert written[0] == written[1]
     path = stored(model(text.replace("transB=1", "transB=0"), w=w), weights="int4")
-    assert error(Session(path).run([np.eye(1100, dtype=np.float32)[-40:]])[0], w[-40:]) < ERRORS["int4"]
+    assert relative_error(Session(path).run([np.eye(1100, dtype=np.float32)[-40:]])[0], w[-40:]) < ERRORS["int4"]
 
 
 def test_python_reports_and_verifies(client, tmp_path):
@@ -256,7 +252,7 @@ def test_python_reports_and_verifies(client, tmp_path):
     result = client.convert(source, tmp_path / "out.onnx", weights="int4", verify=True)
     (got,) = Session(result.path).run([np.eye(64, dtype=np.float32)])
     assert result.weight_errors == {
-        "w": pytest.approx(error(got, numpy_helper.to_array(source.graph.initializer[0])), 1e-3)
+        "w": pytest.approx(relative_error(got, numpy_helper.to_array(source.graph.initializer[0])), 1e-3)
     }
     with pytest.raises(client.VerificationError):
         client.convert(source, tmp_path / "out.onnx", weights="int4", verify=True, tolerance=1e-3)

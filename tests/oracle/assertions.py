@@ -12,6 +12,7 @@ import torch
 from oracle.binary import Refused, export
 from oracle.capture import Function, export_program, record
 from oracle.compare import Tolerance, compare
+from oracle.runtime import validate
 from oracle.store import save_runs
 from oracle.verify import verify
 
@@ -88,6 +89,23 @@ def assert_refused(
 def op_types(model: onnx.ModelProto) -> list[str]:
     """Lists the operators of the main graph's nodes, in order."""
     return [node.op_type for node in model.graph.node]
+
+
+def guards(model: onnx.ModelProto) -> list[str]:
+    """Lists the guards in a model's metadata."""
+    return {p.key: p.value for p in model.metadata_props}.get("opdock.guards", "").splitlines()
+
+
+def export_all_dynamic(
+    folder: Path, subject: Callable[..., Any], inputs: Sequence[Any], opset: int = 18, flags: Sequence[str] = ()
+) -> Path:
+    """Exports with every axis and every number dynamic, and returns the path of the validated model."""
+    dim = torch.export.Dim
+    dynamic = [dict.fromkeys(range(x.dim()), dim.AUTO) if torch.is_tensor(x) else dim.DYNAMIC for x in inputs]
+    save_program(subject, inputs, folder / "model.pt2", dynamic_shapes=dynamic)
+    export(folder / "model.pt2", folder / "model.onnx", opset, flags)
+    validate(folder / "model.onnx", opset)
+    return folder / "model.onnx"
 
 
 def save_program(

@@ -69,3 +69,9 @@ def compare_values(name: str, got: np.ndarray, want: np.ndarray, tolerance: Tole
     raise Wrong(
         f"{name}: {off.sum()} of {off.size} elements differ; at {list(worst)} got {got[worst]}, want {want[worst]}"
     )
+
+
+def relative_error(got: np.ndarray, want: np.ndarray) -> float:
+    """Returns the norm of the difference over that of `want`, for tensors of one type and shape."""
+    assert got.shape == want.shape and got.dtype == want.dtype
+    return float(np.linalg.norm(got.astype(float) - want) / np.linalg.norm(want.astype(float)))

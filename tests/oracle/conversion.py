@@ -50,10 +50,8 @@ def convert(source: Path, output: Path, dims: Sizes | None = None, daemon: Daemo
     _run(output, output, None, daemon)
     if output.read_bytes() != written:
         raise Invalid("a second run changed the model")
-    result = Converted(source, output, onnx.load_from_string(source.read_bytes()), onnx.load_from_string(written))
+    result = _load_valid(source, output)
     _check_kept(result.original, result.model, bool(dims))
-    if (problem := _problem(output)) and not _problem(source):
-        raise Invalid(f"onnx.checker: {problem}")
     return result
 
 
@@ -63,6 +61,13 @@ def _run(source: Path, output: Path, dims: Sizes | None, daemon: Daemon | None) 
         assert json.loads(binary.run("convert", source, "-o", output, "--json", *flags).stdout)["output"] == str(output)
     elif error := daemon.post("convert", source, output, dims=dims):
         raise Refused(error)
+
+
+def _load_valid(source: Path, output: Path) -> Converted:
+    """Loads both models. The output must pass onnx's full check if the source does."""
+    if (problem := _problem(output)) and not _problem(source):
+        raise Invalid(f"onnx.checker: {problem}")
+    return Converted(source, output, *(onnx.load_from_string(path.read_bytes()) for path in (source, output)))
 
 
 def _problem(path: Path) -> str:
@@ -101,9 +106,7 @@ def fit(source: Path, output: Path, daemon: Daemon, **options: Any) -> Converted
     written = output.read_bytes()
     if daemon.post("convert", output, output, **options) or output.read_bytes() != written:
         raise Invalid("a second run changed the model")
-    if (problem := _problem(output)) and not _problem(source):
-        raise Invalid(f"onnx.checker: {problem}")
-    result = Converted(source, output, onnx.load_from_string(source.read_bytes()), onnx.load_from_string(written))
+    result = _load_valid(source, output)
     opsets = {entry.domain: entry.version for entry in result.model.opset_import}
     if opsets[""] != options.get("opset", opsets[""]) or set(result.ops()) & set(options.get("forbid", ())):
         raise Invalid(f"the model does not fit {options}")
@@ -151,7 +154,7 @@ def random_inputs(model: onnx.ModelProto, sizes: Sizes, seed: int = 0) -> list[n
 
 
 def sizes_of(path: Path, inputs: Sequence[np.ndarray]) -> dict[str, int]:
-    """Returns the `--dim` flags that fix a model at the sizes of some inputs."""
+    """Returns the sizes, by the names that `--dim` takes, that fix a model at those of some inputs."""
     sizes = {}
     for value, array in zip(_fed(onnx.load_from_string(path.read_bytes())), inputs, strict=True):
         for axis, (dim, size) in enumerate(zip(value.type.tensor_type.shape.dim, array.shape, strict=False)):

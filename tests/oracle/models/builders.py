@@ -1,12 +1,12 @@
 """Builds each architecture of the catalog, with its inputs. Nothing here captures or exports."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.export import Dim
 
-from oracle.models.catalog import SPECS
+from oracle.models.catalog import SPECS, Spec
 
 Inputs = tuple[torch.Tensor, ...]
 
@@ -28,8 +28,13 @@ class Model(NamedTuple):
 def build(name: str) -> Model:
     """Builds the architecture that the catalog calls `name`, the same on every call."""
     spec = SPECS[name]
+    return build_seeded(globals()[spec.builder], spec)
+
+
+def build_seeded(builder: Callable[..., Model], spec: Spec) -> Model:
+    """Calls the builder of `spec` from a fixed seed, and puts its module in eval mode."""
     torch.manual_seed(0)
-    model: Model = globals()[spec.builder](spec.model, **spec.options)
+    model = builder(spec.model, **spec.options)
     model.module.eval()
     return model
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 
 class Spec(NamedTuple):
-    """A function of `oracle.models.builders`, the model it builds, and its keyword arguments."""
+    """The name of a builder in `oracle.models`, the model it builds, and its keyword arguments."""
 
     builder: str
     model: str

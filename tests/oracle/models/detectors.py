@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from oracle.models.builders import Model
+from oracle.models.builders import Model, build_seeded
 from oracle.models.catalog import DETECTORS
 
 _SIDES = 64, 80
@@ -18,10 +18,7 @@ _CLASSES = 3
 def build(name: str) -> Model:
     """Builds a detector of the catalog. It finds nothing in the last of its other inputs."""
     spec = DETECTORS[name]
-    torch.manual_seed(0)
-    model: Model = globals()[spec.builder](spec.model, **spec.options)
-    model.module.eval()
-    return model
+    return build_seeded(globals()[spec.builder], spec)
 
 
 class _Pyramid(nn.Module):
