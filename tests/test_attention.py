@@ -326,3 +326,44 @@ def test_what_was_fused_expands_again(layer, tmp_path, daemon):
     converted = fit(tmp_path / "fused.onnx", tmp_path / "standard.onnx", daemon, opset=17)
     converted.assert_same([tensor.numpy() for tensor in run] for run in layer.runs())
     assert GQA not in converted.ops()
+
+
+def doubled(op, name):
+    """Returns nodes from `name`0 to `name`40, between which the paths double at each node."""
+    return " ".join(f"{name}{i + 1} = {op}({name}{i}, {name}{i})" for i in range(40))
+
+
+@pytest.mark.parametrize("options", [dict(target="onnxruntime"), dict(opset=23), {}])
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        f"m0 = Less(x, one) {doubled('And', 'm')} t = Where(m40, s, low)",
+        f"c = Less(x, one) m0 = Where(c, zero, low) {doubled('Add', 'm')} t = Add(s, m40)",
+        f"m0 = Cast<to = 7>(x) {doubled('Sub', 'm')} c = GreaterOrEqual(m40, m39) t = Where(c, s, low)",
+        f"m0 = ReduceSum(s, last) {doubled('Sub', 'm')} t = Sub(s, m40)",
+        f"m0 = ReduceMax(s, last) {doubled('Sub', 'm')} t = Sub(s, m40)",
+    ],
+    ids=["conditions", "biases", "indices", "row_sum", "row_maximum"],
+)
+def test_a_value_with_many_paths_to_it(nodes, options, saved, daemon, tmp_path):
+    source = saved(
+        f"""g (float[1,4,3,8] q, float[1,2,8,3] k, float[1,2,3,8] v, float[3] x) => (float[1,4,3,8] y)
+        <float zero = {{0}}, float one = {{1}}, float low = {{-1e38}}, int64[1] last = {{3}},
+        int64[4] heads = {{0, 0, 1, 1}}> {{
+            keys = Gather<axis = 1>(k, heads) values = Gather<axis = 1>(v, heads)
+            s = MatMul(q, keys) {nodes} p = Softmax(t) y = MatMul(p, values) }}""",
+        opset=18,
+    )
+    feeds = [torch.randn(1, 4, 3, 8), torch.randn(1, 2, 8, 3), torch.randn(1, 2, 3, 8), torch.tensor([0.0, 2, 0])]
+    fit(source, tmp_path / "out.onnx", daemon, **options).assert_same([[x.numpy() for x in feeds]])
+
+
+def test_angles_with_many_paths_to_them():
+    def rotate(x, angles):
+        both, (u, v) = torch.cat([angles, angles], -1), x.chunk(2, -1)
+        for _ in range(40):
+            both = (both * both).cos()
+        return x * both.cos() + torch.cat([-v, u], -1) * both.sin()
+
+    models = assert_exports(rotate, [torch.randn(1, 2, 3, 8), torch.rand(3, 4)], opsets=(23,))
+    assert "RotaryEmbedding" in op_types(models[23])

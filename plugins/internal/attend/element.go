@@ -160,11 +160,29 @@ func (e element) beforeAlong(n *lower.MatchedNode, axis int) (element, bool) {
 // assumptions lists elements of constants that must be equal. A rule cannot see them, so the host checks.
 type assumptions [][2]selection
 
+// comparison is two elements of one tensor, by their flat indices after so many leading axes.
+type comparison struct {
+	of   lower.Value
+	lead int
+	a, b int64
+}
+
 // same reports whether two elements are known to be equal, or can be assumed to be.
 func (s *assumptions) same(m lower.Match, a, b element) bool {
+	return s.compare(m, a, b, map[comparison]bool{})
+}
+
+// compare is same. It skips the comparisons that were made before, since one that failed would have ended the search.
+func (s *assumptions) compare(m lower.Match, a, b element, made map[comparison]bool) bool {
 	if a, b = origin(m, a), origin(m, b); a.equals(b) || a.Value != b.Value || len(a.index) != len(b.index) {
 		return a.equals(b)
-	} else if m.IsConstant(a.Value) {
+	}
+	this := comparison{a.Value, a.lead(), a.flat(), b.flat()}
+	if made[this] {
+		return true
+	}
+	made[this] = true
+	if m.IsConstant(a.Value) {
 		at := slices.IndexFunc(*s, func(pair [2]selection) bool { return pair[0].Value == a.Value })
 		if at < 0 {
 			at, *s = len(*s), append(*s, [2]selection{})
@@ -184,7 +202,7 @@ func (s *assumptions) same(m lower.Match, a, b element) bool {
 	return len(inputs) > 0 && !slices.ContainsFunc(inputs, func(x lower.Value) bool {
 		fromA, ok := a.broadcast(x)
 		fromB, _ := b.broadcast(x)
-		return !ok || !s.same(m, fromA, fromB)
+		return !ok || !s.compare(m, fromA, fromB, made)
 	})
 }
 

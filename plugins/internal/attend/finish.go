@@ -61,16 +61,22 @@ func (a *Attention) PaddingFill() float64 {
 
 // rebuilt returns v as the match's nodes compute it from another value in place of old.
 func (a *Attention) rebuilt(b *lower.Builder, v, old, other lower.Value) lower.Value {
-	if v == old {
-		return other
-	} else if !a.reaches(v, old) {
-		return v
+	built := map[lower.Value]lower.Value{old: other}
+	var build func(v lower.Value) lower.Value
+	build = func(v lower.Value) lower.Value {
+		if again, ok := built[v]; ok {
+			return again
+		} else if !a.reaches(v, old) {
+			return v
+		}
+		node := a.match.Producer(v).Copy()
+		for i, x := range node.Inputs {
+			node.Inputs[i] = build(x)
+		}
+		built[v] = b.Declare(b.Emit(node)[0], v.Type(), v.Dims()...)
+		return built[v]
 	}
-	node := a.match.Producer(v).Copy()
-	for i, x := range node.Inputs {
-		node.Inputs[i] = a.rebuilt(b, x, old, other)
-	}
-	return b.Declare(b.Emit(node)[0], v.Type(), v.Dims()...)
+	return build(v)
 }
 
 // openRows returns which rows of a fused operator's result are kept. It is None for all.

@@ -82,6 +82,18 @@ type maskReader struct {
 	Mask
 	m             lower.Match
 	queries, keys sym.Expr
+	visits        int
+}
+
+// maxVisits bounds the reading of a mask. A value is read once for each path to it, and paths can double at every node.
+const maxVisits = 1 << 12
+
+// spent counts a visit, and reports whether there have been too many. The mask is then not Exact.
+func (r *maskReader) spent() bool {
+	if r.visits++; r.visits > maxVisits {
+		r.Exact = false
+	}
+	return r.visits > maxVisits
 }
 
 func readMask(m lower.Match, steps []step, queries, keys sym.Expr) Mask {
@@ -152,7 +164,7 @@ func first[T float64 | int64](values []T) (value float64, allEqual bool) {
 
 // added reads a tensor that is added to the scores.
 func (r *maskReader) added(w view) {
-	if x, ok := r.uniform(w.Value); ok && x == 0 {
+	if x, ok := r.uniform(w.Value); ok && x == 0 || r.spent() {
 		return
 	}
 	w, n, op := r.unmoved(w)
@@ -202,7 +214,7 @@ func operandViews(w view, n *lower.MatchedNode, op string) (inputs []view, ok bo
 
 // keep reads a condition that a key must meet to be seen.
 func (r *maskReader) keep(f flag) {
-	if x, ok := r.uniform(f.Value); ok && (x != 0) != f.negated {
+	if x, ok := r.uniform(f.Value); ok && (x != 0) != f.negated || r.spent() {
 		return
 	}
 	w, n, op := r.unmoved(f.view)
@@ -294,7 +306,7 @@ func (r *maskReader) triangle(w view, n *lower.MatchedNode) (linear, bool) {
 
 // index reads an integer tensor that counts queries and keys.
 func (r *maskReader) index(w view) (linear, bool) {
-	if w.Type() != dtype.Int64 && w.Type() != dtype.Int32 {
+	if w.Type() != dtype.Int64 && w.Type() != dtype.Int32 || r.spent() {
 		return linear{}, false
 	}
 	if elements, _ := w.Fact().Elements(); len(elements) > 0 {

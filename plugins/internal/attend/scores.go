@@ -78,7 +78,7 @@ func (a *Attention) readScores(b *lower.Builder, v lower.Value) {
 	inputs := n.Inputs()
 	onPath := func(x lower.Value) bool { return a.reaches(x, a.product.Result()) }
 	at := slices.IndexFunc(inputs, onPath)
-	if op == "Sub" && v == a.softmax.Input(0) && a.isRowMaximum(b, inputs[1], inputs[0]) {
+	if op == "Sub" && v == a.softmax.Input(0) && a.isRowMaximum(b, inputs[1], inputs[0], map[lower.Value]bool{}) {
 		a.readScores(b, inputs[0]) // Softmax does the same
 		return
 	} else if at < 0 || slices.ContainsFunc(inputs[at+1:], onPath) || !a.Sinks.IsNone() {
@@ -134,13 +134,15 @@ func (a *Attention) readStep(b *lower.Builder, n *lower.MatchedNode, at int) boo
 func isLastAxis(axis int, x lower.Value) bool { return axis == -1 || axis == x.Rank()-1 }
 
 // isRowMaximum reports whether v has one number for each row of x, and is computed from the greatest.
-func (a *Attention) isRowMaximum(b *lower.Builder, v, x lower.Value) bool {
+// It passes over the values that were tried before.
+func (a *Attention) isRowMaximum(b *lower.Builder, v, x lower.Value, tried map[lower.Value]bool) bool {
+	tried[v] = true
 	n, op := a.private(b, v)
 	if op == "" || v.Rank() != x.Rank() || !v.Dim(-1).Is(1) {
 		return false
 	}
 	return op == "ReduceMax" && n.Input(0) == x || slices.ContainsFunc(n.Inputs(), func(from lower.Value) bool {
-		return from != x && a.reaches(from, x) && a.isRowMaximum(b, from, x)
+		return from != x && !tried[from] && a.reaches(from, x) && a.isRowMaximum(b, from, x, tried)
 	})
 }
 
