@@ -269,3 +269,16 @@ def test_a_line_becomes_an_image(saved, daemon, target, tmp_path):
     converted = fit(source, tmp_path / "out.onnx", daemon, target=target(limits))
     assert {rank for rank, _, ops in inner_tensors(converted.path) if ops[0] in ("Conv", "MaxPool")} == {4}
     converted.assert_same_at({"B": 2, "L": 7})
+
+
+@pytest.mark.parametrize(("kind", "huge"), [("int64", 2**40), ("double", 1e300)])
+@pytest.mark.parametrize(
+    ("node", "idle"), [("Max(a, c)", -1), ("Min(a, c)", 1), ("Clip(a, c)", -1), ('Clip(a, "", c)', 1)]
+)
+def test_a_bound_may_exceed_the_type_only_on_its_idle_side(kind, huge, node, idle, saved, daemon, target, tmp_path):
+    def source(bound):
+        nodes = f"a = Neg(x) m = {node} y = Neg(m)"
+        return saved(f"g ({kind}[2] x) => ({kind}[2] y) <{kind} c = {{{bound}}}> {{ {nodes} }}", opset=18)
+
+    fit(source(idle * huge), tmp_path / "out.onnx", daemon, target=target(NARROW)).assert_same_at({})
+    assert "cannot replace" in daemon.post("convert", source(-idle * huge), tmp_path / "no.onnx", target=target(NARROW))

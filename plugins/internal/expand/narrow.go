@@ -54,35 +54,57 @@ func narrow(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 	return results
 }
 
+// bound says on which sides an input may exceed a type without a change to the result. Max(x, c) is x for every c
+// below the type, but for one above it, it is c.
+type bound struct{ below, above bool }
+
+func boundOf(n *lower.MatchedNode, i int) bound {
+	switch n.Op() {
+	case "Slice":
+		return bound{below: i > 0, above: i > 0}
+	case "Clip":
+		return bound{below: i == 1, above: i == 2}
+	}
+	return bound{below: n.Op() == "Max", above: n.Op() == "Min"}
+}
+
+// clamp keeps x within the limits of type t, on the sides where that changes no result.
+func (s bound) clamp(b *lower.Builder, x lower.Value, t dtype.Type) lower.Value {
+	lowest, highest := t.Limits()
+	if s.below {
+		x = b.Max(x, b.Const(x.Type(), lowest))
+	}
+	if s.above {
+		x = b.Min(x, b.Const(x.Type(), highest))
+	}
+	return x
+}
+
 // narrowOperand casts an input. A constant that does not fit is clamped where it is only a bound, and otherwise declined.
 func narrowOperand(b *lower.Builder, n *lower.MatchedNode, i int) lower.Value {
 	x := n.Input(i)
-	t := b.Narrowed(x.Type())
-	lowest, highest := t.Limits()
-	isBound := i > 0 && (n.Op() == "Slice" || n.Op() == "Clip") || slices.Contains([]string{"Min", "Max"}, n.Op())
+	t, sides := b.Narrowed(x.Type()), boundOf(n, i)
 	switch {
 	case !n.IsConstant(i):
-		return b.Cast(clampedSizes(b, x, isBound), t)
+		return b.Cast(clampedSizes(b, x, sides), t)
 	case x.Count().Is(0):
 		return b.Cast(x, t)
-	case t.IsInt() && isBound:
-		x = b.Min(b.Max(x, int64(lowest)), int64(highest))
 	case t.IsInt():
+		_, highest := t.Limits()
+		x = sides.clamp(b, x, t)
 		b.Require(b.Less(b.Op("ReduceMax", b.Op("Abs", b.Add(b.Cast(x, dtype.Float64), 0.5))), highest+1))
 	default:
 		// Its greatest finite magnitude must not become 0, nor infinite unless it is a bound.
-		magnitudes := b.Op("Abs", x)
-		peak := b.Op("ReduceMax", b.Where(b.Less(magnitudes, math.Inf(1)), magnitudes, 0))
+		finite := b.Where(b.Less(b.Op("Abs", x), math.Inf(1)), x, 0)
+		peak := b.Op("ReduceMax", b.Op("Abs", sides.clamp(b, finite, t)))
 		b.Require(b.Op("Equal", b.Cast(b.Cast(peak, t), dtype.Bool), b.Cast(peak, dtype.Bool)))
-		if !isBound {
-			b.Require(b.Less(b.Cast(peak, t), math.Inf(1)))
-		}
+		b.Require(b.Less(b.Cast(peak, t), math.Inf(1)))
 	}
 	return b.Fold(b.Cast(x, t))
 }
 
 // clampedSizes is for a computed list in which some elements are numbers that do not fit, as the open end of a Slice is.
-func clampedSizes(b *lower.Builder, x lower.Value, isBound bool) lower.Value {
+func clampedSizes(b *lower.Builder, x lower.Value, sides bound) lower.Value {
 	exceeds := func(e sym.Expr) bool {
 		value, fixed := e.Const()
 		return fixed && value != int64(int32(value))
@@ -90,14 +112,15 @@ func clampedSizes(b *lower.Builder, x lower.Value, isBound bool) lower.Value {
 	known, _ := x.Fact().Elements()
 	if !slices.ContainsFunc(known, exceeds) {
 		return x
-	} else if !isBound || x.Rank() != 1 {
-		b.Decline("it reads a number that does not fit in int32")
 	}
 	parts := make([]lower.Value, len(known))
 	for i, e := range known {
-		if value, _ := e.Const(); exceeds(e) {
+		switch value, _ := e.Const(); {
+		case x.Rank() != 1 || value < math.MinInt32 && !sides.below || value > math.MaxInt32 && !sides.above:
+			b.Decline("it reads a number that does not fit in int32")
+		case exceeds(e):
 			parts[i] = b.Ints(int(min(max(value, math.MinInt32), math.MaxInt32)))
-		} else {
+		default:
 			parts[i] = b.Gather(x, 0, []int{i})
 		}
 	}
