@@ -174,3 +174,10 @@ def test_from_python(client, dynamo, dynamic):
     options = {"dynamo": dynamo, "dynamic_axes": {"x": [0], "z": [0]} if dynamic else None}
     result = client.export(Filter(), (randn(2, 20), crandn(3, 4)), verify=True, **options)
     assert result.inputs["z"].endswith(",4,2]")
+
+
+def test_addr_promotes_its_tensors():
+    def function(z, x, n):
+        return torch.addr(z, n, n), torch.addr(z.to(torch.complex128), x, z[0], alpha=1j)
+
+    assert_exports(function, [crandn(2, 2), randn(2), torch.tensor([1, 2])], opsets=(18,))

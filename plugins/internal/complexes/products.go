@@ -20,8 +20,8 @@ func products() []sdk.Rule {
 			linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d convolution _convolution`),
 		rules(multilinear(0), "linalg_multi_dot chain_matmul"),
 		rules(multilinear(1), "einsum"),
-		rules(plusProduct("aten::matmul"), "addmm.default addmv baddbmm.default"),
-		rules(plusProduct("aten::outer"), "addr"),
+		rules(addmm, "addmm.default addmv baddbmm.default"),
+		rules(addr, "addr"),
 		rules(addbmm, "addbmm"),
 		rules(vdot, "vdot"),
 		rules(vecdot, "linalg_vecdot"),
@@ -93,10 +93,15 @@ func scaled(b *lower.Builder, c lower.Call, name string, z cplx.Tensor) cplx.Ten
 	return z.Mul(cplx.As(b, z.Re.Type(), c.Tensor(name)))
 }
 
-func plusProduct(op string) func(*lower.Builder, lower.Call) lower.Value {
-	return func(b *lower.Builder, c lower.Call) lower.Value {
-		return plusScaled(b, c, b.Call(op, c.Tensor(c.Arg(1)), c.Tensor(c.Arg(2))))
-	}
+func addmm(b *lower.Builder, c lower.Call) lower.Value {
+	return plusScaled(b, c, b.Call("aten::matmul", c.Tensor(c.Arg(1)), c.Tensor(c.Arg(2))))
+}
+
+// addr promotes its three tensors, whereas the other sums of products take one type.
+func addr(b *lower.Builder, c lower.Call) lower.Value {
+	x, y := c.Tensor("vec1"), c.Tensor("vec2")
+	t := lower.ResultType(c.Tensor("self"), x, y)
+	return plusScaled(b, c, b.Call("aten::outer", cplx.As(b, t, x).Value(), cplx.As(b, t, y).Value()))
 }
 
 func addbmm(b *lower.Builder, c lower.Call) lower.Value {
