@@ -115,3 +115,10 @@ def test_a_new_node_has_the_notes_of_the_root(convert):
 def test_a_size_may_be_a_numpy_integer(client, tmp_path):
     result = client.convert(parse(DECODER), tmp_path / "out.onnx", dims={"past": np.int64(3)}, verify=True)
     assert shape(onnx.load(result.path).graph.input[0]) == [3]
+
+
+@pytest.mark.parametrize("op", ["Mul", "Add"])
+def test_a_norm_is_not_its_own_parameter(convert, op):
+    nodes = f"n = LayerNormalization(x, w) y = {op}(n, n)"
+    result = convert(f"g (float[2] x) => (float[2] y) <float[2] w = {{1, 1}}> {{ {nodes} }}", feeds={"x": ones(2)})
+    assert [node.op_type for node in result.graph.node] == ["LayerNormalization", op]

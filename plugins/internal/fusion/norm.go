@@ -167,6 +167,9 @@ func withParameter(b *lower.Builder, m lower.Match, norm *lower.MatchedNode, at 
 	if node.Outputs > 1 || m.Value(operand).Type() != x.Type() || norm.Input(1).Type() != x.Type() {
 		b.Decline("the norm has further outputs, or another type")
 	}
+	if m.Value(operand) == norm.Result() {
+		b.Decline("the norm would be computed twice")
+	}
 	node.Inputs = append(node.Inputs[:at], AsParameter(b, m, m.Value(operand), x, lower.Axis(norm.Int("axis"), x.Rank())))
 	return b.Emit(node)[0]
 }
