@@ -56,7 +56,6 @@ type Attention struct {
 	product, softmax, mixed *lower.MatchedNode
 	reached                 map[[2]lower.Value]bool
 	steps                   []step
-	sinks                   view
 	// zeroes says that a query without keys gives zeros, and not NaN.
 	zeroes bool
 	// open is false for the rows of the result that are zeros. It is implied if those are the queries without keys.
@@ -64,13 +63,6 @@ type Attention struct {
 	openIsImplied bool
 	// finite says that the fused operator gives numbers in those rows too.
 	finite bool
-}
-
-// readAll marks the attributes of the matched nodes as read. This package looks at those that matter.
-func readAll(m lower.Match) {
-	for _, n := range m.Nodes() {
-		n.Copy()
-	}
 }
 
 // Read describes a match of Pattern, or declines.

@@ -121,21 +121,6 @@ func readMask(m lower.Match, steps []step, queries, keys sym.Expr) Mask {
 
 func (r *maskReader) gate(fill float64) { r.gates, r.Fill = r.gates+1, max(r.Fill, fill) }
 
-// unmoved goes back through the nodes that only move or repeat elements.
-func (r *maskReader) unmoved(w view) (view, *lower.MatchedNode, string) {
-	for {
-		n, op := producer(r.m, w.Value)
-		if op == "" {
-			return w, n, op
-		}
-		earlier, ok := w.before(n)
-		if !ok {
-			return w, n, op
-		}
-		w = earlier
-	}
-}
-
 // uniform returns the number that fills a tensor.
 func (r *maskReader) uniform(x lower.Value) (float64, bool) {
 	switch n, op := producer(r.m, x); op {
@@ -167,7 +152,7 @@ func (r *maskReader) added(w view) {
 	if x, ok := r.uniform(w.Value); ok && x == 0 || r.spent() {
 		return
 	}
-	w, n, op := r.unmoved(w)
+	w, n, op := unmoved(r.m, w)
 	inputs, ok := operandViews(w, n, op)
 	switch {
 	case !ok:
@@ -217,7 +202,7 @@ func (r *maskReader) keep(f flag) {
 	if x, ok := r.uniform(f.Value); ok && (x != 0) != f.negated || r.spent() {
 		return
 	}
-	w, n, op := r.unmoved(f.view)
+	w, n, op := unmoved(r.m, f.view)
 	inputs, ok := operandViews(w, n, op)
 	switch {
 	case !ok:
@@ -317,7 +302,7 @@ func (r *maskReader) index(w view) (linear, bool) {
 		}
 		return r.counting(w, elements[0])
 	}
-	w, n, op := r.unmoved(w)
+	w, n, op := unmoved(r.m, w)
 	if op == "Range" {
 		start, _ := n.Input(0).Fact().Elements()
 		if len(start) == 1 && n.Input(2).Is(1) {

@@ -78,8 +78,6 @@ func summands(m lower.Match, e element) (two []summand) {
 	return two
 }
 
-func hasDimsOf(x, y lower.Value) bool { return x.Fact().Ranked && sym.EqualAll(x.Dims(), y.Dims()) }
-
 func turnedByNode(m lower.Match, n *lower.MatchedNode, at int64) []summand {
 	cos, sin := n.Input(1), n.Input(2)
 	if !cos.Fact().Ranked || !hasDimsOf(sin, cos) || cos.Rank() < 2 {

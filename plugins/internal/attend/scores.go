@@ -131,8 +131,6 @@ func (a *Attention) readStep(b *lower.Builder, n *lower.MatchedNode, at int) boo
 	return true
 }
 
-func isLastAxis(axis int, x lower.Value) bool { return axis == -1 || axis == x.Rank()-1 }
-
 // isRowMaximum reports whether v has one number for each row of x, and is computed from the greatest.
 // It passes over the values that were tried before.
 func (a *Attention) isRowMaximum(b *lower.Builder, v, x lower.Value, tried map[lower.Value]bool) bool {
@@ -148,8 +146,8 @@ func (a *Attention) isRowMaximum(b *lower.Builder, v, x lower.Value, tried map[l
 
 // readSinks reads a further score in each row, which depends on the head alone and has no value.
 func (a *Attention) readSinks(b *lower.Builder, scores, sinks lower.Value) bool {
-	w, _, _ := (&maskReader{m: a.match}).unmoved(a.biasView(b, scores, sinks))
-	a.Sinks, a.sinks = w.Value, w
+	w, _, _ := unmoved(a.match, a.biasView(b, scores, sinks))
+	a.Sinks = w.Value
 	return sinks.Dim(-1).Is(1) && w.Count().Equal(a.Heads) && w.heads().Equal(a.Heads) && w.ordered(inHeads)
 }
 
@@ -181,11 +179,10 @@ func (a *Attention) testsForNaN(b *lower.Builder, test, x lower.Value) bool {
 func dropsLastColumn(n *lower.MatchedNode) bool {
 	starts, known := numbers(n, 1, "starts")
 	steps, knownSteps := numbers(n, 4, "steps")
-	dims := n.Input(0).Dims()
 	ends, _ := numbers(n, 2, "ends")
 	axes, _ := numbers(n, 3, "axes")
 	return known && knownSteps && slices.Equal(starts, []int64{0}) && slices.Equal(ends, []int64{-1}) && len(axes) == 1 &&
-		(axes[0] == -1 || int(axes[0]) == len(dims)-1) && (len(steps) == 0 || steps[0] == 1)
+		isLastAxis(int(axes[0]), n.Input(0)) && (len(steps) == 0 || steps[0] == 1)
 }
 
 // readZeroing reads a Where that puts zeros in some rows of the result.

@@ -176,36 +176,17 @@ func (w view) before(n *lower.MatchedNode) (view, bool) {
 	return w, false
 }
 
-// numbers returns a list that is an input of n or, at early opsets, an attribute.
-func numbers(n *lower.MatchedNode, input int, attribute string) (list []int64, known bool) {
-	if n.Input(input).IsNone() {
-		return slices.Clone(n.Attr(attribute).GetInts()), true
-	}
-	elements, known := n.Input(input).Fact().Elements()
-	list, constant := sym.Consts(elements)
-	return list, known && constant
-}
-
-// producer returns the node of the match that computes v, and its operator, which is empty if there is none.
-func producer(m lower.Match, v lower.Value) (*lower.MatchedNode, string) {
-	if n := m.Producer(v); n != nil && v.Fact().Ranked {
-		return n, n.Op()
-	}
-	return nil, ""
-}
-
-// scaled splits a product or a quotient into a tensor and a constant factor.
-func scaled(n *lower.MatchedNode) (x lower.Value, factor float64, ok bool) {
-	for i := range 2 {
-		x = n.Input(i)
-		if factor, ok = n.Input(1 - i).Const(); !ok || !x.Fact().Ranked || x.Rank() != n.Result().Rank() {
-			continue
+// unmoved goes back through the nodes that only move or repeat elements.
+func unmoved(m lower.Match, w view) (view, *lower.MatchedNode, string) {
+	for {
+		n, op := producer(m, w.Value)
+		if op == "" {
+			return w, n, op
 		}
-		if n.Op() == "Mul" {
-			return x, factor, true
-		} else if n.Op() == "Div" && i == 0 && factor != 0 {
-			return x, 1 / factor, true
+		earlier, ok := w.before(n)
+		if !ok {
+			return w, n, op
 		}
+		w = earlier
 	}
-	return x, 0, false
 }

@@ -72,8 +72,8 @@ func (z Tensor) Map(f func(lower.Value) lower.Value) Tensor {
 	return z
 }
 
-// Zip is Map for a function of several tensors.
-func Zip(f func(parts ...lower.Value) lower.Value, tensors ...Tensor) Tensor {
+// zip is Map for a function of several tensors.
+func zip(f func(parts ...lower.Value) lower.Value, tensors ...Tensor) Tensor {
 	var res, ims []lower.Value
 	anyComplex := slices.ContainsFunc(tensors, func(z Tensor) bool { return !z.IsReal() })
 	for _, z := range tensors {
@@ -90,12 +90,12 @@ func Zip(f func(parts ...lower.Value) lower.Value, tensors ...Tensor) Tensor {
 
 // Concat joins tensors along an axis.
 func Concat(axis int, tensors ...Tensor) Tensor {
-	return Zip(func(parts ...lower.Value) lower.Value { return tensors[0].b.Concat(axis, parts...) }, tensors...)
+	return zip(func(parts ...lower.Value) lower.Value { return tensors[0].b.Concat(axis, parts...) }, tensors...)
 }
 
 // Where returns z where a condition holds, and w elsewhere.
 func Where(condition lower.Value, z, w Tensor) Tensor {
-	return Zip(func(parts ...lower.Value) lower.Value { return z.b.Where(condition, parts[0], parts[1]) }, z, w)
+	return zip(func(parts ...lower.Value) lower.Value { return z.b.Where(condition, parts[0], parts[1]) }, z, w)
 }
 
 // Const returns a real number with the precision of z.

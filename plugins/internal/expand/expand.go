@@ -16,7 +16,8 @@ import (
 // Rules returns those for the standard operators. Of several for one operator, the better comes first.
 func Rules() []sdk.Rule {
 	return slices.Concat(
-		[]sdk.Rule{respellRule()}, ranks, []sdk.Rule{narrowRule()}, windows, arithmetic, logic, activations, norms, reductions, movement, indexing, images, fourier, products, recurrent, attention,
+		[]sdk.Rule{respellRule()}, ranks, []sdk.Rule{narrowRule()}, windows,
+		arithmetic, quantizers, logic, activations, norms, losses, reductions, movement, indexing, images, fourier, products, recurrent, attention,
 	)
 }
 

@@ -53,6 +53,15 @@ func gatherBySlices(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	return b.Reshape(b.Concat(axis, parts...), n.Result().Dims()...)
 }
 
+// wrapped returns indices into an axis of that length, none of which is negative.
+func wrapped(b *lower.Builder, indices lower.Value, length sym.Expr) lower.Value {
+	elements, known := indices.Fact().Elements()
+	if known && !slices.ContainsFunc(elements, func(e sym.Expr) bool { return e.GreaterEq(sym.Int(0)) != sym.Yes }) {
+		return indices
+	}
+	return b.Where(b.Less(indices, 0), b.Add(indices, length), indices)
+}
+
 func elementIndices(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	return b.Cast(wrapped(b, n.Input(1), n.Input(0).Dim(n.Int("axis"))), dtype.Int64)
 }

@@ -170,7 +170,7 @@ func concatByPadding(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 		total = total.Add(part.Dim(axis))
 	}
 	for i, part := range parts {
-		before, after := slices.Repeat([]sym.Expr{size(0)}, rank), slices.Repeat([]sym.Expr{size(0)}, rank)
+		before, after := make([]sym.Expr, rank), make([]sym.Expr, rank)
 		before[axis], start = start, start.Add(part.Dim(axis))
 		after[axis] = total.Sub(start)
 		parts[i] = b.Pad(part, "constant", before, after, nil)
@@ -190,7 +190,7 @@ type padding struct {
 
 func readPad(b *lower.Builder, n *lower.MatchedNode) padding {
 	rank, axes := n.Input(0).Rank(), axesOf(n)
-	p := padding{mode: n.String("mode"), before: slices.Repeat([]sym.Expr{size(0)}, rank), after: slices.Repeat([]sym.Expr{size(0)}, rank)}
+	p := padding{mode: n.String("mode"), before: make([]sym.Expr, rank), after: make([]sym.Expr, rank)}
 	pads := sym.Ints(n.Attr("pads").GetInts()...)
 	if n.Version() >= 11 {
 		pads = sizesIn(b, n.Input(1), "amounts")

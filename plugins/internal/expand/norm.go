@@ -2,12 +2,10 @@ package expand
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/sdk"
-	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -44,11 +42,6 @@ var norms = []sdk.Rule{
 		x := n.Input(0)
 		length := numeric.Norm(b, x, float64(n.Int("p")), []int{axisOf(n)}, true)
 		return b.Div(x, b.Where(b.Equal(length, 0), 1, length))
-	}),
-	One("NegativeLogLikelihoodLoss", func(b *lower.Builder, n *lower.MatchedNode) lower.Value { return classLoss(b, n, n.Input(0)) }),
-	Many("SoftmaxCrossEntropyLoss", func(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
-		logs := b.Call("aten::log_softmax.int", n.Input(0), 1)
-		return []lower.Value{classLoss(b, n, logs), logs}
 	}),
 }
 
@@ -116,13 +109,4 @@ func batchNorm(b *lower.Builder, n *lower.MatchedNode) []lower.Value {
 	scale := b.Div(channels(1), b.Op("Sqrt", b.Add(variance, n.Float("epsilon"))))
 	results[0] = b.Cast(b.Add(b.Mul(b.Sub(x, mean), scale), channels(2)), n.Input(0).Type())
 	return results
-}
-
-func classLoss(b *lower.Builder, n *lower.MatchedNode, logs lower.Value) lower.Value {
-	reduction := map[string]int{"none": 0, "mean": 1, "sum": 2}[n.String("reduction")]
-	ignored := int64(math.MinInt32)
-	if a := n.Attr("ignore_index"); a != nil {
-		ignored = a.GetI()
-	}
-	return b.Call("aten::nll_loss_nd", logs, b.Cast(n.Input(1), dtype.Int64), n.Input(2), reduction, ignored)
 }

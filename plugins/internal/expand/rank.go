@@ -13,14 +13,14 @@ import (
 // This file computes a node in fewer axes, for a target with a highest rank. It reshapes before and after the node,
 // to views in which neighbouring axes that the node treats alike are one. The reshapes between two such nodes then join.
 
-// Elementwise is the operators whose inputs broadcast, and whose result has an element for each position.
-const Elementwise = "Abs|Acos|Acosh|Add|And|Asin|Asinh|Atan|Atanh|BitShift|BitwiseAnd|BitwiseNot|BitwiseOr|BitwiseXor|Cast|Ceil|Celu|Clip|" +
+// elementwise is the operators whose inputs broadcast, and whose result has an element for each position.
+const elementwise = "Abs|Acos|Acosh|Add|And|Asin|Asinh|Atan|Atanh|BitShift|BitwiseAnd|BitwiseNot|BitwiseOr|BitwiseXor|Cast|Ceil|Celu|Clip|" +
 	"Cos|Cosh|Div|Elu|Equal|Erf|Exp|Floor|Gelu|Greater|GreaterOrEqual|HardSigmoid|HardSwish|IsInf|IsNaN|LeakyRelu|Less|LessOrEqual|Log|" +
 	"Max|Mean|Min|Mish|Mod|Mul|Neg|Not|Or|Pow|PRelu|Reciprocal|Relu|Round|Selu|Shrink|Sigmoid|Sign|Sin|Sinh|Softplus|Softsign|Sqrt|Sub|" +
 	"Sum|Swish|Tan|Tanh|ThresholdedRelu|Where|Xor"
 
 var ranks = []sdk.Rule{
-	inFewerAxes("elementwise", Elementwise, func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
+	inFewerAxes("elementwise", elementwise, func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 		return broadcastInView(b, n.Copy(), n.Result().Dims(), 0)
 	}),
 	inFewerAxes("product", "MatMul", productInView),

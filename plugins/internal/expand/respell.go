@@ -122,15 +122,6 @@ func countFromStart(b *lower.Builder, n *lower.MatchedNode, changes lower.Attrs)
 	}
 }
 
-// wrapped returns indices into an axis of that length, none of which is negative.
-func wrapped(b *lower.Builder, indices lower.Value, length sym.Expr) lower.Value {
-	elements, known := indices.Fact().Elements()
-	if known && !slices.ContainsFunc(elements, func(e sym.Expr) bool { return e.GreaterEq(sym.Int(0)) != sym.Yes }) {
-		return indices
-	}
-	return b.Where(b.Less(indices, 0), b.Add(indices, length), indices)
-}
-
 // adjust is for the operators whose changes take a line or two.
 func adjust(b *lower.Builder, n *lower.MatchedNode, changes lower.Attrs) {
 	switch n.Op() {
@@ -194,10 +185,9 @@ func adjust(b *lower.Builder, n *lower.MatchedNode, changes lower.Attrs) {
 			changes["Y"] = b.Cast(n.Input(1), x.Type())
 		}
 	case "RoiAlign":
-		const mode = "coordinate_transformation_mode"
-		needs(b, n, 16, "half_pixel", n.String(mode) == "half_pixel")
-		if changes[mode] = nil; b.Opset() >= 16 {
-			changes[mode] = cmp.Or(n.String(mode), "output_half_pixel")
+		needs(b, n, 16, "half_pixel", n.String(transformation) == "half_pixel")
+		if changes[transformation] = nil; b.Opset() >= 16 {
+			changes[transformation] = cmp.Or(n.String(transformation), "output_half_pixel")
 		}
 	case "TopK":
 		if b.Opset() < 11 {

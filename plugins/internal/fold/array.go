@@ -146,10 +146,7 @@ func Scatter(n *shape.Node, targets []int64) *shape.Value {
 		}
 		return a.Value()
 	}
-	sources := make([]int64, Count(n, x.Count()))
-	for i := range sources {
-		sources[i] = int64(i)
-	}
+	sources := upTo(Count(n, x.Count()))
 	for j, target := range targets {
 		if sources[target] != target {
 			n.Stop() // either of two writes to one place may win
@@ -161,10 +158,7 @@ func Scatter(n *shape.Node, targets []int64) *shape.Value {
 
 // Sorted returns the indices below count in an order. Equal ones stay in theirs.
 func Sorted(count int64, compare func(i, j int64) int) []int64 {
-	order := make([]int64, count)
-	for i := range order {
-		order[i] = int64(i)
-	}
+	order := upTo(count)
 	slices.SortFunc(order, func(i, j int64) int { return cmp.Or(compare(i, j), cmp.Compare(i, j)) })
 	return order
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/opdock/opdock/sdk/sym"
 )
 
-// MaxListed bounds the elements of a tensor that a rule lists one by one.
-const MaxListed = 1 << 20
+// maxListed bounds the elements of a tensor that a rule lists one by one.
+const maxListed = 1 << 20
 
 // Valued is a function that gives the value of a node's first output.
 type Valued func(n *shape.Node) *shape.Value
@@ -56,7 +56,7 @@ func Small(dims []sym.Expr) (sizes []int64, count int, ok bool) {
 // Count is the number of elements of a tensor that is to be listed. If there are too many, there is no value.
 func Count(n *shape.Node, dims ...int64) int64 {
 	count, ok := sym.Product(sym.Ints(dims...)...).Const()
-	if !ok || count < 0 || count > MaxListed {
+	if !ok || count < 0 || count > maxListed {
 		n.Stop()
 	}
 	return count
@@ -93,11 +93,16 @@ func Ints(values []int64, dims ...int64) *shape.Value {
 
 // Iota counts along one axis of a tensor with these dims, and has a size of 1 on the others.
 func Iota(n *shape.Node, dims []int64, axis int) *shape.Value {
-	values := make([]int64, Count(n, dims[axis]))
+	return Ints(upTo(Count(n, dims[axis])), Along(len(dims), axis, dims[axis])...)
+}
+
+// upTo lists 0 to count-1.
+func upTo(count int64) []int64 {
+	values := make([]int64, count)
 	for i := range values {
 		values[i] = int64(i)
 	}
-	return Ints(values, Along(len(dims), axis, dims[axis])...)
+	return values
 }
 
 // Along returns the dims of a vector that lies along one of rank axes.

@@ -34,7 +34,7 @@ func GeluRules() []sdk.Rule {
 		sdk.Fuse("gelu", Gelus, func(b *lower.Builder, m lower.Match) lower.Value {
 			x, approximate := ReadGelu(b, m)
 			return b.Op("Gelu", x, lower.Attrs{"approximate": approximate})
-		}).Since(geluSince).Example(GeluExample),
+		}).Since(geluSince).Example(geluExample),
 		HalfRule("half_gelu", "Gelu").Since(geluSince),
 	}
 }

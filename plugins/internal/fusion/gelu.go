@@ -11,8 +11,8 @@ import (
 // A GELU is x/2 + x/2 * odd(p(x)), where odd is Erf or Tanh and p is a polynomial. Models group and order the terms in
 // every way, so the pattern takes any arithmetic of about that form, and the rule multiplies it out.
 
-// GeluExample is a graph that Gelus matches.
-const GeluExample = "Mul(Mul(x: f32[B,8], f32[]=0.5), Add(Erf(Div(x, f32[]=1.4142135)), f32[]=1))"
+// geluExample is a graph that Gelus matches.
+const geluExample = "Mul(Mul(x: f32[B,8], f32[]=0.5), Add(Erf(Div(x, f32[]=1.4142135)), f32[]=1))"
 
 var (
 	argument = pattern.Computed().LikeRoot()

@@ -62,6 +62,12 @@ func (s solver) in(x lower.Value) matrix {
 	})
 }
 
+// spread is in for a matrix that must have the whole batch.
+func (s solver) spread(x lower.Value) matrix {
+	dims := append(slices.Clip(s.batch), x.Dim(-2), x.Dim(-1))
+	return s.in(cplx.Of(s.Builder, x).Map(func(part lower.Value) lower.Value { return s.Expand(part, dims...) }).Value())
+}
+
 // out returns a matrix as a tensor with the batch first, and then these dims.
 func (s solver) out(m matrix, dims ...sym.Expr) lower.Value {
 	return m.Transpose(2, 0, 1).Reshape(slices.Concat(s.batch, dims)...).Value()
@@ -119,28 +125,6 @@ func (s solver) firstFailure(failed []lower.Value) lower.Value {
 		info = s.Where(f, k+1, info)
 	}
 	return s.out(s.real(info))
-}
-
-// substitute solves T X = B for a triangular T of n rows, of which it reads only the triangle.
-func (s solver) substitute(t, b matrix, n int, upper, unit bool) matrix {
-	if n == 0 {
-		return b
-	}
-	rows := make([]matrix, n)
-	for step := range n {
-		// The row to solve, its place in what is left of B, and the rows that are left after it.
-		k, at, first, left := step, 0, step+1, n-step-1
-		if upper {
-			k, at, first = left, left, 0
-		}
-		if rows[k] = b.Narrow(0, at, 1); !unit {
-			rows[k] = rows[k].Div(s.block(t, k, k+1, k, k+1))
-		}
-		if left > 0 {
-			b = b.Narrow(0, min(first, 1), left).Sub(s.block(t, first, first+left, k, k+1).Mul(rows[k]))
-		}
-	}
-	return cplx.Concat(0, rows...)
 }
 
 // results lists as many of an operator's results as its overload has.

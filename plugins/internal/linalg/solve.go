@@ -8,6 +8,28 @@ import (
 	"github.com/opdock/opdock/sdk/sym"
 )
 
+// substitute solves T X = B for a triangular T of n rows, of which it reads only the triangle.
+func (s solver) substitute(t, b matrix, n int, upper, unit bool) matrix {
+	if n == 0 {
+		return b
+	}
+	rows := make([]matrix, n)
+	for step := range n {
+		// The row to solve, its place in what is left of B, and the rows that are left after it.
+		k, at, first, left := step, 0, step+1, n-step-1
+		if upper {
+			k, at, first = left, left, 0
+		}
+		if rows[k] = b.Narrow(0, at, 1); !unit {
+			rows[k] = rows[k].Div(s.block(t, k, k+1, k, k+1))
+		}
+		if left > 0 {
+			b = b.Narrow(0, min(first, 1), left).Sub(s.block(t, first, first+left, k, k+1).Mul(rows[k]))
+		}
+	}
+	return cplx.Concat(0, rows...)
+}
+
 func inverse(b *lower.Builder, c lower.Call) []lower.Value {
 	s, f, n, _ := factorArgument(b, c)
 	return results(c, s.typed(s.substituteLU(f.packed, s.permutation(f.order, n), n), size(n), size(n)), s.singular(f))
@@ -67,12 +89,6 @@ func solveTriangular(b *lower.Builder, c lower.Call) lower.Value {
 	}
 	x := s.substitute(transposed(s.in(a)), transposed(s.spread(rhs)), n, !upper, unit)
 	return s.typed(transposed(x), rhs.Dim(-2), rhs.Dim(-1))
-}
-
-// spread is in for a matrix that must have the whole batch.
-func (s solver) spread(x lower.Value) matrix {
-	dims := append(slices.Clip(s.batch), x.Dim(-2), x.Dim(-1))
-	return s.in(cplx.Of(s.Builder, x).Map(func(part lower.Value) lower.Value { return s.Expand(part, dims...) }).Value())
 }
 
 func triangularSolve(b *lower.Builder, c lower.Call) []lower.Value {

@@ -43,13 +43,13 @@ func newGrid(b *lower.Builder, scale, zero lower.Value, storage dtype.Type) Grid
 	return g
 }
 
-// PerTensor returns the grid that fills an integer type. The scale and the zero point have one element each.
-func PerTensor(b *lower.Builder, scale, zero lower.Value, storage dtype.Type) Grid {
+// perTensor returns the grid that fills an integer type. The scale and the zero point have one element each.
+func perTensor(b *lower.Builder, scale, zero lower.Value, storage dtype.Type) Grid {
 	return newGrid(b, b.Reshape(scale), b.Reshape(zero), storage)
 }
 
-// PerChannel is PerTensor with a scale and a zero point for each index along an axis. The zero points may be None.
-func PerChannel(b *lower.Builder, scales, zeros lower.Value, axis int, storage dtype.Type) Grid {
+// perChannel is perTensor with a scale and a zero point for each index along an axis. The zero points may be None.
+func perChannel(b *lower.Builder, scales, zeros lower.Value, axis int, storage dtype.Type) Grid {
 	if zeros.IsNone() {
 		zeros = b.Full(storage, 0, scales.Dims()...)
 	} else if zeros.Type().IsFloat() {
@@ -66,8 +66,8 @@ func (g Grid) Within(low, high int) Grid {
 	return g
 }
 
-// Storage returns the narrowest type that holds the integers from low to high.
-func Storage(low, high int) dtype.Type {
+// storageFor returns the narrowest type that holds the integers from low to high.
+func storageFor(low, high int) dtype.Type {
 	for _, t := range []dtype.Type{dtype.Uint8, dtype.Int8, dtype.Uint16, dtype.Int16} {
 		if least, most := storageRange(t); least <= low && high <= most {
 			return t
@@ -146,7 +146,7 @@ func Fit(b *lower.Builder, x lower.Value, low, high int, leastScale float64) Gri
 	least, most := b.Min(b.Reduce("ReduceMin", x, all, false), 0.0), b.Max(b.Reduce("ReduceMax", x, all, false), 0.0)
 	scale := b.Max(b.Div(b.Sub(most, least), float64(high-low)), leastScale)
 	zero := b.Clip(b.Sub(float64(low), b.Call("aten::round", b.Div(least, scale))), float64(low), float64(high))
-	return newGrid(b, scale, zero, Storage(low, high)).Within(low, high)
+	return newGrid(b, scale, zero, storageFor(low, high)).Within(low, high)
 }
 
 // Parameters returns the scale, in float32, and the zero point.

@@ -10,9 +10,9 @@ import (
 func gridOf(b *lower.Builder, c lower.Call, storage dtype.Type) (x lower.Value, g Grid) {
 	x, scale, zero := c.Tensor(c.Arg(0)), c.Tensor(c.Arg(1)), c.Tensor(c.Arg(2))
 	if c.Has("axis") {
-		g = PerChannel(b, scale, zero, c.Axis("axis", x.Rank()), storage)
+		g = perChannel(b, scale, zero, c.Axis("axis", x.Rank()), storage)
 	} else {
-		g = PerTensor(b, scale, zero, storage)
+		g = perTensor(b, scale, zero, storage)
 	}
 	if c.Has("quant_min") {
 		g = g.Within(c.Int("quant_min"), c.Int("quant_max"))
@@ -45,7 +45,7 @@ func Fake(b *lower.Builder, c lower.Call) []lower.Value {
 	if c.Wanted(1) {
 		b.Decline("its mask is read, which only a backward pass needs")
 	}
-	x, g := gridOf(b, c, Storage(c.Int("quant_min"), c.Int("quant_max")))
+	x, g := gridOf(b, c, storageFor(c.Int("quant_min"), c.Int("quant_max")))
 	results := make([]lower.Value, c.Results())
 	results[0] = b.Cast(g.Round(b, x), x.Type())
 	if c.Has("fake_quant_enabled") {

@@ -10,11 +10,9 @@ import (
 
 var (
 	innerTranspose = pattern.Op("Transpose", operand).Shared()
-	weight         = pattern.Constant()
 	widening       = pattern.Op("Cast|DequantizeLinear", weight, pattern.Rest).Shared()
 	innerSlice     = pattern.Op("Slice", operand, pattern.Rest)
 	innerConcat    = pattern.Op("Concat", pattern.Rest)
-	scalarIndex    = pattern.Scalar()
 	pickOne        = pattern.Op("Gather", operand, scalarIndex).Shared()
 	condition      = pattern.Any()
 )
@@ -43,13 +41,6 @@ func joinTransposes(b *lower.Builder, m lower.Match) lower.Value {
 		perm[i] = first[lower.Axis(axis, len(first))]
 	}
 	return b.Transpose(m.Value(operand), perm...)
-}
-
-func allFromFront(axes []int, rank int) []int {
-	for i, axis := range axes {
-		axes[i] = lower.Axis(axis, rank)
-	}
-	return axes
 }
 
 // transposeBeforeWidening moves a Transpose into a weight that is stored narrow and widened when the model runs.

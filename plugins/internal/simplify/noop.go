@@ -10,13 +10,7 @@ import (
 	"github.com/opdock/opdock/sdk/pattern"
 )
 
-// broadcastingOpset is the first in which operands broadcast as they do in NumPy. Most rewrites take that for granted.
-const broadcastingOpset = 7
-
 var (
-	// operand is the value that a node works on, and unchanged one that already has the type and dims of the result.
-	operand, unchanged = pattern.Any(), pattern.Any().LikeRoot()
-
 	neutralNumber = pattern.Either(
 		pattern.Op("Mul|And", unchanged, 1), pattern.Op("Div|Pow", unchanged, 1),
 		pattern.Op("Add|Or|Xor", unchanged, zero), pattern.Op("Sub", unchanged, zero),
@@ -54,14 +48,6 @@ var noOpRewrites = []sdk.Rule{
 		Example("Not(Not(x: bool[B]))"),
 	sdk.Simplify("repeated_relu", pattern.Op("Relu", innerRelu), keep(innerRelu)).Since(broadcastingOpset).
 		Example("Relu(Relu(x: f32[B]))"),
-}
-
-// keep returns the rule that replaces the root by one value of the match, whatever the root's attributes are.
-func keep(p *pattern.Pattern) func(*lower.Builder, lower.Match) lower.Value {
-	return func(_ *lower.Builder, m lower.Match) lower.Value {
-		m.Root().Copy()
-		return m.Value(p)
-	}
 }
 
 // broadcastFill gives an operator the one number, in place of a tensor that is filled with it.
