@@ -4,7 +4,7 @@ package main
 import (
 	"slices"
 
-	"github.com/opdock/opdock/plugins/internal/complexes"
+	"github.com/opdock/opdock/plugins/internal/complexrules"
 	"github.com/opdock/opdock/plugins/internal/expand"
 	"github.com/opdock/opdock/plugins/internal/fourier"
 	"github.com/opdock/opdock/plugins/internal/linalg"
@@ -24,7 +24,7 @@ func main() {
 		linearLayers, integerWeights, products, contractions, distances, fourier.Rules(), linalg.Rules(),
 		convolutions, patches, pooling, adaptivePooling, normalization, resizing, sampling, vision,
 		embeddings, attention, transformers, recurrent, packedSequences, losses, classLosses, gradients,
-		control, scriptedControl, symbolicNodes, viewRules, writingRules(), complexes.Rules(),
+		control, scriptedControl, symbolicNodes, viewRules, writingRules(), complexrules.Rules(),
 		shapeRules,
 		simplify.Rules(), workaround.Rules(), expand.Rules(), store.Rules(),
 	)})

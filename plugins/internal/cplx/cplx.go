@@ -1,4 +1,5 @@
 // Package cplx does arithmetic on complex tensors, each held as its real and its imaginary part.
+// It has no rules. Those of packages complexrules, fourier and linalg are written with it.
 package cplx
 
 import (

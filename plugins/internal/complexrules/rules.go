@@ -1,6 +1,6 @@
-// Package complexes lowers the operators that make complex tensors, and the complex calls of those that have real rules.
-// Where it can, it calls the real operator on the parts.
-package complexes
+// Package complexrules lowers the operators that make complex tensors, and the complex calls of those that have real rules.
+// Where it can, it calls the real operator on the parts. Otherwise it uses the arithmetic of package cplx.
+package complexrules
 
 import (
 	"math"

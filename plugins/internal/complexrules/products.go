@@ -1,4 +1,4 @@
-package complexes
+package complexrules
 
 import (
 	"math/bits"
