@@ -176,3 +176,21 @@ func TestAnInlinedFunctionIsRemoved(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestAFunctionMayNotCallItself(t *testing.T) {
+	const call = `node { domain: "x" op_type: "F" }`
+	for _, body := range []string{
+		call,
+		`node { op_type: "If" attribute { name: "then_branch" g { ` + call + ` } } }`,
+		`node { domain: "x" op_type: "Switch" attribute { name: "cases" graphs { ` + call + ` } } }`,
+		`node { op_type: "If" attribute { name: "then_branch" ref_attr_name: "g" } } attribute_proto { name: "g" g { ` + call + ` } }`,
+	} {
+		f, err := open(t, marshal(t, parse(t, `ir_version: 10 opset_import { version: 18 } graph { `+call+` } functions { domain: "x" name: "F" `+body+` }`)))
+		if err == nil {
+			_, err = Edit(f, sym.Var)
+		}
+		if err == nil || !strings.Contains(err.Error(), "calls itself") {
+			t.Errorf("%s: got %v", body, err)
+		}
+	}
+}

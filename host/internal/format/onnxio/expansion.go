@@ -1,6 +1,8 @@
 package onnxio
 
 import (
+	"slices"
+
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/onnx"
@@ -18,11 +20,12 @@ func (m *Model) checkExpansion() error {
 		return nil
 	}
 	x := expansion{functions: m.functions, sizes: map[*onnx.FunctionProto]int{}}
-	_, err := x.count(m.file.Model.Graph.Node)
+	_, err := x.count(m.file.Model.Graph.Node, nil)
 	return err
 }
 
-func (x expansion) count(nodes []*onnx.NodeProto) (int, error) {
+// count takes the defaults of the function that the nodes are in, since a graph among those is copied for each reference.
+func (x expansion) count(nodes []*onnx.NodeProto, defaults []*onnx.AttributeProto) (int, error) {
 	total := 0
 	for _, n := range nodes {
 		size, err := x.call(qualified(n.GetDomain(), n.GetOpType(), n.GetOverload()))
@@ -30,11 +33,17 @@ func (x expansion) count(nodes []*onnx.NodeProto) (int, error) {
 			return 0, err
 		}
 		for _, a := range n.Attribute {
-			inner, err := x.count(a.G.GetNode())
-			if err != nil {
-				return 0, err
+			inScope := defaults
+			if name := a.GetRefAttrName(); name != "" && defaults != nil {
+				a, inScope = (&onnx.NodeProto{Attribute: defaults}).Attr(name), nil
 			}
-			size += inner
+			for _, g := range graphsOf(a) {
+				inner, err := x.count(g.Node, inScope)
+				if err != nil {
+					return 0, err
+				}
+				size += inner
+			}
 		}
 		if total += 1 + size; total > maxNodes {
 			return 0, diag.Errorf("with its functions inlined, the model is past the limit of %d nodes", maxNodes)
@@ -51,7 +60,7 @@ func (x expansion) call(op string) (size int, err error) {
 	}
 	if fn != nil && !counted {
 		x.sizes[fn] = -1
-		size, err = x.count(fn.Node)
+		size, err = x.count(fn.Node, fn.AttributeProto)
 		x.sizes[fn] = size
 	}
 	return size, err
@@ -59,4 +68,12 @@ func (x expansion) call(op string) (size int, err error) {
 
 func qualified(domain, op, overload string) string {
 	return (&graph.Node{Domain: onnx.CanonicalDomain(domain), Op: overloaded(op, overload)}).QualifiedOp()
+}
+
+// graphsOf lists the graphs in an attribute, which may be nil.
+func graphsOf(a *onnx.AttributeProto) []*onnx.GraphProto {
+	if a.GetG() == nil {
+		return a.GetGraphs()
+	}
+	return slices.Concat([]*onnx.GraphProto{a.G}, a.Graphs)
 }

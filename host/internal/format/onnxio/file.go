@@ -182,8 +182,7 @@ func (v *visitor) attributes(attrs []*onnx.AttributeProto) {
 		v.tensors(false, a.Tensors...)
 		v.sparse(a.SparseTensor)
 		v.sparse(a.SparseTensors...)
-		v.graph(a.G)
-		for _, g := range a.Graphs {
+		for _, g := range graphsOf(a) {
 			v.graph(g)
 		}
 	}

@@ -208,7 +208,7 @@ func calledFunctions(p *onnx.ModelProto, roots []*onnx.FunctionProto) map[*onnx.
 		for _, n := range nodes {
 			call(functions[qualified(n.GetDomain(), n.GetOpType(), n.GetOverload())])
 			for _, a := range n.Attribute {
-				for _, g := range append(slices.Clip(a.Graphs), a.G) {
+				for _, g := range graphsOf(a) {
 					visit(g.GetNode())
 				}
 			}
