@@ -21,7 +21,7 @@ func (l *linker) constants(s *Scope) error {
 		if trained[v.Name] {
 			v.Data, v.Fact = nil, v.Fact.WithoutElements()
 		}
-		s.names[v.Name], s.Initializers[v] = binding{v, noProducer}, t
+		s.names[v.Name] = binding{v, noProducer}
 	}
 	for _, sparse := range s.Proto.SparseInitializer {
 		dense := &onnx.TensorProto{Name: new(sparse.GetValues().GetName()), DataType: new(sparse.GetValues().GetDataType()), Dims: sparse.Dims}

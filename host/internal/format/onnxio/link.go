@@ -17,8 +17,6 @@ import (
 type Scope struct {
 	Proto *onnx.GraphProto
 	Graph *graph.Graph
-	// Initializers gives the tensor of each dense constant.
-	Initializers map[*graph.Value]*onnx.TensorProto
 
 	outer *Scope
 	names map[string]binding
@@ -73,8 +71,7 @@ type linker struct {
 func (l *linker) open(p *onnx.GraphProto, outer *Scope) *Scope {
 	s := &Scope{
 		Proto: p, Graph: &graph.Graph{Proto: p}, outer: outer,
-		Initializers: make(map[*graph.Value]*onnx.TensorProto, len(p.Initializer)),
-		names:        make(map[string]binding, len(p.Input)+len(p.Initializer)+len(p.Node)),
+		names: make(map[string]binding, len(p.Input)+len(p.Initializer)+len(p.Node)),
 	}
 	l.scopes = append(l.scopes, s)
 	return s

@@ -41,14 +41,6 @@ func Edit(file *File, dim func(text string) sym.Expr) (*Model, error) {
 	return m, err
 }
 
-func functionsOf(p *onnx.ModelProto) map[string]*onnx.FunctionProto {
-	functions := make(map[string]*onnx.FunctionProto, len(p.Functions))
-	for _, fn := range p.Functions {
-		functions[qualified(fn.GetDomain(), fn.GetName(), fn.GetOverload())] = fn
-	}
-	return functions
-}
-
 func read(file *File, dim func(text string) sym.Expr, editing bool) (*Model, error) {
 	m := &Model{file: file, editing: editing, functions: functionsOf(file.Model)}
 	m.Metadata = metadataMap(file.Model.MetadataProps)
@@ -71,14 +63,6 @@ func read(file *File, dim func(text string) sym.Expr, editing bool) (*Model, err
 		in.Fact = (&fact.Fact{}).Fill(in.Declared, nil)
 	}
 	return m, nil
-}
-
-// overloaded keeps the overloads of a function apart, since a graph.Node has only an operator.
-func overloaded(op, overload string) string {
-	if overload == "" {
-		return op
-	}
-	return op + ":" + overload
 }
 
 func opsets(inherited map[string]int, imports []*onnx.OperatorSetIdProto) (map[string]int, error) {

@@ -189,37 +189,3 @@ func metadataMap(entries []*onnx.StringStringEntryProto) map[string]string {
 	}
 	return values
 }
-
-// calledFunctions finds the functions that are reached from a model's graphs, or from the roots.
-func calledFunctions(p *onnx.ModelProto, roots []*onnx.FunctionProto) map[*onnx.FunctionProto]bool {
-	if len(p.Functions) == 0 {
-		return nil
-	}
-	functions, called := functionsOf(p), map[*onnx.FunctionProto]bool{}
-	var visit func(nodes []*onnx.NodeProto)
-	call := func(fn *onnx.FunctionProto) {
-		if fn != nil && !called[fn] {
-			called[fn] = true
-			visit(fn.Node)
-			visit([]*onnx.NodeProto{{Attribute: fn.AttributeProto}})
-		}
-	}
-	visit = func(nodes []*onnx.NodeProto) {
-		for _, n := range nodes {
-			call(functions[qualified(n.GetDomain(), n.GetOpType(), n.GetOverload())])
-			for _, a := range n.Attribute {
-				for _, g := range graphsOf(a) {
-					visit(g.GetNode())
-				}
-			}
-		}
-	}
-	for _, fn := range roots {
-		call(fn)
-	}
-	visit(p.Graph.GetNode())
-	for _, training := range p.TrainingInfo {
-		visit(slices.Concat(training.Initialization.GetNode(), training.Algorithm.GetNode()))
-	}
-	return called
-}

@@ -77,3 +77,53 @@ func graphsOf(a *onnx.AttributeProto) []*onnx.GraphProto {
 	}
 	return slices.Concat([]*onnx.GraphProto{a.G}, a.Graphs)
 }
+
+func functionsOf(p *onnx.ModelProto) map[string]*onnx.FunctionProto {
+	functions := make(map[string]*onnx.FunctionProto, len(p.Functions))
+	for _, fn := range p.Functions {
+		functions[qualified(fn.GetDomain(), fn.GetName(), fn.GetOverload())] = fn
+	}
+	return functions
+}
+
+// overloaded keeps the overloads of a function apart, since a graph.Node has only an operator.
+func overloaded(op, overload string) string {
+	if overload == "" {
+		return op
+	}
+	return op + ":" + overload
+}
+
+// calledFunctions finds the functions that are reached from a model's graphs, or from the roots.
+func calledFunctions(p *onnx.ModelProto, roots []*onnx.FunctionProto) map[*onnx.FunctionProto]bool {
+	if len(p.Functions) == 0 {
+		return nil
+	}
+	functions, called := functionsOf(p), map[*onnx.FunctionProto]bool{}
+	var visit func(nodes []*onnx.NodeProto)
+	call := func(fn *onnx.FunctionProto) {
+		if fn != nil && !called[fn] {
+			called[fn] = true
+			visit(fn.Node)
+			visit([]*onnx.NodeProto{{Attribute: fn.AttributeProto}})
+		}
+	}
+	visit = func(nodes []*onnx.NodeProto) {
+		for _, n := range nodes {
+			call(functions[qualified(n.GetDomain(), n.GetOpType(), n.GetOverload())])
+			for _, a := range n.Attribute {
+				for _, g := range graphsOf(a) {
+					visit(g.GetNode())
+				}
+			}
+		}
+	}
+	for _, fn := range roots {
+		call(fn)
+	}
+	visit(p.Graph.GetNode())
+	for _, training := range p.TrainingInfo {
+		visit(slices.Concat(training.Initialization.GetNode(), training.Algorithm.GetNode()))
+	}
+	return called
+}
