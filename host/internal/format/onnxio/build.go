@@ -116,11 +116,9 @@ func (b *builder) ports(l *level, values []*graph.Value, declared []*onnx.ValueI
 // withNumbers returns a declaration with the dims that f has numbers for.
 func withNumbers(info *onnx.ValueInfoProto, f *fact.Fact) *onnx.ValueInfoProto {
 	info = proto.CloneOf(info)
-	if dims := info.Type.GetTensorType().GetShape().GetDim(); f != nil && len(dims) == len(f.Dims) {
-		for i, dim := range dims {
-			if n, ok := f.Dims[i].Const(); ok {
-				dim.Value = &onnx.TensorShapeProto_Dimension_DimValue{DimValue: n}
-			}
+	for dim, e := range PairDims(info.Type, f) {
+		if _, fixed := e.Const(); fixed {
+			SetDim(dim, e)
 		}
 	}
 	return info

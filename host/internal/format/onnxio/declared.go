@@ -1,6 +1,9 @@
 package onnxio
 
 import (
+	"cmp"
+	"iter"
+
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -82,4 +85,28 @@ func known(elemType int32) dtype.Type {
 		return t
 	}
 	return dtype.Unknown
+}
+
+// ElemType returns the type of what a container holds, or nil for any other type.
+func ElemType(t *onnx.TypeProto) *onnx.TypeProto {
+	return cmp.Or(t.GetSequenceType().GetElemType(), t.GetOptionalType().GetElemType(), t.GetMapType().GetValueType())
+}
+
+// PairDims yields each dim that a type declares, with the one that a fact has in its place. It looks inside
+// containers, and yields nothing if the ranks differ.
+func PairDims(t *onnx.TypeProto, f *fact.Fact) iter.Seq2[*onnx.TensorShapeProto_Dimension, sym.Expr] {
+	for f != nil && f.Elem != nil {
+		t, f = ElemType(t), f.Elem
+	}
+	return func(yield func(*onnx.TensorShapeProto_Dimension, sym.Expr) bool) {
+		dims := t.GetTensorType().GetShape().GetDim()
+		if f == nil || len(f.Dims) != len(dims) {
+			return
+		}
+		for i, dim := range dims {
+			if !yield(dim, f.Dims[i]) {
+				return
+			}
+		}
+	}
 }

@@ -194,3 +194,12 @@ func TestAFunctionMayNotCallItself(t *testing.T) {
 		}
 	}
 }
+
+func TestFixedDimsAreDeclaredInsideAnOptional(t *testing.T) {
+	const model = `ir_version: 8 opset_import { version: 18 } graph {
+		input { name: "x" type { optional_type { elem_type { tensor_type { elem_type: 1 shape { dim { %s } } } } } } } }`
+	got := rewrite(t, parse(t, fmt.Sprintf(model, `dim_param: "n"`)), Options{FixDims: true}, func(m *Model) {
+		m.Graph.Inputs[0].Fact = &fact.Fact{Kind: fact.KindOptional, Elem: fact.Tensor(dtype.Float32, sym.Int(2))}
+	})
+	wantModel(t, got, parse(t, fmt.Sprintf(model, "dim_value: 2")))
+}

@@ -39,13 +39,20 @@ func shapeProto(dims []sym.Expr) *onnx.TensorShapeProto {
 	shape := &onnx.TensorShapeProto{Dim: make([]*onnx.TensorShapeProto_Dimension, len(dims))}
 	for i, d := range dims {
 		shape.Dim[i] = &onnx.TensorShapeProto_Dimension{}
-		if n, ok := d.Const(); ok {
-			shape.Dim[i].Value = &onnx.TensorShapeProto_Dimension_DimValue{DimValue: n}
-		} else if !d.IsUnknown() && !d.HasFresh() {
-			shape.Dim[i].Value = &onnx.TensorShapeProto_Dimension_DimParam{DimParam: d.String()}
+		if !d.IsUnknown() && !d.HasFresh() {
+			SetDim(shape.Dim[i], d)
 		}
 	}
 	return shape
+}
+
+// SetDim makes a declared dim the number that e is, or else its text.
+func SetDim(dim *onnx.TensorShapeProto_Dimension, e sym.Expr) {
+	if n, ok := e.Const(); ok {
+		dim.Value = &onnx.TensorShapeProto_Dimension_DimValue{DimValue: n}
+	} else {
+		dim.Value = &onnx.TensorShapeProto_Dimension_DimParam{DimParam: e.String()}
+	}
 }
 
 // CarryAnnotations copies the denotations and unknown fields of a type into the one that replaces it. Either may be nil.

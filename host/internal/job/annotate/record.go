@@ -95,18 +95,9 @@ func (r *recorder) record() {
 // recordInputs writes the dims of the model's inputs that were named, fixed or merged.
 func (r *recorder) recordInputs(s *onnxio.Scope) {
 	for _, info := range s.Proto.Input {
-		f, t := r.inputs.Type(s.Lookup(info.GetName())), info.Type
-		for f != nil && f.Elem != nil {
-			f, t = f.Elem, elemType(t)
-		}
-		for i, dim := range dimsOf(t) {
-			if f == nil || f.Dims[i].IsUnknown() {
-				continue
-			}
-			if size, ok := f.Dims[i].Const(); ok {
-				dim.Value = &onnx.TensorShapeProto_Dimension_DimValue{DimValue: size}
-			} else {
-				dim.Value = &onnx.TensorShapeProto_Dimension_DimParam{DimParam: f.Dims[i].String()}
+		for dim, e := range onnxio.PairDims(info.Type, r.inputs.Type(s.Lookup(info.GetName()))) {
+			if !e.IsUnknown() {
+				onnxio.SetDim(dim, e)
 			}
 		}
 	}
@@ -184,10 +175,10 @@ func (r *recorder) reconcile(written, f, declared *fact.Fact, old *onnx.TypeProt
 	if f.Kind != declared.Kind || f.Ranked && declared.Ranked && len(f.Dims) != len(declared.Dims) {
 		return false
 	}
-	agrees := r.reconcile(written.Elem, f.Elem, declared.Elem, elemType(old), at)
+	agrees := r.reconcile(written.Elem, f.Elem, declared.Elem, onnxio.ElemType(old), at)
 	agrees = agrees && (f.Type == declared.Type || f.Type == dtype.Unknown || declared.Type == dtype.Unknown)
 	for i := range min(len(f.Dims), len(declared.Dims)) {
-		got, stated, text := f.Dims[i], declared.Dims[i], dimsOf(old)[i].GetDimParam()
+		got, stated, text := f.Dims[i], declared.Dims[i], old.GetTensorType().GetShape().GetDim()[i].GetDimParam()
 		_, number := got.Const()
 		switch open := got.HasFresh() || got.IsUnknown(); {
 		case stated.IsUnknown():
@@ -233,19 +224,4 @@ func differ(a, b sym.Expr) bool {
 		}
 	}
 	return false
-}
-
-// elemType returns the type of what a container holds, or nil for any other type.
-func elemType(t *onnx.TypeProto) *onnx.TypeProto {
-	switch {
-	case t.GetSequenceType() != nil:
-		return t.GetSequenceType().ElemType
-	case t.GetOptionalType() != nil:
-		return t.GetOptionalType().ElemType
-	}
-	return t.GetMapType().GetValueType()
-}
-
-func dimsOf(t *onnx.TypeProto) []*onnx.TensorShapeProto_Dimension {
-	return t.GetTensorType().GetShape().GetDim()
 }

@@ -80,16 +80,9 @@ type ownName struct {
 
 // appendOwnNames adds the names in a declared type. Inside the model only a fresh symbol takes one.
 func (sp *speller) appendOwnNames(uses []ownName, f *fact.Fact, declared *onnx.TypeProto, onOutput bool) []ownName {
-	for f != nil && f.Elem != nil {
-		f, declared = f.Elem, elemType(declared)
-	}
-	dims := dimsOf(declared)
-	if f == nil || len(f.Dims) != len(dims) {
-		return uses
-	}
-	for i, d := range f.Dims {
-		if _, lone := d.Symbol(); (onOutput && !d.IsUnknown() || lone && d.HasFresh()) && sp.isOwnName(dims[i].GetDimParam()) {
-			uses = append(uses, ownName{dims[i].GetDimParam(), d, onOutput})
+	for dim, d := range onnxio.PairDims(declared, f) {
+		if _, lone := d.Symbol(); (onOutput && !d.IsUnknown() || lone && d.HasFresh()) && sp.isOwnName(dim.GetDimParam()) {
+			uses = append(uses, ownName{dim.GetDimParam(), d, onOutput})
 		}
 	}
 	return uses
