@@ -203,3 +203,19 @@ func TestFixedDimsAreDeclaredInsideAnOptional(t *testing.T) {
 	})
 	wantModel(t, got, parse(t, fmt.Sprintf(model, "dim_value: 2")))
 }
+
+func TestTrainingGraphsKeepTheirOpset(t *testing.T) {
+	f, err := open(t, marshal(t, parse(t, `ir_version: 7 opset_import { version: 11 } graph { initializer { name: "w" ONE } }
+		training_info { algorithm { node { op_type: "ReduceSum" input: "w" output: "v" attribute { name: "axes" type: INTS ints: 0 } } } }`)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	m, err := Edit(f, sym.Var)
+	if err == nil {
+		m.Opsets[""] = 18
+		_, err = Write(t.Context(), &m.Model, begin(t, f), Options{Source: f})
+	}
+	if err == nil || !strings.Contains(err.Error(), "training_info") {
+		t.Errorf("got %v", err)
+	}
+}
