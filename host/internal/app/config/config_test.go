@@ -51,6 +51,7 @@ func TestMistakes(t *testing.T) {
 	for text, want := range map[string]string{
 		"\n\nopsett = 1":                          `:3: unknown key "opsett"`,
 		"[log]\nlevel = 'info'\ndefault_opset=9":  `:3: unknown key "log.default_opset"`,
+		"x = 1":                                   "unknown key \"x\"\n",
 		"[plugins.a]\nenable = false":             `:2: unknown key "plugins.a.enable"`,
 		"\ndefault_opset = '11'":                  ":2: cannot decode TOML string into a key that takes int",
 		"default_opset = 11\ndefault_opset = 12":  "default_opset is already defined",

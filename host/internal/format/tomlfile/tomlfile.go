@@ -46,7 +46,9 @@ func Decode(path string, text []byte, into any) error {
 // keys lists those at the top of a file.
 func keys(into any) (names []string) {
 	for field := range reflect.TypeOf(into).Elem().Fields() {
-		names = append(names, field.Tag.Get("toml"))
+		if name := field.Tag.Get("toml"); name != "-" {
+			names = append(names, name)
+		}
 	}
 	return names
 }
