@@ -352,3 +352,15 @@ def test_writes_to_each_of_many_parts_give_a_model_of_linear_size():
         program, [torch.randn(3, 2 * count)], dynamic_shapes=rows, other_inputs=other, opsets=(9, 18)
     )
     assert all(len(model.graph.value_info) < 8 * count for model in models.values())
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_strides_of_an_input_are_known_however_many_there_are(count):
+    def program(*inputs):
+        y = inputs[0].clone()
+        y.contiguous(memory_format=torch.channels_last).add_(1)
+        return y + inputs[-1]
+
+    batch = (({0: Dim.DYNAMIC},) * count,)
+    given, other = ([randn(size, 3, 4, 5) for _ in range(count)] for size in (2, 1))
+    assert_exports(program, given, dynamic_shapes=batch, other_inputs=[other], opsets=(18,))

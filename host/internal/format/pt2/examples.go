@@ -58,7 +58,11 @@ func (r *reader) checkExamples(arguments []*program.Value) error {
 	}
 	examples := tensorsIn(outline(r.archive.examplePickle()))
 	if !slices.EqualFunc(inputs, examples, func(v *program.Value, e example) bool {
-		return slices.Equal(v.Layout().GetSizes(), e.sizes)
+		// Not v.Layout, which would be kept as it is before the dims are final.
+		return slices.EqualFunc(r.doc.graph.tensors[v.Name].sizes, e.sizes, func(s size, want int64) bool {
+			got, _ := r.atExamples(s)
+			return got == want
+		})
 	}) {
 		r.suspectTwins(inputs)
 		return nil

@@ -1,6 +1,7 @@
 package pt2
 
 import (
+	"cmp"
 	"strings"
 	"sync"
 
@@ -28,12 +29,20 @@ func (m *tensorMeta) elementType() (dtype.Type, *diag.Diagnostic) {
 	return t, nil
 }
 
-// formula parses a size, once. Its symbols have PyTorch's names and ranges.
+// parse reads a size. Its symbols have PyTorch's names and ranges.
+func (r *reader) parse(s size) *formula.Formula {
+	if s.expr == "" {
+		return formula.Int(sym.Int(s.value))
+	}
+	return cmp.Or(formula.Parse(s.expr, formula.Names{Symbol: r.symbol}), formula.Int(sym.Unknown()))
+}
+
+// formula parses the expression of a size, once. It is unknown for a size that has none.
 func (r *reader) formula(s size) *formula.Formula {
 	f, ok := r.formulas[s.expr]
 	if !ok {
-		if f = formula.Parse(s.expr, formula.Names{Symbol: r.symbol}); f == nil {
-			f = formula.Int(sym.Unknown())
+		if f = formula.Int(sym.Unknown()); s.expr != "" {
+			f = r.parse(s)
 		}
 		r.formulas[s.expr] = f
 	}
@@ -138,14 +147,16 @@ func literal(a *wire.Argument) (*program.Value, error) {
 	return &program.Value{Recorded: recorded, Number: true, Data: data}, err
 }
 
+// layout returns a function to call once the dims are final. Calls may be concurrent, so it keeps clear of the caches.
 func (r *reader) layout(m *tensorMeta) func() *wire.Layout {
 	if m.inMemory == nil {
 		m.inMemory = sync.OnceValue(func() *wire.Layout {
 			layout := &wire.Layout{Recorded: len(m.strides) == len(m.sizes)}
 			read := func(sizes ...size) (examples []int64, dynamic []string) {
 				for _, s := range sizes {
-					example, e, ok := r.sizeInLayout(s)
-					examples, dynamic, layout.Recorded = append(examples, example), append(dynamic, e.Encode()), layout.GetRecorded() && ok
+					example, ok := r.atExamples(s)
+					examples, layout.Recorded = append(examples, example), layout.GetRecorded() && ok
+					dynamic = append(dynamic, r.parse(s).Size(r.final).Encode())
 				}
 				return examples, dynamic
 			}
@@ -159,26 +170,15 @@ func (r *reader) layout(m *tensorMeta) func() *wire.Layout {
 	return m.inMemory
 }
 
-// sizeInLayout gives a size at the examples, and over the final dims. It keeps clear of the caches, since
-// layouts are read concurrently.
-func (r *reader) sizeInLayout(s size) (example int64, dynamic sym.Expr, ok bool) {
-	if s.expr == "" {
-		return s.value, sym.Int(s.value), true
+// atExamples gives a size at the examples, and reports whether that is known.
+func (r *reader) atExamples(s size) (int64, bool) {
+	if s.expr == "" || s.hinted {
+		return s.value, true
 	}
-	f := formula.Parse(s.expr, formula.Names{Symbol: r.symbol})
-	if f == nil {
-		return s.value, sym.Unknown(), s.hinted
-	}
-	if example, ok = s.value, s.hinted; !ok {
-		example, ok = f.Size(func(symbol sym.Symbol) (sym.Expr, bool) {
-			if e, ok := r.example(symbol); ok {
-				return e, true
-			}
-			return sym.Int(min(max(standIn, symbol.Min), symbol.Max)), true
-		}).Const()
-	}
-	if r.dims == nil {
-		return example, sym.Unknown(), ok
-	}
-	return example, f.Size(r.final), ok
+	return r.parse(s).Size(func(symbol sym.Symbol) (sym.Expr, bool) {
+		if e, ok := r.example(symbol); ok {
+			return e, true
+		}
+		return sym.Int(min(max(standIn, symbol.Min), symbol.Max)), true
+	}).Const()
 }
