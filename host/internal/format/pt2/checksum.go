@@ -8,6 +8,8 @@ import (
 	"os"
 	"slices"
 	"sync"
+
+	"github.com/opdock/opdock/host/internal/format/crc"
 )
 
 const (
@@ -15,6 +17,8 @@ const (
 	// more memory to remember than time to read again.
 	minPiece = 512
 	gapStep  = 256 << 10
+
+	ieee crc.Generator = crc32.IEEE
 )
 
 // checkedEntry is the archive's file, as the weights in one entry read it. It takes the checksum of each piece that
@@ -82,9 +86,9 @@ func (e *checkedEntry) verify(ctx context.Context) error {
 		}
 		if next.offset == at { // otherwise it overlaps the one before
 			if shifts[next.size] == 0 {
-				shifts[next.size] = shift(next.size)
+				shifts[next.size] = ieee.Shift(next.size)
 			}
-			sum, at = multiply(sum, shifts[next.size])^next.sum, at+next.size
+			sum, at = ieee.Multiply(sum, shifts[next.size])^next.sum, at+next.size
 		}
 	}
 	if sum != e.header.CRC32 {
@@ -92,27 +96,4 @@ func (e *checkedEntry) verify(ctx context.Context) error {
 	}
 	e.verified, e.pieces = true, nil
 	return nil
-}
-
-// A CRC-32 is a polynomial over GF(2), with x^0 in its highest bit. The CRC of A followed by B is
-// CRC(A) * x^(bits in B) + CRC(B), modulo the generator polynomial.
-
-// shift returns x^(8*size).
-func shift(size int64) uint32 {
-	const one = uint32(1) << 31
-	result := one
-	for power := one >> 8; size > 0; size, power = size/2, multiply(power, power) {
-		if size%2 == 1 {
-			result = multiply(result, power)
-		}
-	}
-	return result
-}
-
-func multiply(a, b uint32) (product uint32) {
-	for ; a != 0; a <<= 1 {
-		product ^= b * (a >> 31)
-		b = b>>1 ^ crc32.IEEE*(b&1)
-	}
-	return product
 }

@@ -7,13 +7,15 @@ import (
 	"hash/crc32"
 	"io"
 	"sync"
+
+	"github.com/opdock/opdock/host/internal/format/crc"
 )
 
 // digestSize is the number of bytes of the digest that go in a data file's name.
 const digestSize = 8
 
 // Processors compute both of these checksums fast, and together they have 64 bits.
-var polynomials = [...]uint32{crc32.IEEE, crc32.Castagnoli}
+var polynomials = [...]crc.Generator{crc32.IEEE, crc32.Castagnoli}
 
 // digester passes writes on and digests them, while their bytes are still in the cache. A CRC is linear, so that of the
 // file is the sum of those of its parts. The digest thus depends on the content, and not on how it was cut into writes.
@@ -28,13 +30,13 @@ type digester struct {
 func (d *digester) WriteAt(p []byte, offset int64) (int, error) {
 	var sums [len(polynomials)]uint32
 	for i, polynomial := range polynomials {
-		sums[i] = ^crc32.Update(^uint32(0), crc32.MakeTable(polynomial), p) // without the inversions, which are not linear
+		sums[i] = ^crc32.Update(^uint32(0), crc32.MakeTable(uint32(polynomial)), p) // without the inversions, which are not linear
 	}
 	own := offset + int64(len(p))
 	d.mutex.Lock()
 	end := max(d.end, own)
 	for i, polynomial := range polynomials {
-		d.sums[i] = appendZeros(d.sums[i], end-d.end, polynomial) ^ appendZeros(sums[i], end-own, polynomial)
+		d.sums[i] = polynomial.Multiply(d.sums[i], polynomial.Shift(end-d.end)) ^ polynomial.Multiply(sums[i], polynomial.Shift(end-own))
 	}
 	d.end = end
 	d.mutex.Unlock()
@@ -44,24 +46,4 @@ func (d *digester) WriteAt(p []byte, offset int64) (int, error) {
 func (d *digester) digest() string {
 	sum := sha256.Sum256(fmt.Append(nil, d.sums, d.end))
 	return hex.EncodeToString(sum[:digestSize])
-}
-
-// appendZeros returns the CRC after count more zero bytes, each of which multiplies it by x^8.
-func appendZeros(sum uint32, count int64, polynomial uint32) uint32 {
-	for power := uint32(1 << (31 - 8)); count > 0; count >>= 1 {
-		if count&1 != 0 {
-			sum = multiply(sum, power, polynomial)
-		}
-		power = multiply(power, power, polynomial)
-	}
-	return sum
-}
-
-// multiply takes the product of two polynomials over GF(2), modulo a third. The highest bit is the constant term.
-func multiply(a, b, modulus uint32) (product uint32) {
-	for ; a != 0; a <<= 1 {
-		product ^= b & -(a >> 31)
-		b = b>>1 ^ modulus&-(b&1)
-	}
-	return product
 }
