@@ -45,7 +45,7 @@ func (c *checker) checkClashes(with *config.Config) {
 		above, below := map[string]bool{}, map[string]bool{}
 		for _, other := range others[key(r)] {
 			base := key(r).base
-			if other.GetKind() != r.GetKind() || other.GetOp() != r.GetOp() && other.GetOp() != base && r.GetOp() != base {
+			if other.GetOp() != r.GetOp() && other.GetOp() != base && r.GetOp() != base {
 				continue
 			}
 			if other.Priority > r.Priority {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/opdock/opdock/host/internal/author/trial"
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/job"
 	"github.com/opdock/opdock/host/internal/pass/rewrite"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
@@ -33,13 +34,10 @@ func (c *checker) checkRewriteRule(r *registry.Rule) {
 }
 
 func (c *checker) checkPatternOp(r *registry.Rule, part *wire.Pattern, op string) {
-	domain, name, qualified := strings.Cut(op, "::")
-	if !qualified {
-		domain, name = "", op
-	}
+	domain, name := graph.SplitOp(op)
 	traits, _ := c.session.Traits(op) // the plugins have loaded
 	switch {
-	case domain == "ai.onnx", !qualified && !traits.Known && !slices.Contains(schema.Operators(""), op):
+	case domain == "ai.onnx", name == op && !traits.Known && !slices.Contains(schema.Operators(""), op):
 		c.report(diag.Errorf("%s would never match, since ONNX has no operator %q", title(r), op).
 			Tryf("name the operator as Concat or, outside the default domain, as com.acme::Gate"))
 	case !traits.Known:

@@ -65,10 +65,8 @@ func buildModel(s *registry.Session, calls []*calltext.Call, opset int) (*graph.
 
 // node adds a call to g, after those nested in it, and returns its outputs.
 func (b *builder) node(g *graph.Graph, call *calltext.Call) ([]*graph.Value, error) {
-	n := &graph.Node{Op: call.Op}
-	if domain, op, ok := strings.Cut(call.Op, "::"); ok {
-		n.Domain, n.Op = onnx.CanonicalDomain(domain), op
-	}
+	domain, name := graph.SplitOp(call.Op)
+	n := &graph.Node{Domain: onnx.CanonicalDomain(domain), Op: name}
 	if rule, err := b.session.Shape(n.QualifiedOp()); err != nil {
 		return nil, err
 	} else if rule == nil {

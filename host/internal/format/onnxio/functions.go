@@ -67,7 +67,7 @@ func (x expansion) call(op string) (size int, err error) {
 }
 
 func qualified(domain, op, overload string) string {
-	return (&graph.Node{Domain: onnx.CanonicalDomain(domain), Op: overloaded(op, overload)}).QualifiedOp()
+	return graph.JoinOp(onnx.CanonicalDomain(domain), overloaded(op, overload))
 }
 
 // graphsOf lists the graphs in an attribute, which may be nil.

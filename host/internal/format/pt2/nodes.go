@@ -198,9 +198,7 @@ func (s *scope) link(n *program.Node, args []*wire.Argument) error {
 			if a.GetInt() < 0 || a.GetInt() >= int64(len(n.Graphs)) {
 				return s.archive.damaged("%s lacks a subgraph", n.Call.GetOp())
 			}
-			for _, out := range n.Graphs[a.GetInt()].Outputs {
-				a.Items = append(a.Items, &wire.Argument{Kind: kindType, Int: int64(out.Recorded.Type)})
-			}
+			a.Items = n.Graphs[a.GetInt()].ResultTypes()
 		case kindHuge:
 			return diag.Errorf("cannot export %s, which is given the integer %s", n.Call.GetOp(), a.GetText()).Detailf("%s", n.Origin).
 				Detailf("it does not fit in an int64").Tryf("a number of at most 2**63 - 1, or a float")

@@ -102,10 +102,7 @@ func (m *mapping) read(v *program.Value) *program.Value {
 // call adds the node of the map, still without its results.
 func (m *mapping) call(origin *graph.Origin) *program.Node {
 	m.body.Inputs = append(m.body.Inputs, m.parameters...)
-	body := &wire.Argument{Kind: kindGraph}
-	for _, out := range m.body.Outputs {
-		body.Items = append(body.Items, &wire.Argument{Kind: kindType, Int: int64(out.Recorded.Type)})
-	}
+	body := &wire.Argument{Kind: kindGraph, Items: m.body.ResultTypes()}
 	n := &program.Node{Call: &wire.Call{Op: "higher_order::map_impl", Arguments: []*wire.Argument{body}}, Graphs: []*program.Graph{m.body}, Origin: origin}
 	for _, values := range [][]*program.Value{m.sequences, m.captured} {
 		list := &wire.Argument{Kind: kindList}

@@ -35,10 +35,7 @@ func (r *reader) control(n *graph.Node, node *program.Node) error {
 			if err != nil {
 				return err
 			}
-			argument := &wire.Argument{Kind: wire.ArgumentKind_ARGUMENT_KIND_GRAPH, Int: int64(len(graphs))}
-			for _, out := range g.Outputs {
-				argument.Items = append(argument.Items, &wire.Argument{Kind: wire.ArgumentKind_ARGUMENT_KIND_TYPE, Int: int64(out.Recorded.Type)})
-			}
+			argument := &wire.Argument{Kind: wire.ArgumentKind_ARGUMENT_KIND_GRAPH, Int: int64(len(graphs)), Items: g.ResultTypes()}
 			node.Graphs, graphs = append(node.Graphs, g), append(graphs, argument)
 		}
 		return nil

@@ -22,13 +22,16 @@ func PerGroup[Items ~[]T, T any](items Items, key func(T) string, diagnose func(
 	return list
 }
 
-// Nodes words a number of nodes.
-func Nodes(count int) string {
+// Counted words a number of things, as in "2 values".
+func Counted(count int, noun string) string {
 	if count == 1 {
-		return "1 node"
+		return "1 " + noun
 	}
-	return fmt.Sprintf("%d nodes", count)
+	return fmt.Sprintf("%d %ss", count, noun)
 }
+
+// Nodes words a number of nodes.
+func Nodes(count int) string { return Counted(count, "node") }
 
 // AppendNew adds the lines that are new to a list, while it has fewer than most.
 func AppendNew(most int, list []string, lines ...string) []string {

@@ -4,6 +4,7 @@ package graph
 
 import (
 	"iter"
+	"strings"
 
 	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/sdk/fact"
@@ -148,11 +149,22 @@ func (n *Node) InputDims(i int) ([]sym.Expr, bool) {
 }
 
 // QualifiedOp returns the operator as rules name it: "Concat", "com.microsoft::MoE".
-func (n *Node) QualifiedOp() string {
-	if n.Domain == "" {
-		return n.Op
+func (n *Node) QualifiedOp() string { return JoinOp(n.Domain, n.Op) }
+
+// JoinOp names an operator of a domain as rules do.
+func JoinOp(domain, op string) string {
+	if domain == "" {
+		return op
 	}
-	return n.Domain + "::" + n.Op
+	return domain + "::" + op
+}
+
+// SplitOp is the inverse of JoinOp.
+func SplitOp(qualified string) (domain, op string) {
+	if domain, op, ok := strings.Cut(qualified, "::"); ok {
+		return domain, op
+	}
+	return "", qualified
 }
 
 // HasOpOf reports whether two nodes are of one operator.

@@ -96,3 +96,11 @@ func (v *Value) InMemory() *wire.Layout {
 	}
 	return cmp.Or(v.Layout(), &wire.Layout{})
 }
+
+// ResultTypes returns the items of the argument that stands for a subgraph: the element type of each of its outputs.
+func (g *Graph) ResultTypes() (items []*wire.Argument) {
+	for _, out := range g.Outputs {
+		items = append(items, &wire.Argument{Kind: wire.ArgumentKind_ARGUMENT_KIND_TYPE, Int: int64(out.Recorded.Type)})
+	}
+	return items
+}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/opdock/opdock/host/internal/format/tomlfile"
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/schema"
@@ -86,11 +87,8 @@ func CheckOpset(opset int) string {
 func CheckOperators(list string, ops []string) (problems diag.List) {
 	for i, given := range ops {
 		ops[i] = strings.TrimPrefix(given, "ai.onnx::")
-		domain, op, qualified := strings.Cut(ops[i], "::")
-		if !qualified {
-			domain, op = "", ops[i]
-		}
-		if qualified && (domain == "" || domain == "aten") {
+		domain, op := graph.SplitOp(ops[i])
+		if op != ops[i] && (domain == "" || domain == "aten") {
 			problems = append(problems, diag.Errorf(`%s holds %q, and takes ONNX operators such as "Gelu" or "com.microsoft::MoE"`, list, given))
 		} else if known := schema.Operators(domain); len(known) > 0 && !slices.Contains(known, op) {
 			problems = append(problems, diag.Errorf("%s holds %q, which is not an ONNX operator%s", list, given, diag.Suggest(op, known)))

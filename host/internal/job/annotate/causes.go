@@ -76,7 +76,7 @@ func (b *blamer) first(values []*graph.Value) string {
 func missingRules(rules []MissingRule, start func(string, ...any) *diag.Diagnostic) diag.List {
 	var list diag.List
 	for _, rule := range rules {
-		d := start("no shape rule for %s (%s), which left %s unknown", rule.Op, counted(rule.Nodes, "node"), counted(rule.Values, "value"))
+		d := start("no shape rule for %s (%s), which left %s unknown", rule.Op, diag.Counted(rule.Nodes, "node"), diag.Counted(rule.Values, "value"))
 		d.Operator, d.Count = rule.Op, rule.Nodes
 		list = append(list, d)
 	}

@@ -180,7 +180,7 @@ func (r *recorder) reconcile(written, f, declared *fact.Fact, old *onnx.TypeProt
 	for i := range min(len(f.Dims), len(declared.Dims)) {
 		got, stated, text := f.Dims[i], declared.Dims[i], old.GetTensorType().GetShape().GetDim()[i].GetDimParam()
 		_, number := got.Const()
-		switch open := got.HasFresh() || got.IsUnknown(); {
+		switch open := isOpen(got); {
 		case stated.IsUnknown():
 			if (at == atOutput || got.IsUnknown()) && r.keeps(text) && (!number || !r.fixed) {
 				written.Dims[i] = sym.Var(text)

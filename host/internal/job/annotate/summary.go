@@ -1,7 +1,6 @@
 package annotate
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -87,12 +86,12 @@ func summarize(m *onnxio.Model, report *infer.Report, r *recorder, all bool) *Re
 	result.Diagnostics = append(append(result.Diagnostics, missingRules(result.MissingRules, diag.Warningf)...), conflicts...)
 	if names := overridableSizes(m.Graph); len(names) > 0 {
 		result.Diagnostics = append(result.Diagnostics,
-			diag.Warningf("some dims depend on %s that a caller may override", counted(len(names), "initializer")).
+			diag.Warningf("some dims depend on %s that a caller may override", diag.Counted(len(names), "initializer")).
 				Detailf("listed as inputs too: %s", strings.Join(names[:min(len(names), maxListed)], ", ")).
 				Tryf("if they are constants, remove them from the graph's inputs"))
 	}
 	if len(r.stale) > 0 {
-		d := diag.Warningf("replaced %s that inference contradicts", counted(len(r.stale), "stale declared shape"))
+		d := diag.Warningf("replaced %s that inference contradicts", diag.Counted(len(r.stale), "stale declared shape"))
 		d.Details = r.stale[:min(len(r.stale), maxListed)]
 		result.Diagnostics = append(result.Diagnostics, d)
 	}
@@ -139,11 +138,4 @@ func isExact(f *fact.Fact) bool {
 // describe gives a declared type in the file's own words.
 func describe(t *onnx.TypeProto) string {
 	return onnxio.Declared(t, sym.Var).String()
-}
-
-func counted(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

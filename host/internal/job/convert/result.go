@@ -42,7 +42,7 @@ func countOps(g *onnx.GraphProto) map[string]int {
 	var visit func(g *onnx.GraphProto)
 	visit = func(g *onnx.GraphProto) {
 		for _, n := range g.GetNode() {
-			counts[(&graph.Node{Domain: onnx.CanonicalDomain(n.GetDomain()), Op: n.GetOpType()}).QualifiedOp()]++
+			counts[graph.JoinOp(onnx.CanonicalDomain(n.GetDomain()), n.GetOpType())]++
 			for _, a := range n.GetAttribute() {
 				for _, sub := range append(slices.Clip(a.GetGraphs()), a.GetG()) {
 					visit(sub)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/plugin/registry"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/schema"
@@ -71,10 +72,7 @@ func proof(rules []Rule) string {
 	if !slices.ContainsFunc(rules, func(r Rule) bool { return r.Plugin == "contrib" }) {
 		return ""
 	}
-	domain, op, qualified := strings.Cut(rules[0].Operator, "::")
-	if !qualified {
-		domain, op = "", domain
-	}
+	domain, op := graph.SplitOp(rules[0].Operator)
 	// Some have been deprecated since the first opset, and some came later.
 	if schema.HasKernel(domain, op, 1) || schema.HasKernel(domain, op, onnx.LatestOpset) {
 		return "real runs"
