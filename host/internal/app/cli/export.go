@@ -99,13 +99,3 @@ func (a *app) printPorts(role string, ports []export.Port) {
 		fmt.Fprintf(a.stdout, "  %s %s\n", role, diag.Printable(port.Name+": "+port.Type))
 	}
 }
-
-func byteSize(n int64) string {
-	size, unit := float64(n)/1e3, "kB"
-	for _, larger := range []string{"MB", "GB"} {
-		if size >= 1e3 {
-			size, unit = size/1e3, larger
-		}
-	}
-	return fmt.Sprintf("%.1f %s", size, unit)
-}

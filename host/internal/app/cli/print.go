@@ -5,12 +5,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"github.com/opdock/opdock/host/internal/ir/diag"
+	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/host/internal/job"
 )
 
@@ -45,4 +48,29 @@ func (a *app) printTable(rows [][]string) error {
 		fmt.Fprintln(table, strings.Join(row, "\t"))
 	}
 	return errors.Join(table.Flush(), out.Flush())
+}
+
+func byteSize(n int64) string {
+	size, unit := float64(n)/1e3, "kB"
+	for _, larger := range []string{"MB", "GB"} {
+		if size >= 1e3 {
+			size, unit = size/1e3, larger
+		}
+	}
+	return fmt.Sprintf("%.1f %s", size, unit)
+}
+
+// printWeights takes a report that may be nil.
+func (a *app) printWeights(r *weights.Report) {
+	if r == nil {
+		return
+	}
+	var counts []string
+	for _, name := range slices.Sorted(maps.Keys(r.Tensors)) {
+		counts = append(counts, fmt.Sprintf("%d as %s", r.Tensors[name], name))
+	}
+	fmt.Fprintf(a.stdout, "weights: %s; the largest relative errors:\n", strings.Join(counts, ", "))
+	for _, loss := range r.Worst {
+		fmt.Fprintf(a.stdout, "  %6.3f%%  %s\n", 100*loss.Error, diag.Printable(loss.Name))
+	}
 }

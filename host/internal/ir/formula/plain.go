@@ -86,33 +86,36 @@ func (f *Formula) withoutNarrowAlternatives() *Formula {
 	return rest
 }
 
-// excludeBound makes a >= b+1 of the condition at i, if it is a >= b and another is a != b.
-func excludeBound(conditions []*Formula, i int) {
-	c, ok := conditions[i].Constraint()
-	if ok && c.Op == ">=" && slices.ContainsFunc(conditions, func(other *Formula) bool {
-		if other.Op != "!=" {
-			return false
-		}
-		unequal, ok := other.Constraint()
-		return ok && unequal.Implies(Constraint{c.Expr, "!="})
-	}) {
-		conditions[i] = Constraint{c.Expr.AddInt(-1), ">="}.Formula()
+// asCongruence returns, for a condition s % k == r, the substitution of k*q + r for s. It is nil for any other.
+func (f *Formula) asCongruence() Substitution {
+	if f.Op != "==" || !f.IsComparison() || f.Args[0].Op != "%" || len(f.Args[0].Args) != 2 {
+		return nil
 	}
+	s, alone := f.Args[0].Args[0].Size(nil).Symbol()
+	numbers, known := sym.Consts([]sym.Expr{f.Args[0].Args[1].Size(nil), f.Args[1].Size(nil)})
+	if !alone || !known || numbers[0] < 1 || s.Min < 0 {
+		return nil
+	}
+	k, r := numbers[0], numbers[1]
+	q := sym.VarIn("multiple of "+s.Name, max(s.Min-r+k-1, 0)/k, sym.PosInf)
+	return func(x sym.Symbol) (sym.Expr, bool) { return q.MulInt(k).AddInt(r), x.Name == s.Name }
 }
 
-// withoutBounded drops the conditions on several symbols that follow from the bounds that others put on each.
-func withoutBounded(conditions []*Formula) []*Formula {
-	bySymbol := map[sym.Symbol][]*Formula{}
-	for _, f := range conditions {
-		if symbols := f.Symbols(); len(symbols) == 1 {
-			bySymbol[symbols[0]] = append(bySymbol[symbols[0]], f)
+// Shortest returns f plain, computed or in normal form, whichever is shortest to read.
+func (f *Formula) Shortest() *Formula {
+	f = f.plain()
+	shortest, limit := f, len(f.String())
+	if f.Any(func(part *Formula) bool { return part.Op == "%" }) {
+		limit /= 2 // the other forms spell a remainder as a difference
+	}
+	others := []*Formula{f.Fold(nil)}
+	if c, ok := f.Constraint(); ok {
+		others = append(others, c.Formula())
+	}
+	for _, other := range others {
+		if length := len(other.String()); length < limit {
+			shortest, limit = other, length
 		}
 	}
-	narrowed := map[sym.Symbol]sym.Expr{}
-	for s, own := range bySymbol {
-		narrowed[s] = Narrow(s, own...).Expr()
-	}
-	return slices.DeleteFunc(conditions, func(f *Formula) bool {
-		return len(f.Symbols()) > 1 && f.Subst(func(s sym.Symbol) (sym.Expr, bool) { e, ok := narrowed[s]; return e, ok }).Decide() == sym.Yes
-	})
+	return shortest
 }

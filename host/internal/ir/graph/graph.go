@@ -120,16 +120,6 @@ type Subgraph struct {
 	Proto *onnx.AttributeProto
 }
 
-// Origin is the place in a PyTorch program that a node comes from.
-type Origin struct {
-	// Node is the name of the PyTorch node, such as "linear_3".
-	Node string
-	// Module is the path of the innermost module, such as "encoder.layer.0". It is empty for the root.
-	Module string
-	// Stack is the recorded stack trace. It is for messages, and stays out of the model.
-	Stack string
-}
-
 // Attr returns the attribute of that name, or nil.
 func (n *Node) Attr(name string) *onnx.AttributeProto {
 	for _, a := range n.Attrs {

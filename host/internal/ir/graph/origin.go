@@ -7,6 +7,16 @@ import (
 	"sync"
 )
 
+// Origin is the place in a PyTorch program that a node comes from.
+type Origin struct {
+	// Node is the name of the PyTorch node, such as "linear_3".
+	Node string
+	// Module is the path of the innermost module, such as "encoder.layer.0". It is empty for the root.
+	Module string
+	// Stack is the recorded stack trace. It is for messages, and stays out of the model.
+	Stack string
+}
+
 var framePattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`File "([^"<]+)", line (\d+)`) })
 
 // Source returns the file name and line of the innermost frame that is not PyTorch's own,

@@ -129,11 +129,3 @@ func checkSchemas(m *graph.Model) error {
 	}
 	return nil
 }
-
-func describe(values []*graph.Value) []Port {
-	ports := make([]Port, len(values))
-	for i, v := range values {
-		ports[i] = Port{Name: v.Name, Type: v.Fact.String()}
-	}
-	return ports
-}

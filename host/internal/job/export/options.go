@@ -4,7 +4,6 @@ import (
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/program"
 	"github.com/opdock/opdock/host/internal/ir/target"
-	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/onnx"
 )
@@ -52,35 +51,4 @@ func (o Options) Validate() error {
 		return diag.Errorf("there is no way of keeping state named %q", o.State).Tryf("%s or %s", program.StateIO, program.StateReset)
 	}
 	return nil
-}
-
-// Result tells what an export wrote.
-type Result struct {
-	Output    string   `json:"output"`
-	DataFiles []string `json:"data_files,omitempty"`
-	Bytes     int64    `json:"bytes"`
-	Opset     int      `json:"opset"`
-	Nodes     int      `json:"nodes"`
-	Inputs    []Port   `json:"inputs"`
-	Outputs   []Port   `json:"outputs"`
-	// State pairs the inputs and outputs that hold state, and StateFile has their initial values.
-	State     []StatePort `json:"state,omitempty"`
-	StateFile string      `json:"state_file,omitempty"`
-	// Probes describes the outputs that Options.Probe added.
-	Probes []Probe `json:"probes,omitempty"`
-	// Guards are the conditions on the inputs' dims under which the program was captured, and the model holds.
-	Guards []string `json:"guards,omitempty"`
-	// Checked is set if the model checks them, so that a run outside them fails.
-	Checked bool `json:"checked,omitempty"`
-	// Weights is set if any were narrowed.
-	Weights *weights.Report `json:"weights,omitempty"`
-	// Diagnostics are warnings about the input.
-	Diagnostics diag.List `json:"diagnostics,omitempty"`
-}
-
-// Port is an input or an output of the model.
-type Port struct {
-	Name string `json:"name"`
-	// Type gives the element type and the dims: "f32[batch,3]".
-	Type string `json:"type"`
 }

@@ -140,3 +140,18 @@ func (s *Session) Ties(opset int) diag.List {
 	slices.SortFunc(ties, func(a, b *diag.Diagnostic) int { return cmp.Compare(a.Summary, b.Summary) })
 	return slices.CompactFunc(ties, func(a, b *diag.Diagnostic) bool { return a.Summary == b.Summary })
 }
+
+// Traits is what the shape rules of an ONNX operator say of it.
+type Traits struct {
+	// Known is set if it has a shape rule.
+	Known, Pure, OptionalOutputs bool
+}
+
+// Traits returns the traits of an ONNX operator.
+func (s *Session) Traits(qualifiedOp string) (t Traits, err error) {
+	rules, err := s.Candidates(wire.RuleKind_RULE_KIND_SHAPE, qualifiedOp)
+	for _, rule := range rules {
+		t = Traits{Known: true, Pure: t.Pure || rule.GetPure(), OptionalOutputs: t.OptionalOutputs || rule.GetOptionalOutputs()}
+	}
+	return t, err
+}

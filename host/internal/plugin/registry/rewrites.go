@@ -82,18 +82,3 @@ func isWellFormed(parts []*wire.Pattern) bool {
 	roots := rootParts(parts)
 	return len(parts) <= maxPatternParts && len(roots) > 0 && !slices.ContainsFunc(roots, func(p *wire.Pattern) bool { return !isNode(p) || p.GetResult() })
 }
-
-// Traits is what the shape rules of an ONNX operator say of it.
-type Traits struct {
-	// Known is set if it has a shape rule.
-	Known, Pure, OptionalOutputs bool
-}
-
-// Traits returns the traits of an ONNX operator.
-func (s *Session) Traits(qualifiedOp string) (t Traits, err error) {
-	rules, err := s.Candidates(wire.RuleKind_RULE_KIND_SHAPE, qualifiedOp)
-	for _, rule := range rules {
-		t = Traits{Known: true, Pure: t.Pure || rule.GetPure(), OptionalOutputs: t.OptionalOutputs || rule.GetOptionalOutputs()}
-	}
-	return t, err
-}
