@@ -94,7 +94,7 @@ func Ops() Job[ops.Options, *ops.Result] {
 	}
 }
 
-// Try lowers or infers one call for a plugin's author. The daemon does not serve it.
+// Try lowers, infers or rewrites one call for a plugin's author. The daemon does not serve it.
 func Try() Job[trial.Options, *trial.Result] {
 	return Job[trial.Options, *trial.Result]{
 		Name:     "plugin try",

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	readTimeout = 30 * time.Second
-	idleTimeout = 2 * time.Minute
+	headerTimeout = 30 * time.Second
+	idleTimeout   = 2 * time.Minute
 	// reloadWait is how long a reload waits for a slow plugin. The other changes then still go live within a second.
 	reloadWait = 400 * time.Millisecond
 	// abortWait is how long cancelled jobs get to remove their temporary files.
@@ -85,7 +85,7 @@ func newServer(requests context.Context, handler http.Handler) *http.Server {
 	return &http.Server{
 		Handler:           handler,
 		BaseContext:       func(net.Listener) context.Context { return requests },
-		ReadHeaderTimeout: readTimeout,
+		ReadHeaderTimeout: headerTimeout,
 		IdleTimeout:       idleTimeout,
 	}
 }

@@ -1,4 +1,4 @@
-// Package graph is the ONNX graph that the stages of both jobs pass along. Values are linked by pointer,
+// Package graph is the ONNX graph that the stages of a job pass along. Values are linked by pointer,
 // so names matter only when a file is read or written.
 package graph
 

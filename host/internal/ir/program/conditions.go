@@ -70,9 +70,9 @@ func (g *Guards) assumed(f *formula.Formula) formula.Substitution {
 	return func(s sym.Symbol) (sym.Expr, bool) { return positive(s), g.recorded[f] && !g.signed[s.Name] }
 }
 
-// ParseGuard reads a condition that a request or a traced file states over the inputs, as in inputs[0].shape[1] >= 2.
+// parseGuard reads a condition that a request or a traced file states over the inputs, as in inputs[0].shape[1] >= 2.
 // It returns nil if the text is no such condition.
-func ParseGuard(text string, inputs []*Value) *formula.Formula {
+func parseGuard(text string, inputs []*Value) *formula.Formula {
 	f := formula.Parse(text, formula.Names{Path: func(path []string) *formula.Formula {
 		in := item(inputs, path[1])
 		switch {

@@ -46,7 +46,7 @@ func New(s Signature, naming Naming) (*Program, *Dims, error) {
 	}
 	d := newDims(s)
 	for _, text := range naming.Guards {
-		f := ParseGuard(text, s.Inputs)
+		f := parseGuard(text, s.Inputs)
 		if f == nil {
 			return nil, nil, diag.Errorf("cannot read the guard %q", text).Tryf("a condition on the inputs, such as inputs[0].shape[1] >= 2")
 		}

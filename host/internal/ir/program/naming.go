@@ -21,7 +21,7 @@ type Naming struct {
 	// Fixed gives dims a size, by their names after renaming.
 	// If no dim is named "batch", that stands for the leading dim of the inputs.
 	Fixed map[string]int64
-	// Guards are further conditions on the inputs, in the form that ParseGuard reads.
+	// Guards are further conditions on the inputs, such as "inputs[0].shape[1] >= 2".
 	Guards []string
 }
 

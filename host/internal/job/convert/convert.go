@@ -1,4 +1,4 @@
-// Package convert is the job that simplifies an ONNX file. It only runs the stages in order.
+// Package convert is the job that simplifies an ONNX file and fits it to a target. It only runs the stages in order.
 package convert
 
 import (
@@ -100,8 +100,8 @@ func Run(ctx context.Context, s *registry.Session, o Options) (*Result, error) {
 	return result, nil
 }
 
-// storeWeights follows the rounds, which would widen small weights again. It adds to the changes, and returns the report
-// of inference on the model as it then is.
+// storeWeights narrows the weights, or ties equal ones. It follows the rounds, which would widen small weights again.
+// It adds to the changes, and returns the report of inference on the model as it then is.
 func storeWeights(ctx context.Context, s *registry.Session, model *onnxio.Model, dims map[string]int64, narrower *weights.Narrower,
 	changes simplify.Changes, report *infer.Report) (*infer.Report, error) {
 	m := &model.Model

@@ -26,7 +26,7 @@ type Result struct {
 	Checked bool `json:"checked,omitempty"`
 	// Weights is set if any were narrowed.
 	Weights *weights.Report `json:"weights,omitempty"`
-	// Diagnostics are warnings about the input.
+	// Diagnostics holds the warnings and notes.
 	Diagnostics diag.List `json:"diagnostics,omitempty"`
 }
 

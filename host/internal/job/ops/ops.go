@@ -36,9 +36,9 @@ type Result struct {
 
 // Rule is one rule in its place in line.
 type Rule struct {
-	// Operator is the name of a rewrite rule.
+	// Operator is what the rule is for or, for a rewrite rule, its name.
 	Operator string `json:"operator"`
-	// Kind is "lower", "shape", "view", or for a rewrite rule "simplify" or "fuse".
+	// Kind is "lower", "shape", "view", or for a rewrite rule "simplify", "fuse", "store" or "expand".
 	Kind   string `json:"kind"`
 	Plugin string `json:"plugin"`
 	// Pattern is what a rewrite rule matches, as text.

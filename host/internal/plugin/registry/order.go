@@ -62,8 +62,9 @@ func (s *Session) rank(key lookup) ([]*Rule, error) {
 	if err != nil {
 		return nil, err
 	}
-	lowering := key.kind == wire.RuleKind_RULE_KIND_LOWER || isRewrite(key.kind)
-	rules = slices.DeleteFunc(rules, func(r *Rule) bool { return lowering && int(r.GetSince()) > key.opset || !s.Enabled(r) })
+	// Rules of these kinds depend on the opset, and the next is asked if one declines.
+	inTurn := key.kind == wire.RuleKind_RULE_KIND_LOWER || isRewrite(key.kind)
+	rules = slices.DeleteFunc(rules, func(r *Rule) bool { return inTurn && int(r.GetSince()) > key.opset || !s.Enabled(r) })
 	for i := 1; i < len(rules); i++ {
 		a, b := rules[i-1], rules[i]
 		switch equal := compareStanding(a, b) == 0; {
@@ -71,7 +72,7 @@ func (s *Session) rank(key lookup) ([]*Rule, error) {
 			return nil, diag.Errorf("the plugins %s and %s tie for %s", a.Plugin, b.Plugin, key.op).
 				Detailf("both have a rule for it at priority %d, and neither is for a newer opset", a.Priority).
 				Tryf("set a higher priority under [plugins.%s] or [plugins.%s], or disable one", a.Plugin, b.Plugin)
-		case !equal && !lowering:
+		case !equal && !inTurn:
 			return rules, nil // only the winner is ever asked, so a tie further down decides nothing
 		}
 	}
