@@ -48,8 +48,24 @@ func Answer(rule Rule, q *wire.LowerQuestion, settings string, decoder *wire.Dec
 	if failure != nil {
 		return &wire.Answer{Kind: &wire.Answer_Failure{Failure: failure}}
 	}
-	answer.Steps = b.steps[q.GetSteps():]
+	if answer.Steps = b.steps[q.GetSteps():]; answer.Asks {
+		answer.Steps = beforeOpenClaim(answer.Steps, b.awaited)
+	}
 	return &wire.Answer{Kind: &wire.Answer_Lower{Lower: answer}, Guards: b.guards}
+}
+
+// beforeOpenClaim returns the steps to send when a rule stops for the facts of one of them. A step is sent only once, so
+// the last node of another domain stays behind if it has no claim yet: the rule may have stopped on its way to Declare.
+func beforeOpenClaim(steps []*wire.Step, awaited *wire.Step) []*wire.Step {
+	for i, step := range slices.Backward(steps) {
+		if step == awaited {
+			break
+		}
+		if step.GetNode().GetDomain() != "" && step.Declared == nil {
+			return steps[:i]
+		}
+	}
+	return steps
 }
 
 // AnswerAlias tells sdk.Serve whether a call of an operator that may copy returns a view.

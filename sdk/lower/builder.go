@@ -52,9 +52,11 @@ type Builder struct {
 	facts  []*fact.Fact // what the host has told of each numbered value
 	values int32        // how many have been numbered
 	steps  []*wire.Step
-	graphs int64 // how many subgraphs have been closed
-	fresh  int
-	guards []*wire.Condition
+	// awaited is the step for whose facts the rule has stopped.
+	awaited *wire.Step
+	graphs  int64 // how many subgraphs have been closed
+	fresh   int
+	guards  []*wire.Condition
 	// faithful is set once the rule has learned that the target is not plain.
 	faithful bool
 }

@@ -9,7 +9,7 @@ import (
 // Complex returns the complex tensor with these parts, which have the same dims and are both float32 or both float64.
 // It costs no node. It can be a rule's result or an argument of Call, but no input of an ONNX node.
 func (b *Builder) Complex(re, im Value) Value {
-	return Value{&value{b: b, parts: []Value{re, im}, typ: re.Type().Complex()}}
+	return Value{&value{b: b, id: unnumbered, parts: []Value{re, im}, typ: re.Type().Complex()}}
 }
 
 // Parts returns the real and the imaginary part of a complex tensor, at the cost of no node. Those of a number are numbers.

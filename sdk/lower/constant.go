@@ -40,7 +40,7 @@ func (b *Builder) Floats(t dtype.Type, values ...float64) Value {
 // Tensor returns a constant of any type and shape, as onnx.IntTensor and onnx.FloatTensor make them.
 func (b *Builder) Tensor(t *onnx.TensorProto) Value {
 	step := func() *wire.Step { return &wire.Step{Kind: &wire.Step_Constant{Constant: t}} }
-	return Value{&value{b: b, deferred: step, own: fact.OfTensor(t)}}
+	return Value{&value{b: b, id: unnumbered, deferred: step, own: fact.OfTensor(t)}}
 }
 
 // Size returns a symbolic integer as a number.
@@ -64,7 +64,7 @@ func (b *Builder) sizes(f *fact.Fact) Value {
 	step := func() *wire.Step {
 		return &wire.Step{Kind: &wire.Step_Sizes{Sizes: &wire.Sizes{}}, Declared: [][]byte{wire.EncodeFact(f)}}
 	}
-	return Value{&value{b: b, deferred: step, own: f}}
+	return Value{&value{b: b, id: unnumbered, deferred: step, own: f}}
 }
 
 // SizeOf returns an integer operand, such as a tensor with one element, as a symbolic integer.
@@ -105,7 +105,8 @@ func (b *Builder) Full(t dtype.Type, fill any, dims ...sym.Expr) Value {
 	if !known || !b.gives("ConstantOfShape", t) {
 		return b.Declare(b.Op("Expand", scalar, dims), t, dims...)
 	}
-	one = &onnx.TensorProto{DataType: one.DataType, Dims: []int64{1}, RawData: one.GetRawData()}
+	raw, _ := one.Raw()
+	one = &onnx.TensorProto{DataType: one.DataType, Dims: []int64{1}, RawData: raw}
 	return b.Declare(b.Op("ConstantOfShape", dims, Attrs{"value": one}), t, dims...)
 }
 
@@ -177,9 +178,9 @@ func knownFloats(f *fact.Fact) (*onnx.TensorProto, bool) {
 	return onnx.FloatTensor(dtype.Float64, dims, values), true
 }
 
-// castConstant converts a constant as Cast would, but gives up where that is undefined.
+// castConstant converts a constant as Cast would, but gives up where that is undefined or an element is past int64.
 func castConstant(from *onnx.TensorProto, to dtype.Type) (*onnx.TensorProto, bool) {
-	if !to.HasCodec() || to.IsFloat() && to.Bits() < 16 {
+	if !from.Type().HasCodec() || !to.Computable() {
 		return nil, false
 	}
 	var raw []byte
@@ -194,6 +195,9 @@ func castConstant(from *onnx.TensorProto, to dtype.Type) (*onnx.TensorProto, boo
 	} else {
 		values, _ := from.Ints()
 		for _, n := range values {
+			if n < 0 && from.Type() == dtype.Uint64 {
+				return nil, false
+			}
 			raw = to.AppendInt(raw, n)
 		}
 	}

@@ -32,7 +32,7 @@ func (c Call) HasLayouts() bool {
 }
 
 func (c Call) recordedLayout(index int) *wire.Layout {
-	if layouts := c.b.question.GetLayouts(); index < len(layouts) {
+	if layouts := c.b.question.GetLayouts(); index >= 0 && index < len(layouts) {
 		return layouts[index]
 	}
 	return nil

@@ -67,7 +67,7 @@ func (m Match) Nodes() []*MatchedNode { return m.nodes }
 // Producer returns the node of the match, traced or not, that computes v. It is nil if there is none.
 func (m Match) Producer(v Value) *MatchedNode {
 	for _, n := range m.nodes {
-		if !v.IsNone() && v.deferred == nil && slices.Contains(n.wire.GetOutputs(), v.id) {
+		if !v.IsNone() && v.id != unnumbered && slices.Contains(n.wire.GetOutputs(), v.id) {
 			return n
 		}
 	}

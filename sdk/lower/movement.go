@@ -248,13 +248,15 @@ func (b *Builder) Split(x Value, axis int, lengths ...sym.Expr) []Value {
 	}
 	if _, constant := sym.Consts(lengths); constant || b.Opset() >= 13 {
 		axis = b.axis(x, axis)
-		parts := b.OpN(len(lengths), "Split", x, Attrs{"axis": axis, "split": lengths})
-		if len(lengths) > fact.MaxInts { // too many for inference to read
-			for i, part := range parts {
-				dims := x.Dims()
-				dims[axis] = lengths[i]
-				b.Declare(part, x.Type(), dims...)
-			}
+		attrs := Attrs{"axis": axis, "split": lengths}
+		if len(lengths) <= fact.MaxInts {
+			return b.OpN(len(lengths), "Split", x, attrs)
+		}
+		dims := x.Dims() // inference cannot read so many lengths
+		parts := b.OpN(len(lengths), "Split", x, attrs)
+		for i, part := range parts {
+			dims[axis] = lengths[i]
+			b.Declare(part, x.Type(), dims...)
 		}
 		return parts
 	}

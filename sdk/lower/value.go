@@ -13,6 +13,9 @@ import (
 // Value is a tensor, or a Python number, that a rule was given or has built. The zero Value is None.
 type Value struct{ *value }
 
+// unnumbered is the id of a constant, a size or a complex value that the rule has made. Each use gets a number of its own.
+const unnumbered = -1
+
 type value struct {
 	b      *Builder
 	id     int32
@@ -50,6 +53,7 @@ func (v Value) Fact() *fact.Fact {
 	case v.parts != nil:
 		return fact.Tensor(v.typ, v.parts[0].Dims()...)
 	case int(v.id) >= len(v.b.facts):
+		v.b.awaited = v.step
 		outcome.Stop()
 	}
 	return v.b.facts[v.id]
@@ -121,6 +125,8 @@ func (v Value) Is(number float64) bool {
 
 // Declare claims the type and dims of a value that the rule has just built, and returns it. The claim holds
 // where inference finds nothing, as for an operator without a shape rule. A dim may be sym.Unknown.
+//
+// For a standard operator, read the dims of other built values before building v: a claim after that round trip is lost.
 func (b *Builder) Declare(v Value, t dtype.Type, dims ...sym.Expr) Value {
 	b.declare(v, fact.Tensor(t, dims...))
 	return v
