@@ -257,16 +257,17 @@ func (p *simplifier) foldAnyway(n *graph.Node) ([]*graph.Value, error) {
 	for i, v := range n.Inputs {
 		n.Inputs[i] = p.intern(v)
 	}
+	// Facts go before what is remembered, since they may follow from a subgraph or a size, which same does not compare.
+	if results, err := p.fromFacts(n); results != nil || err != nil {
+		return results, err
+	}
 	hash := p.hash(n)
 	for _, earlier := range p.folded[hash] {
 		if p.same(earlier.node, n) {
 			return earlier.results, nil
 		}
 	}
-	results, err := p.fromFacts(n)
-	if results == nil && err == nil {
-		results, err = p.evaluate(n)
-	}
+	results, err := p.evaluate(n)
 	p.folded[hash] = append(p.folded[hash], foldedNode{n, results})
 	return results, err
 }

@@ -94,20 +94,10 @@ type operator struct{ domain, op string }
 // Run simplifies m in place, fuses, legalizes, and simplifies again. Every value of m has a fact, and each
 // output a name. Afterwards no node of graph.HostDomain is left.
 func Run(ctx context.Context, s *registry.Session, m *graph.Model, o Options) (Changes, error) {
-	changesOpset := o.Legalize && o.Opset != 0 && o.Opset != m.Opsets[""]
-	if changesOpset {
-		changeOpset(m, o.Opset)
-	}
-	p := &simplifier{
-		changedOpset: changesOpset, Options: o, ctx: ctx, session: s, model: m, evaluator: fold.New(s, m.Opsets), changes: Changes{}, merger: newMerger(m.Opsets),
-		traits: map[operator]registry.Traits{}, constants: map[weights.Key]*graph.Value{},
-		notes: map[*graph.Value]*constantNotes{}, folded: map[uint64][]foldedNode{}, reasons: map[*graph.Node][]string{},
-	}
-	p.engine = rewrite.New(s, m, p.foldDefined, o.Strict)
-	p.engine.Watch, p.engine.Forecast = o.Watch, p.forecast
+	p := newSimplifier(ctx, s, m, o)
 	outputs := slices.Clone(m.Graph.Outputs)
 	steps := []func() error{p.checkFixedSizes, p.prepare, p.simplifyAndFuse, p.store, p.computeSizes, p.legalize}
-	if changesOpset {
+	if p.changedOpset {
 		steps = slices.Insert(steps, 2, p.expandAll) // other rules take every node to be of the model's opset
 	}
 	if err := runAll(steps...); err != nil {
@@ -126,6 +116,22 @@ func Run(ctx context.Context, s *registry.Session, m *graph.Model, o Options) (C
 	}
 	maps.Copy(p.changes, p.engine.Applied)
 	return p.changes, p.checkLegal()
+}
+
+// newSimplifier gives m the opset that it is to end at, which the rewrite engine then builds for.
+func newSimplifier(ctx context.Context, s *registry.Session, m *graph.Model, o Options) *simplifier {
+	changesOpset := o.Legalize && o.Opset != 0 && o.Opset != m.Opsets[""]
+	if changesOpset {
+		changeOpset(m, o.Opset)
+	}
+	p := &simplifier{
+		changedOpset: changesOpset, Options: o, ctx: ctx, session: s, model: m, evaluator: fold.New(s, m.Opsets), changes: Changes{}, merger: newMerger(m.Opsets),
+		traits: map[operator]registry.Traits{}, constants: map[weights.Key]*graph.Value{},
+		notes: map[*graph.Value]*constantNotes{}, folded: map[uint64][]foldedNode{}, reasons: map[*graph.Node][]string{},
+	}
+	p.engine = rewrite.New(s, m, p.foldDefined, o.Strict)
+	p.engine.Watch, p.engine.Forecast = o.Watch, p.forecast
+	return p
 }
 
 func runAll(steps ...func() error) error {

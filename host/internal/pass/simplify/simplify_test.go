@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/opdock/opdock/host/internal/ir/graph"
+	"github.com/opdock/opdock/host/internal/ir/weights"
 	"github.com/opdock/opdock/host/internal/plugin/registrytest"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/fact"
@@ -150,6 +151,27 @@ func TestASizeWithoutASourceIsRefused(t *testing.T) {
 	b.input("f32 A*B")
 	if _, err := Run(t.Context(), s, b.model(18, b.sizes(fact.Scalar(sym.Var("A")))), Options{}); err == nil || !strings.Contains(err.Error(), "cannot compute the sizes [A]") {
 		t.Errorf("got %v", err)
+	}
+}
+
+// The facts of these nodes come from what their inputs and attributes do not show.
+func TestNodesWithOtherFactsFoldToOtherConstants(t *testing.T) {
+	var b builder
+	p := newSimplifier(t.Context(), registrytest.Session(t, registrytest.Setup{}), b.model(18), Options{})
+	condition := constant("", weights.FromInts(dtype.Bool, nil, []int64{1}))
+	for _, want := range []*fact.Fact{fact.Scalar(sym.Int(2)), fact.Scalar(sym.Int(3))} {
+		branch := graph.Subgraph{Attr: "then_branch", Graph: &graph.Graph{}}
+		for _, n := range []*graph.Node{
+			{Domain: graph.HostDomain, Op: graph.SizesOp},
+			{Op: "If", Inputs: values{condition}, Subgraphs: []graph.Subgraph{branch}},
+		} {
+			n.Outputs = values{{Fact: want}}
+			if got, err := p.foldDefined(n); err != nil || len(got) != 1 {
+				t.Fatalf("%s gives %d results and the error %v", n.Op, len(got), err)
+			} else if !sym.EqualAll(got[0].Fact.Ints, want.Ints) {
+				t.Errorf("%s folds to %v, want %v", n.Op, got[0].Fact.Ints, want.Ints)
+			}
+		}
 	}
 }
 
