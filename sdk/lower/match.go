@@ -28,6 +28,12 @@ type Match struct {
 
 func newMatch(b *Builder, index map[*pattern.Pattern]int) Match {
 	m := Match{b: b, index: index, replacements: make([]Value, len(b.question.GetMatch().GetReplaceable()))}
+	for _, id := range b.question.GetMatch().GetUnread() {
+		b.inputs[id].unread = true
+	}
+	for _, id := range b.question.GetMatch().GetConstants() {
+		b.inputs[id].constant = true
+	}
 	for _, n := range b.question.GetMatch().GetNodes() {
 		node := n.GetNode()
 		m.nodes = append(m.nodes, &MatchedNode{
@@ -92,16 +98,14 @@ func (m Match) replaceableAt(v Value) int {
 
 // Wanted reports whether anything outside the match reads an output of the root, a pattern.Result, or any value that
 // a traced match computes. The rule may return None in place of one that is not wanted.
-func (m Match) Wanted(v Value) bool { return m.b.wanted(v) }
+func (m Match) Wanted(v Value) bool { return v.wanted() }
 
-func (b *Builder) wanted(v Value) bool {
-	return !v.IsNone() && !slices.Contains(b.question.GetMatch().GetUnread(), v.id)
-}
+func (v Value) wanted() bool { return !v.IsNone() && !v.unread }
 
 // IsConstant reports whether a value of the match is a weight or another constant.
-func (m Match) IsConstant(v Value) bool {
-	return !v.IsNone() && slices.Contains(m.b.question.GetMatch().GetConstants(), v.id)
-}
+func (m Match) IsConstant(v Value) bool { return v.isMatchedConstant() }
+
+func (v Value) isMatchedConstant() bool { return !v.IsNone() && v.constant }
 
 func (m Match) checkRead(strict bool) {
 	for _, n := range m.nodes[:len(m.nodes)-int(m.b.question.GetMatch().GetTraced())] {
@@ -147,7 +151,7 @@ func (n *MatchedNode) Version() int { return int(n.wire.GetVersion()) }
 
 // Wanted reports whether the root has an output i, and something reads it.
 func (n *MatchedNode) Wanted(i int) bool {
-	return i < len(n.wire.GetOutputs()) && n.b.wanted(n.Outputs()[i])
+	return i < len(n.wire.GetOutputs()) && n.b.matched(n.wire.GetOutputs()[i]).wanted()
 }
 
 // Inputs returns the inputs, with None for an absent one.
@@ -173,10 +177,10 @@ func (n *MatchedNode) Input(i int) Value {
 }
 
 // IsConstant reports whether input i is a weight or another constant.
-func (n *MatchedNode) IsConstant(i int) bool { return Match{b: n.b}.IsConstant(n.Input(i)) }
+func (n *MatchedNode) IsConstant(i int) bool { return n.Input(i).isMatchedConstant() }
 
 // Result returns the first output.
-func (n *MatchedNode) Result() Value { return n.Outputs()[0] }
+func (n *MatchedNode) Result() Value { return n.b.matched(n.wire.GetOutputs()[0]) }
 
 // Ignore marks attributes as having no effect on the rewrite.
 func (n *MatchedNode) Ignore(names ...string) {

@@ -23,6 +23,9 @@ type value struct {
 	index  int        // among the step's outputs
 	number bool
 
+	// What the host says of a value of a match.
+	unread, constant bool
+
 	// A constant or a size becomes a step only when it is used, and the builder has its whole fact.
 	deferred func() *wire.Step
 	own      *fact.Fact

@@ -234,7 +234,12 @@ func (e *Engine) checkNodes(change *edit) (string, error) {
 // anchorSizes ties each size that depends on data to a value that has it, which keeps that value's node alive.
 func anchorSizes(change *edit) (string, error) {
 	g := &graph.Graph{Nodes: change.nodes}
-	g.Inputs = slices.DeleteFunc(slices.Clone(change.allValues), func(v *graph.Value) bool { return slices.Contains(change.old, v) })
+	g.Inputs = slices.Clone(change.allValues)
+	for _, v := range change.old {
+		if v != nil {
+			g.Inputs[change.valueNumber[v]] = nil
+		}
+	}
 	if !sizes.Anchor(g) {
 		return "it needs a size that none of the match's values has", nil
 	}
@@ -287,18 +292,22 @@ func (change *edit) branch(n *graph.Node) *graph.Graph {
 // inherit passes names and facts on. A new result is the value that it replaces, and a new node is the
 // matched node with its operator, if there is one.
 func (change *edit) inherit() {
-	heirless := slices.Clone(change.allNodes)
+	heirless, replaces := slices.Clone(change.allNodes), make(map[*graph.Value]*graph.Value, len(change.results))
+	for i, result := range slices.Backward(change.results) { // one that is given twice is the first that it replaces
+		if result != nil {
+			replaces[result] = change.old[i]
+		}
+	}
 	for _, n := range slices.Backward(change.nodes) {
 		if at := slices.IndexFunc(heirless, n.HasOpOf); at >= 0 {
 			old := heirless[at]
 			n.Name, n.Proto, n.Origin, n.Metadata, n.Faithful = old.Name, old.Proto, old.Origin, old.Metadata, old.Faithful || n.Faithful
 			heirless = slices.Delete(heirless, at, at+1)
 		} else {
-			change.describe(n)
+			change.describe(n, slices.ContainsFunc(n.Outputs, func(v *graph.Value) bool { return replaces[v] != nil }))
 		}
 		for _, v := range n.Outputs {
-			if at := slices.Index(change.results, v); at >= 0 && !n.IsHost(graph.SizesOp) {
-				old := change.old[at]
+			if old := replaces[v]; old != nil && !n.IsHost(graph.SizesOp) {
 				v.Name, v.Source, v.Declared, v.Fact = old.Name, old.Source, old.Declared, old.Fact.Fill(v.Fact, isNoSymbol)
 			} else if first := change.root.Outputs[0]; first != nil && first.Name != "" {
 				v.Name = first.Name + "/" + n.Op
@@ -308,12 +317,12 @@ func (change *edit) inherit() {
 }
 
 // describe names a node with a new operator after the root. If it gives a result, it gets the root's notes too.
-func (change *edit) describe(n *graph.Node) {
+func (change *edit) describe(n *graph.Node, givesResult bool) {
 	root := change.root
 	if root.Name != "" {
 		n.Name = root.Name + "/" + n.Op
 	}
-	if root.Proto != nil && slices.ContainsFunc(n.Outputs, func(v *graph.Value) bool { return v != nil && slices.Contains(change.results, v) }) {
+	if root.Proto != nil && givesResult {
 		n.Proto, n.Metadata = &onnx.NodeProto{DocString: root.Proto.DocString}, root.Metadata
 		n.Proto.ProtoReflect().SetUnknown(root.Proto.ProtoReflect().GetUnknown()) // where the reader leaves metadata_props
 	}

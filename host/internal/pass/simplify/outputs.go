@@ -63,11 +63,12 @@ func connectOutputs(main *graph.Graph, original []*graph.Value) {
 	}
 	for owner := range main.All() {
 		for _, sub := range owner.Subgraphs {
-			g := sub.Graph
+			g, given := sub.Graph, map[*graph.Value]bool{}
 			for i, v := range g.Outputs {
-				if from := v.Producer(); from == nil || from.Graph() != g || slices.Contains(g.Outputs[:i], v) {
+				if from := v.Producer(); from == nil || from.Graph() != g || given[v] {
 					g.Outputs[i] = passedOn(g, v, owner.Origin)
 				}
+				given[v] = true
 			}
 		}
 	}
