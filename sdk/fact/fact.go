@@ -126,6 +126,9 @@ func (f *Fact) Count() (int64, bool) {
 	return sym.Product(f.Dims...).Const()
 }
 
+// HasElements reports whether f holds the elements of a tensor that is not empty. They may be symbolic.
+func (f *Fact) HasElements() bool { return len(f.Ints)+len(f.Reals) > 0 }
+
 // Elements returns the elements of an integer or bool tensor, if they are known.
 func (f *Fact) Elements() ([]sym.Expr, bool) {
 	if len(f.Ints) > 0 {
@@ -157,7 +160,7 @@ func (f *Fact) Floats() ([]float64, bool) {
 
 // WithoutElements returns f with only its type and dims.
 func (f *Fact) WithoutElements() *Fact {
-	if len(f.Ints) == 0 && len(f.Reals) == 0 && !f.NoZeros {
+	if !f.HasElements() && !f.NoZeros {
 		return f
 	}
 	return &Fact{Kind: f.Kind, Type: f.Type, Ranked: f.Ranked, Dims: f.Dims}

@@ -3,7 +3,6 @@ package fact
 import (
 	"strings"
 
-	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
@@ -12,10 +11,7 @@ func (f *Fact) String() string {
 	if f == nil {
 		return "?"
 	}
-	typeName := "?"
-	if f.Type != dtype.Unknown {
-		typeName = f.Type.String()
-	}
+	typeName := f.Type.String()
 	switch f.Kind {
 	case KindTensor:
 		if !f.Ranked {

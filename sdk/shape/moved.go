@@ -11,7 +11,7 @@ import (
 // This file applies a Value to the elements of facts, by tracing each element of the result back to where it came from.
 
 func (v *Value) hasElements() bool {
-	return v.fact != nil && len(v.fact.Ints)+len(v.fact.Reals) > 0 || slices.ContainsFunc(v.operands, (*Value).hasElements)
+	return v.fact != nil && v.fact.HasElements() || slices.ContainsFunc(v.operands, (*Value).hasElements)
 }
 
 func (v *Value) elements() (ints []sym.Expr, reals []fact.Real) {

@@ -58,7 +58,7 @@ func sizedByData(n *graph.Node) bool {
 		if slices.ContainsFunc(f.Dims, func(d sym.Expr) bool { return d.Is(0) }) {
 			return false
 		}
-		return len(f.Ints)+len(f.Reals) == 0 || slices.ContainsFunc(f.Ints, sym.Expr.HasFresh) ||
+		return !f.HasElements() || slices.ContainsFunc(f.Ints, sym.Expr.HasFresh) ||
 			slices.ContainsFunc(f.Reals, func(r fact.Real) bool { return r.Den > 0 && (r.Num.IsUnknown() || r.Num.HasFresh()) })
 	})
 }
@@ -67,9 +67,9 @@ func sizedByData(n *graph.Node) bool {
 func (p *pass) complete(v *graph.Value, f *fact.Fact, inherited doubt) *fact.Fact {
 	if inherited == rankMissing && !hasRank(f) && p.job.useDeclared && hasRank(v.Declared) {
 		p.job.usedDeclared = true
-		return f.Fill(p.declared(v.Declared), never)
+		return f.Fill(p.declared(v.Declared), nil)
 	}
-	return f.Fill(typeOf(v.Declared), never)
+	return f.Fill(typeOf(v.Declared), nil)
 }
 
 // noteDoubt records the doubt about a value that has its final fact.
@@ -100,12 +100,9 @@ func (p *pass) declared(f *fact.Fact) *fact.Fact {
 
 // noteUndetermined records the symbols of f that were made under prefix.
 func (r *Report) noteUndetermined(f *fact.Fact, prefix string) {
-	f.Any(func(e sym.Expr) bool {
-		for _, s := range e.Symbols() {
-			if startsWith(prefix)(s) {
-				r.Undetermined[s] = true
-			}
+	for _, s := range f.Symbols() {
+		if strings.HasPrefix(s.Name, prefix) {
+			r.Undetermined[s] = true
 		}
-		return false
-	})
+	}
 }

@@ -20,7 +20,7 @@ func (w *walker) memoize(i int, a answer) {
 	w.remember(i, a)
 	if len(a.facts) > 0 && len(s.in) > 0 && s.in[0] != nil {
 		in, out := s.in[0].fact, a.facts[0]
-		s.passesInput = out.Ranked && out.Type == in.Type && len(out.Ints)+len(out.Reals) == 0 && (out == in || sym.EqualAll(out.Dims, in.Dims))
+		s.passesInput = out.Ranked && out.Type == in.Type && !out.HasElements() && (out == in || sym.EqualAll(out.Dims, in.Dims))
 	}
 }
 

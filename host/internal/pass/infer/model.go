@@ -135,7 +135,7 @@ func loadConstants(g *graph.Graph) (err error) {
 			if err != nil || v == nil || v.Data == nil {
 				continue
 			}
-			if v.Fact == nil || len(v.Fact.Ints)+len(v.Fact.Reals) == 0 || !isExact(v.Fact) || v.Fact.Any(isSymbolic) {
+			if v.Fact == nil || !v.Fact.HasElements() || !isExact(v.Fact) || v.Fact.Any(isSymbolic) {
 				v.Fact, err = v.Data.Fact()
 			}
 		}

@@ -50,7 +50,7 @@ func (w *walker) settle(i int, a answer) (changed bool) {
 				f = w.complete(out, given.Fact, inherited)
 			}
 			if w.options.GuessRank && len(s.Inputs) > 0 {
-				f = f.Fill(rankOf(factOf(s.Inputs[0])), never)
+				f = f.Fill(rankOf(factOf(s.Inputs[0])), nil)
 			}
 			if f = names.complete(f); f != given.Fact {
 				final = w.intern(f)
@@ -72,8 +72,6 @@ func rankOf(f *fact.Fact) *fact.Fact {
 	}
 	return f.WithoutElements().Map(func(sym.Expr) sym.Expr { return sym.Unknown() })
 }
-
-func never(sym.Symbol) bool { return false }
 
 func startsWith(prefix string) func(sym.Symbol) bool {
 	return func(s sym.Symbol) bool { return strings.HasPrefix(s.Name, prefix) }

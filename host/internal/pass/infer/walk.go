@@ -10,7 +10,7 @@ import (
 	"github.com/opdock/opdock/sdk/wire"
 )
 
-// pass is the state of one call of Model or Lowered.
+// pass is the state of one call of Lowered, or of one of the walks over the whole graph that Model makes.
 type pass struct {
 	*Engine
 	// lowered means that lowering rules wrote the nodes: subgraphs have their final facts, and what is declared is true.

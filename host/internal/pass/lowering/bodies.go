@@ -15,15 +15,9 @@ func (a *assembly) bodyOutputs(opened openGraph, outputs []*graph.Value) []*grap
 	}
 	outer := map[string]bool{}
 	for _, v := range a.values[:opened.first] {
-		if v == nil {
-			continue
+		for _, s := range factOf(v).Symbols() {
+			outer[s.Name] = true
 		}
-		v.Fact.Any(func(e sym.Expr) bool {
-			for _, s := range e.Symbols() {
-				outer[s.Name] = true
-			}
-			return false
-		})
 	}
 	varies := func(e sym.Expr) bool {
 		return slices.ContainsFunc(e.Symbols(), func(s sym.Symbol) bool { return s.Fresh() && !outer[s.Name] })

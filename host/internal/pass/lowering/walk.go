@@ -139,7 +139,7 @@ func (s *scope) accept(result *graph.Value, out *program.Value, origin *graph.Or
 	}
 	if recorded := out.Recorded; recorded != nil {
 		if !result.Fact.Ranked || result.Fact.Type == dtype.Unknown {
-			result.Fact = s.named(result.Fact.Fill(recorded, func(sym.Symbol) bool { return false }))
+			result.Fact = s.named(result.Fact.Fill(recorded, nil))
 		}
 		if !s.agree(result.Fact, recorded) {
 			return nil, fmt.Errorf("its result is %s where PyTorch recorded %s", result.Fact, recorded)

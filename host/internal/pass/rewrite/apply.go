@@ -308,7 +308,7 @@ func (change *edit) inherit() {
 		}
 		for _, v := range n.Outputs {
 			if old := replaces[v]; old != nil && !n.IsHost(graph.SizesOp) {
-				v.Name, v.Source, v.Declared, v.Fact = old.Name, old.Source, old.Declared, old.Fact.Fill(v.Fact, isNoSymbol)
+				v.Name, v.Source, v.Declared, v.Fact = old.Name, old.Source, old.Declared, old.Fact.Fill(v.Fact, nil)
 			} else if first := change.root.Outputs[0]; first != nil && first.Name != "" {
 				v.Name = first.Name + "/" + n.Op
 			}
@@ -327,8 +327,6 @@ func (change *edit) describe(n *graph.Node, givesResult bool) {
 		n.Proto.ProtoReflect().SetUnknown(root.Proto.ProtoReflect().GetUnknown()) // where the reader leaves metadata_props
 	}
 }
-
-func isNoSymbol(sym.Symbol) bool { return false }
 
 // commit edits the graph, and returns the nodes to list.
 func (change *edit) commit() (nodes []*graph.Node) {

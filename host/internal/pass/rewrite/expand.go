@@ -11,7 +11,7 @@ import (
 )
 
 // Expand is Try for a node that the target cannot run. It prefers a replacement that the target can run. Failing that,
-// it takes one that has to be expanded in turn. It returns the rules' reasons if it leaves the node.
+// it takes one that has to be expanded in turn.
 func (e *Engine) Expand(rules Rules, n *graph.Node) (nodes []*graph.Node, replaced bool, reasons []string, err error) {
 	for _, tolerant := range []bool{false, true} {
 		if nodes, replaced, reasons, err = e.try(rules, n, tolerant); replaced || err != nil {

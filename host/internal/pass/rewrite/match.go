@@ -107,7 +107,7 @@ func (m *matcher) allows(p *wire.Pattern, v *graph.Value) bool {
 }
 
 func allEqual(v *graph.Value, number float64) bool {
-	if len(v.Fact.Ints)+len(v.Fact.Reals) == 0 {
+	if !v.Fact.HasElements() {
 		return false
 	}
 	if v.Fact.Type.IsFloat() {

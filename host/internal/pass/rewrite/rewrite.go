@@ -97,18 +97,12 @@ func Index(rules []*registry.Rule) Rules {
 }
 
 // Try replaces n by the first rule that takes it, and returns the nodes to list in its place. The list of n's graph
-// must hold the nodes before n, and no others.
-func (e *Engine) Try(rules Rules, n *graph.Node) (nodes []*graph.Node, replaced bool, err error) {
-	nodes, replaced, _, err = e.try(rules, n, false)
-	return nodes, replaced, err
-}
-
-// TryOrExplain is Try that gives the reasons of the rules that declined, if it leaves the node.
-func (e *Engine) TryOrExplain(rules Rules, n *graph.Node) (nodes []*graph.Node, replaced bool, reasons []string, err error) {
+// must hold the nodes before n, and no others. If it leaves the node, it gives the reasons of the rules that declined.
+func (e *Engine) Try(rules Rules, n *graph.Node) (nodes []*graph.Node, replaced bool, reasons []string, err error) {
 	return e.try(rules, n, false)
 }
 
-// try also gives the reasons of the rules that declined. If tolerant, a replacement may have nodes that the target lacks.
+// try is Try. If tolerant, a replacement may have nodes that the target lacks.
 func (e *Engine) try(rules Rules, n *graph.Node, tolerant bool) (nodes []*graph.Node, replaced bool, reasons []string, err error) {
 	if len(n.Outputs) == 0 || n.Pinned {
 		return nil, false, nil, nil
@@ -209,13 +203,17 @@ type Fault struct{ *diag.Diagnostic }
 
 func (f Fault) Unwrap() error { return f.Diagnostic }
 
-func (s *site) blame(cause string) error {
-	place := "at " + s.root.String()
-	if s.root.Origin != nil {
-		place = s.root.Origin.String()
+// Place tells a user where a node is: in the program that it came from, or else in the file.
+func Place(n *graph.Node) string {
+	if n.Origin != nil {
+		return n.Origin.String()
 	}
+	return "at " + n.String()
+}
+
+func (s *site) blame(cause string) error {
 	return Fault{diag.Errorf("the rewrite rule %s of plugin %s is at fault", s.rule.GetOp(), s.rule.Plugin).
-		Detailf("%s", place).Detailf("%s", cause).
+		Detailf("%s", Place(s.root)).Detailf("%s", cause).
 		Tryf("report this to the author of plugin %s, or disable the plugin", s.rule.Plugin)}
 }
 

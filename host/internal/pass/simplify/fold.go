@@ -116,7 +116,7 @@ func (p *simplifier) forecast(nodes iter.Seq[*graph.Node], constant map[*graph.V
 
 // lacksElements is false for a value whose fact gives it in full.
 func lacksElements(v *graph.Value) bool {
-	if v == nil || !v.Fact.Ranked || len(v.Fact.Ints)+len(v.Fact.Reals) == 0 && !slices.ContainsFunc(v.Fact.Dims, isZero) {
+	if v == nil || !v.Fact.Ranked || !v.Fact.HasElements() && !slices.ContainsFunc(v.Fact.Dims, isZero) {
 		return true
 	}
 	_, static := sym.Consts(v.Fact.Dims)

@@ -118,12 +118,9 @@ func modulePrefix(module string) string {
 func nameDims(g *graph.Graph) {
 	taken := map[string]bool{}
 	for _, v := range g.Inputs {
-		v.Fact.Any(func(e sym.Expr) bool {
-			for _, x := range e.Symbols() {
-				taken[x.Name] = true
-			}
-			return false
-		})
+		for _, x := range v.Fact.Symbols() {
+			taken[x.Name] = true
+		}
 	}
 	names, next := map[string]string{}, 0
 	rename := func(x sym.Symbol) (sym.Expr, bool) {

@@ -11,6 +11,7 @@ import (
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/host/internal/ir/target"
 	"github.com/opdock/opdock/host/internal/pass/lowering"
+	"github.com/opdock/opdock/host/internal/pass/rewrite"
 	"github.com/opdock/opdock/sdk/sym"
 )
 
@@ -41,7 +42,7 @@ func (p *simplifier) diagnose(subject string, nodes []*graph.Node) *diag.Diagnos
 	var places, causes []string
 	lowest := map[string]int{} // nodes that were left for the same reasons need the same opset
 	for _, n := range nodes {
-		places, causes = diag.AppendNew(maxListed, places, placeOf(n)), diag.AppendNew(maxListed, causes, p.reasons[n]...)
+		places, causes = diag.AppendNew(maxListed, places, rewrite.Place(n)), diag.AppendNew(maxListed, causes, p.reasons[n]...)
 		if key := strings.Join(p.reasons[n], "\n"); len(lowest) < maxListed {
 			if _, known := lowest[key]; !known {
 				lowest[key] = p.engine.LowestOpset(p.ctx, n)
@@ -71,13 +72,6 @@ func (p *simplifier) diagnose(subject string, nodes []*graph.Node) *diag.Diagnos
 		fixes = append(fixes, "fix the dynamic dims with --dim")
 	}
 	return d.Tryf("%s", strings.Join(append(fixes, "add a rule of your own (opdock plugin new)"), ", or "))
-}
-
-func placeOf(n *graph.Node) string {
-	if n.Origin != nil {
-		return n.Origin.String()
-	}
-	return "at " + n.String()
 }
 
 func isDynamic(v *graph.Value) bool {

@@ -309,7 +309,8 @@ func (p *simplifier) improve(n *graph.Node) (successors []*graph.Node, replaced 
 	if p.expanding {
 		return p.expand(n)
 	}
-	return p.engine.Try(p.rules, n)
+	successors, replaced, _, err = p.engine.Try(p.rules, n)
+	return successors, replaced, err
 }
 
 func (p *simplifier) dropUnreadOutputs(n *graph.Node) {

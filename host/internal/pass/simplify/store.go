@@ -130,7 +130,7 @@ func (p *simplifier) storeAt(n *graph.Node) (successors []*graph.Node, replaced 
 	if !p.FromFile && slices.ContainsFunc(n.Inputs, isTable) {
 		return nil, false, nil
 	}
-	successors, replaced, p.storing.refused[n], err = p.engine.TryOrExplain(p.rules, n)
+	successors, replaced, p.storing.refused[n], err = p.engine.Try(p.rules, n)
 	return successors, replaced, err
 }
 
@@ -140,7 +140,7 @@ func (p *simplifier) refuseUnstored(format string) error {
 	for n := range p.model.Graph.All() {
 		if reasons := p.storing.refused[n]; len(reasons) > 0 {
 			if count++; count <= 2 {
-				places = diag.AppendNew(maxListed, places, placeOf(n))
+				places = diag.AppendNew(maxListed, places, rewrite.Place(n))
 			}
 			causes = diag.AppendNew(maxListed, causes, reasons...)
 		}
