@@ -33,8 +33,8 @@ func attribute(name string, value any) *onnx.AttributeProto {
 	return onnx.Attr(name, value)
 }
 
-// respell makes each entry of the node's Attrs what the schema wants it to be.
-func (b *Builder) respell(node *Node, s *schema.Op) {
+// placeAttrs makes each entry of the node's Attrs what the schema wants it to be: an attribute, an input or nothing.
+func (b *Builder) placeAttrs(node *Node, s *schema.Op) {
 	for _, name := range slices.Sorted(maps.Keys(node.Attrs)) {
 		value := node.Attrs[name]
 		delete(node.Attrs, name)

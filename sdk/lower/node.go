@@ -67,7 +67,7 @@ func (b *Builder) OpN(n int, op string, args ...any) []Value {
 		return b.Emit(node)
 	}
 	node.Version = b.version(node.Domain)
-	b.respell(&node, s)
+	b.placeAttrs(&node, s)
 	for len(node.Inputs) > 0 && node.Inputs[len(node.Inputs)-1].IsNone() {
 		node.Inputs = node.Inputs[:len(node.Inputs)-1]
 	}

@@ -43,7 +43,7 @@ func (b *Builder) Respell(n *MatchedNode, changes Attrs) []Value {
 		node.Inputs[at] = in
 	}
 	maps.Copy(node.Attrs, changes)
-	b.respell(&node, to)
+	b.placeAttrs(&node, to)
 	b.checkOperands(n, node, to)
 	if slices.ContainsFunc(node.Inputs, Value.IsNumber) || !b.takesAsBefore(n, node, to) {
 		return padded(b.emitTyped(node, to), len(n.Outputs()))

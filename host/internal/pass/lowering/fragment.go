@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"google.golang.org/protobuf/proto"
 
@@ -181,6 +180,3 @@ func (l *lowerer) eligible(r *request) ([]*registry.Rule, error) {
 	}
 	return []*registry.Rule{rule}, nil
 }
-
-// displayName gives an operator as people write it.
-func displayName(op string) string { return strings.TrimSuffix(op, ".default") }

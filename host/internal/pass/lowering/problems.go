@@ -127,3 +127,6 @@ func (p problems) diagnose(op string, opset int) *diag.Diagnostic {
 	d.LowestOpset = slices.MaxFunc(p, byLowest).lowest
 	return d.Tryf("--opset %d, or add a rule of your own (opdock plugin new)", d.LowestOpset)
 }
+
+// displayName gives an operator as people write it.
+func displayName(op string) string { return strings.TrimSuffix(op, ".default") }
