@@ -168,3 +168,13 @@ def test_zeta_and_polygamma_at_infinity():
     edges = torch.tensor([math.inf, -math.inf, math.nan, 0.5, 1, 2, 3, -1, -1.5, 0])
     assert_exports(lambda s, q: special.zeta(s, q), [edges[:, None], edges[None]])
     assert_exports(lambda x: [torch.polygamma(n, x) for n in range(4)], [edges[:7]])
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32, torch.int16, torch.uint8])
+def test_integer_powers_wrap_at_any_exponent(dtype):
+    def powers(x, exponent):
+        return x**exponent, 2**exponent, 3**exponent, x ** torch.arange(70, dtype=dtype)
+
+    x = torch.tensor([[0], [1], [-1], [2], [-2], [3], [7]]).to(dtype)
+    exponent = torch.tensor([0, 1, 63, 64, 65, 100, 255, 2**14 + 1, 2**62 + 1]).to(dtype)
+    assert_exports(powers, [x, exponent], opsets=OPSETS, tolerance=EXACT)

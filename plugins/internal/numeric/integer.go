@@ -2,10 +2,12 @@ package numeric
 
 import (
 	"math"
+	"math/bits"
 
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/onnx"
+	"github.com/opdock/opdock/sdk/sym"
 )
 
 // FloorDiv divides integers, rounding down.
@@ -39,18 +41,44 @@ func IntPow(b *lower.Builder, x lower.Value, exponent int) lower.Value {
 	}
 }
 
-// IntPowTensor raises integers to integer powers by repeated squaring. A negative power rounds toward zero.
+// IntPowTensor raises integers to integer powers by repeated squaring, and wraps as PyTorch does. A negative power
+// rounds toward zero. Each bit of the exponent takes a round: unrolled where their number is known, and otherwise a Loop.
 func IntPowTensor(b *lower.Builder, x, exponent lower.Value) lower.Value {
-	rest, square, power := Abs(b, b.Cast(exponent, dtype.Int64)), x, b.Const(x.Type(), 1)
-	// Past 63 only the powers of -1, 0 and 1 do not overflow, and they depend on parity alone.
-	rest = b.Min(rest, b.Add(Odd(b, rest), 62))
-	for bit := range 6 {
-		if bit > 0 {
-			rest, square = b.Div(rest, 2), Square(b, square)
-		}
-		power = b.Where(b.Cast(Odd(b, rest), dtype.Bool), b.Mul(power, square), power)
+	round := func(power, square, rest lower.Value) []lower.Value {
+		return []lower.Value{b.Where(b.Cast(Odd(b, rest), dtype.Bool), b.Mul(power, square), power), Square(b, square), b.Div(rest, 2)}
 	}
-	return b.Where(b.And(b.Less(exponent, 0), b.Not(b.Equal(Abs(b, x), 1))), 0, power)
+	rest := Abs(b, b.Cast(exponent, dtype.Int64))
+	highest, bounded := highestMagnitude(exponent)
+	if base, known := x.Const(); !bounded && known && math.Abs(base) < 1<<53 && math.Mod(base, 2) == 0 {
+		highest, bounded = 64, true // from there on the powers of an even number wrap to 0
+		rest = b.Min(rest, highest)
+	}
+	state := []lower.Value{b.Const(x.Type(), 1), x, rest}
+	if bounded {
+		for range max(bits.Len64(uint64(highest)), 1) {
+			state = round(state[0], state[1], state[2])
+		}
+	} else {
+		state[0] = b.Expand(state[0], b.BroadcastDims(x, exponent)...)
+		state = b.Loop(nil, true, state, func(_ lower.Value, state []lower.Value) lower.Iteration {
+			next := round(state[0], state[1], state[2])
+			return lower.Iteration{More: Any(b, b.Cast(next[2], dtype.Bool), lower.Axes(0, exponent.Rank()), false), Carried: next}
+		})
+	}
+	return b.Where(b.And(b.Less(exponent, 0), b.Not(b.Equal(Abs(b, x), 1))), 0, state[0])
+}
+
+// highestMagnitude returns a bound on the magnitudes of integers whose elements are known, or which are bytes.
+func highestMagnitude(x lower.Value) (highest int64, bounded bool) {
+	elements, known := x.Fact().Elements()
+	values, constant := sym.Consts(elements)
+	if !known || !constant {
+		return math.MaxUint8, x.Type().Bits() == 8
+	}
+	for _, v := range values {
+		highest = max(highest, v, -v)
+	}
+	return highest, true
 }
 
 // powersOfTwo returns the int64 vector 1, 2, 4, ... of so many elements. It wraps as a shift does.
