@@ -87,3 +87,19 @@ def test_scans_along_a_dynamic_axis_at_opset_9():
 
 def test_norms_of_singular_values_are_refused():
     assert_refused(lambda x: torch.linalg.matrix_norm(x, 2), [noise(3, 3)], match="singular values")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16])
+def test_unique_keeps_each_nan_and_the_numbers_beside_it(dtype):
+    x = torch.tensor([1, NAN, INF, 2, NAN, 1, -INF, INF], dtype=dtype)
+    assert_exports(
+        lambda x: torch.unique(x, return_inverse=True, return_counts=True),
+        [x],
+        dynamic_shapes=({0: Dim.DYNAMIC},),
+        other_inputs=[[x[1:]], [x[1:2]], [x[:0]]],
+    )
+
+
+def test_unique_keeps_each_slice_with_a_nan():
+    x = torch.tensor([[3, 1, 0, 3, 2], [2, NAN, 5, 2, NAN]])
+    assert_exports(lambda x: torch.unique(x, dim=1, return_inverse=True, return_counts=True), [x])

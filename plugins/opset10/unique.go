@@ -1,8 +1,10 @@
 package main
 
 import (
+	"math"
 	"slices"
 
+	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
@@ -48,8 +50,22 @@ func uniqueInput(b *lower.Builder, c lower.Call) (lower.Value, int) {
 func unique(b *lower.Builder, c lower.Call) []lower.Value {
 	c.Ignore("sorted") // PyTorch sorts either way
 	x, axis := uniqueInput(b, c)
-	found := b.OpN(4, "Unique", x, lower.Attrs{"axis": axis, "sorted": true})
-	return uniqueResults(b, c, found[0], found[2], found[3])
+	if !x.Type().IsFloat() || b.Plain() {
+		found := b.OpN(4, "Unique", x, lower.Attrs{"axis": axis, "sorted": true})
+		return uniqueResults(b, c, found[0], found[2], found[3])
+	}
+	// ONNX Runtime takes a NaN to equal every number, and PyTorch none. So a NaN sorts as infinity, and a last column
+	// sets each slice that has one apart.
+	rows := b.Cast(slicesAsRows(b, x, axis), dtype.Float64)
+	apart := b.Where(numeric.Any(b, numeric.IsNaN(b, rows), []int{1}, true), b.Unsqueeze(b.Iota(x.Dim(axis)), 1), -1)
+	keys := b.Concat(1, numeric.ReplaceNaN(b, rows, math.Inf(1)), b.Cast(apart, dtype.Float64))
+	found := b.OpN(4, "Unique", keys, lower.Attrs{"axis": 0, "sorted": true})
+	return uniqueResults(b, c, b.Gather(x, axis, found[1]), found[2], found[3])
+}
+
+// slicesAsRows returns a matrix with a row for each position along an axis.
+func slicesAsRows(b *lower.Builder, x lower.Value, axis int) lower.Value {
+	return b.Reshape(b.MoveAxis(x, axis, 0), x.Dim(axis), sym.Product(slices.Delete(x.Dims(), axis, axis+1)...))
 }
 
 func uniqueConsecutive(b *lower.Builder, c lower.Call) []lower.Value {
@@ -59,7 +75,7 @@ func uniqueConsecutive(b *lower.Builder, c lower.Call) []lower.Value {
 	x, axis := uniqueInput(b, c)
 	length := x.Dim(axis)
 	positions := b.Iota(length)
-	rows := b.Reshape(b.MoveAxis(x, axis, 0), length, sym.Product(slices.Delete(x.Dims(), axis, axis+1)...))
+	rows := slicesAsRows(b, x, axis)
 	repeats := b.Call("aten::all.dim", b.Equal(rows, b.Gather(rows, 0, b.Sub(positions, 1))), 1)
 	opens := b.Or(b.Equal(positions, 0), b.Not(repeats))
 	starts := b.Gather(b.Op("NonZero", opens), 0, 0)
