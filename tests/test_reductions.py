@@ -103,3 +103,9 @@ def test_unique_keeps_each_nan_and_the_numbers_beside_it(dtype):
 def test_unique_keeps_each_slice_with_a_nan():
     x = torch.tensor([[3, 1, 0, 3, 2], [2, NAN, 5, 2, NAN]])
     assert_exports(lambda x: torch.unique(x, dim=1, return_inverse=True, return_counts=True), [x])
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.uint8, torch.bool])
+def test_einsum_of_one_operand_sums_integers_in_int64(dtype):
+    x = torch.tensor([[2**31 - 1, 5], [255, 7]]).to(dtype)
+    assert_exports(lambda x: [torch.einsum(each, x) for each in ("ij->", "ij->j", "ii", "ii->i")], [x], opsets=OPSETS)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
 )
 
@@ -15,7 +16,7 @@ type Term struct {
 	Labels []int
 }
 
-// Read returns the call's operands, promoted to one type, and the labels of its result.
+// Read returns the call's operands, in the type of its result, and the labels of its result.
 // A letter's label is its code. The axes under an ellipsis get negative labels, -1 for the last.
 func Read(b *lower.Builder, c lower.Call) (terms []Term, output []int) {
 	c.Ignore("path") // the order of contraction
@@ -25,10 +26,10 @@ func Read(b *lower.Builder, c lower.Call) (terms []Term, output []int) {
 	if len(subscripts) != len(tensors) {
 		b.Fail("the equation has %d operands and the call %d", len(subscripts), len(tensors))
 	}
-	t, uses, covered := lower.ResultType(tensors...), map[int]int{}, 0
+	uses, covered := map[int]int{}, 0
 	for i, x := range tensors {
 		extra := max(x.Rank()-len(strings.Replace(subscripts[i], "...", "", 1)), 0)
-		term := Term{b.Cast(x, t), labels(subscripts[i], extra)}
+		term := Term{x, labels(subscripts[i], extra)}
 		if len(term.Labels) != x.Rank() {
 			b.Fail("the subscripts %q do not fit rank %d", subscripts[i], x.Rank())
 		}
@@ -37,10 +38,18 @@ func Read(b *lower.Builder, c lower.Call) (terms []Term, output []int) {
 		}
 		terms, covered = append(terms, term), max(covered, extra)
 	}
-	if explicit {
-		return terms, labels(right, covered)
+	output = labels(right, covered)
+	if !explicit {
+		output = slices.DeleteFunc(slices.Sorted(maps.Keys(uses)), func(label int) bool { return label > 0 && uses[label] > 1 })
 	}
-	return terms, slices.DeleteFunc(slices.Sorted(maps.Keys(uses)), func(label int) bool { return label > 0 && uses[label] > 1 })
+	t := lower.ResultType(tensors...)
+	if len(terms) == 1 && len(output) < len(uses) && (t.IsInt() || t == dtype.Bool) {
+		t = dtype.Int64 // PyTorch calls sum, which widens them
+	}
+	for i, term := range terms {
+		terms[i].Value = b.Cast(term.Value, t)
+	}
+	return terms, output
 }
 
 func labels(subscripts string, covered int) []int {
