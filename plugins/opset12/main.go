@@ -11,7 +11,7 @@ import (
 
 func main() {
 	sdk.Serve(sdk.Plugin{Name: "opset12", Version: sdk.Version, Rules: slices.Concat(
-		activations, movement, contractions, normalization, sampling, channelQuantization, fourier.OperatorRules(),
+		activations, dropouts, movement, contractions, normalization, sampling, channelQuantization, fourier.OperatorRules(),
 		fusion.NormRules(),
 		shapeRules,
 	)})

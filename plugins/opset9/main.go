@@ -22,7 +22,7 @@ func main() {
 		indexing, gathering, scattering, masking, searching,
 		conversion, factories, progressions, randomness, pythonNumbers,
 		linearLayers, integerWeights, products, contractions, distances, fourier.Rules(), linalg.Rules(),
-		convolutions, patches, pooling, adaptivePooling, normalization, resizing, sampling, vision,
+		convolutions, patches, pooling, adaptivePooling, fractionalPooling, normalization, resizing, sampling, vision,
 		embeddings, attention, transformers, recurrent, packedSequences, losses, classLosses, gradients,
 		control, scriptedControl, symbolicNodes, viewRules, writingRules(), complexrules.Rules(),
 		shapeRules,

@@ -164,3 +164,9 @@ func extremeWithPosition(extreme numeric.Reduction, op string) func(*lower.Build
 		return results
 	}
 }
+
+// longest returns the greatest of a vector of lengths, or 1 if that is more.
+func longest(b *lower.Builder, lengths lower.Value) sym.Expr {
+	lengths = b.Concat(0, b.Cast(lengths, dtype.Int32), b.Cast(b.Ints(1), dtype.Int32))
+	return sym.Max(b.SizeOf(b.Reduce("ReduceMax", lengths, []int{0}, false)), sym.Int(1))
+}

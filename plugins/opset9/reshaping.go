@@ -154,3 +154,7 @@ func onAxis(b *lower.Builder, v lower.Value, axis, rank int) lower.Value {
 func beforeOnes(size sym.Expr, after int) []sym.Expr {
 	return append([]sym.Expr{size}, sym.Ones(after)...)
 }
+
+func allOne(dims []sym.Expr) bool {
+	return !slices.ContainsFunc(dims, func(d sym.Expr) bool { return !d.Is(1) })
+}

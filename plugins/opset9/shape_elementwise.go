@@ -87,8 +87,6 @@ func meanValue(n *shape.Node) *shape.Value {
 	return shape.Map(element.Div, n.Out(0).Type(), fold.Combined(n, element.Add, dtype.Float64), fold.Number(float64(n.NumInputs())))
 }
 
-func atLeastZero(e sym.Expr) sym.Expr { return sym.Max(e, sym.Int(0)) }
-
 func castShape(n *shape.Node) {
 	if n.Opset() >= 6 {
 		fold.Cast(n, n.Type("to"))

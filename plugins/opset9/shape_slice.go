@@ -157,3 +157,5 @@ func croppedFromEnd(index sym.Expr) (sym.Expr, bool) {
 func isSizeOf(e sym.Expr, dims []sym.Expr) bool {
 	return fold.NonNegative(e) || slices.ContainsFunc(dims, func(d sym.Expr) bool { return e.GreaterEq(d) == sym.Yes })
 }
+
+func atLeastZero(e sym.Expr) sym.Expr { return sym.Max(e, sym.Int(0)) }

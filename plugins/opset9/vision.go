@@ -3,7 +3,6 @@ package main
 import (
 	"github.com/opdock/opdock/plugins/internal/layer"
 	"github.com/opdock/opdock/sdk"
-	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -59,12 +58,6 @@ func roiAlign(b *lower.Builder, c lower.Call) lower.Value {
 		count = b.Unsqueeze(count, 3)
 	}
 	return b.Declare(b.Cast(b.Transpose(b.Div(y, count), 0, 3, 1, 2), x.Type()), x.Type(), rois.Dim(0), x.Dim(1), bins[0], bins[1])
-}
-
-// longest returns the greatest of a vector of lengths, or 1 if that is more.
-func longest(b *lower.Builder, lengths lower.Value) sym.Expr {
-	lengths = b.Concat(0, b.Cast(lengths, dtype.Int32), b.Cast(b.Ints(1), dtype.Int32))
-	return sym.Max(b.SizeOf(b.Reduce("ReduceMax", lengths, []int{0}, false)), sym.Int(1))
 }
 
 // deformConv samples what each kernel element sees, which leaves a convolution of 1x1.

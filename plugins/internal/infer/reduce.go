@@ -72,31 +72,3 @@ func Reduce(n *shape.Node) {
 		n.Out(0).Set(Reduced(dims, wrapped, keep)...)
 	}
 }
-
-// LayerNorm is the rule of an operator that normalises the axes from "axis" on. Outputs after the first
-// hold statistics of the type stash_type.
-func LayerNorm(n *shape.Node) {
-	n.Out(0).Like(n.In(0))
-	for i := 1; i < n.NumOutputs(); i++ {
-		n.Out(i).SetType(n.TypeOr("stash_type", n.Out(i).Type()))
-	}
-	dims := n.In(0).Dims()
-	axis := n.Wrap(n.IntOr("axis", -1), len(dims))
-	for i := 1; i < n.NumOutputs(); i++ {
-		n.Out(i).Set(slices.Concat(dims[:axis], sym.Ones(len(dims)-axis))...)
-	}
-}
-
-// Loss is the rule of a loss of scores [N,C,...] and targets [N,...]. A second output is like the scores.
-func Loss(n *shape.Node) {
-	n.Out(1).Like(n.In(0))
-	switch {
-	case n.TextOr("reduction", "mean") != "none":
-		n.Out(0).Set()
-	case n.In(0).Ranked():
-		dims := slices.Delete(n.In(0).AtLeast(2), 1, 2)
-		n.Out(0).Set(n.SameDims(dims, n.In(1).OfRank(len(dims)))...)
-	default:
-		n.Out(0).Set(n.In(1).Dims()...)
-	}
-}

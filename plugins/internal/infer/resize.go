@@ -41,10 +41,3 @@ func Upsample(n *shape.Node) {
 	Scale(n, dims, axes, scales)
 	n.Out(0).Set(dims...).SetValue(func() *shape.Value { return fold.Resize(n, dims, axes, scales) })
 }
-
-// GridSample is the rule of the operator that samples an input [N,C,...] at a grid [N,...,rank].
-func GridSample(n *shape.Node) {
-	grid := n.In(1).AtLeast(3)
-	x := n.In(0).OfRank(len(grid))
-	n.Out(0).Set(append([]sym.Expr{n.Same(x[0], grid[0]), x[1]}, grid[1:len(grid)-1]...)...)
-}
