@@ -61,7 +61,7 @@ func unpackedProduct(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 	expand.Without(b, n, 4)
 	n.Ignore("accuracy_level") // it only allows less precision
 	x, bits := n.Input(0), n.Int("bits")
-	rows, width, block := sym.Int(int64(n.Int("N"))), sym.Int(int64(n.Int("K"))), sym.Int(int64(n.Int("block_size")))
+	rows, width, block := count(n, "N"), count(n, "K"), count(n, "block_size")
 	if bits < 2 || 8%bits != 0 || n.Input(1).Count().Is(0) {
 		b.Decline("it is expanded only for weights of 2, 4 or 8 bits")
 	}

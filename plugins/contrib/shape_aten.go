@@ -62,35 +62,29 @@ func atenSelf(n *shape.Node) []sym.Expr {
 }
 
 // atenInts returns an argument as count integers, of which one may stand for all. It is fallback if the
-// argument is absent or empty, and false if it is not constant.
-func atenInts(n *shape.Node, i, count int, fallback ...int64) ([]int64, bool) {
+// argument is absent or empty. If it is not constant, the rule ends.
+func atenInts(n *shape.Node, i, count int, fallback ...int64) []int64 {
 	var values []int64
 	if n.Has(i) {
 		var known bool
 		if values, known = n.In(i).Consts(); !known {
-			return nil, false
+			n.Stop()
 		}
 	}
 	if len(values) == 0 {
 		values = fallback
 	}
 	if len(values) == 1 {
-		return slices.Repeat(values, count), true
+		return slices.Repeat(values, count)
 	}
 	if len(values) != count {
 		n.Invalid("input %d has %d elements, but must have %d", i, len(values), count)
 	}
-	return values, true
+	return values
 }
 
-// atenInt is atenInts for one integer. If that is not constant, the rule ends.
-func atenInt(n *shape.Node, i int, fallback ...int64) int64 {
-	values, known := atenInts(n, i, 1, fallback...)
-	if !known {
-		n.Stop()
-	}
-	return values[0]
-}
+// atenInt is atenInts for one integer.
+func atenInt(n *shape.Node, i int, fallback ...int64) int64 { return atenInts(n, i, 1, fallback...)[0] }
 
 func atenBinaryShape(n *shape.Node) {
 	if t := n.In(0).Type(); t == n.In(1).Type() {
@@ -177,15 +171,8 @@ func setSpatial(n *shape.Node, spatial []sym.Expr) {
 func atenPoolShape(n *shape.Node, dilationAt, ceilModeAt int) {
 	spatial := n.FreshDims(2)
 	setSpatial(n, spatial)
-	pair := func(i int, fallback ...int64) []int64 {
-		values, known := atenInts(n, i, 2, fallback...)
-		if !known {
-			n.Stop()
-		}
-		return values
-	}
-	kernel := pair(1)
-	stride, padding, dilation := pair(2, kernel...), pair(3, 0), pair(dilationAt, 1)
+	kernel := atenInts(n, 1, 2)
+	stride, padding, dilation := atenInts(n, 2, 2, kernel...), atenInts(n, 3, 2, 0), atenInts(n, dilationAt, 2, 1)
 	for i := range spatial {
 		if min(kernel[i], stride[i], dilation[i]) < 1 {
 			n.Invalid("kernel size %d, stride %d and dilation %d must all be positive", kernel[i], stride[i], dilation[i])

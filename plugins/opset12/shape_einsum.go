@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/opdock/opdock/plugins/internal/fold"
-	"github.com/opdock/opdock/plugins/internal/infer"
 	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -71,7 +71,7 @@ func einsumValue(n *shape.Node, terms []string, result string, labels map[rune][
 		}
 		factors[i] = placeAxes(n, n.In(i).Value(), axes, rank)
 	}
-	return fold.Contract(n, factors, infer.AxesOrAll(n, nil, rank)[kept:]...).Cast(n.Out(0).Type())
+	return fold.Contract(n, factors, lower.Axes(kept, rank)...).Cast(n.Out(0).Type())
 }
 
 // placeAxes makes x's axis i the axis axes[i] of a tensor of this rank. Where two share one, it takes their diagonal.

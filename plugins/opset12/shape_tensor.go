@@ -6,6 +6,7 @@ import (
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/dtype"
 	"github.com/opdock/opdock/sdk/element"
+	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -47,9 +48,9 @@ func triluValue(n *shape.Node) *shape.Value {
 }
 
 func layerNormValue(n *shape.Node, x *shape.Value) *shape.Value {
-	axes := infer.AxesOrAll(n, nil, n.In(0).Rank())
+	rank := n.In(0).Rank()
 	mean := func(v *shape.Value) *shape.Value {
-		sum := v.Reduce(element.Add, v.Type(), axes[n.Axis("axis", len(axes)):]...)
+		sum := v.Reduce(element.Add, v.Type(), lower.Axes(n.Axis("axis", rank), rank)...)
 		return sum.Map(element.Div, fold.Number(float64(v.Count()/sum.Count())))
 	}
 	x = x.Map(element.Sub, mean(x))

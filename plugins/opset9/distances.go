@@ -24,10 +24,7 @@ func lastAxisNorm(b *lower.Builder, x lower.Value, p float64, keep bool) lower.V
 // cdist subtracts every pair. That takes more memory than expanding the square, but does not cancel for close points.
 func cdist(b *lower.Builder, c lower.Call) lower.Value {
 	c.Ignore("compute_mode")
-	x, y, p := c.Tensor("x1"), c.Tensor("x2"), 2.0
-	if c.Has("p") {
-		p = c.Float("p")
-	}
+	x, y, p := c.Tensor("x1"), c.Tensor("x2"), normOrder(c)
 	differences := b.Sub(b.Unsqueeze(x, -2), b.Unsqueeze(y, -3))
 	if x.Dim(-1).Is(0) {
 		return b.Full(x.Type(), 0, differences.Dims()[:differences.Rank()-1]...)

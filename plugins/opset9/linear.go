@@ -45,8 +45,11 @@ func fitsGemm(x, y lower.Value) bool {
 	return x.Rank() == 2 && y.Rank() == 2 && x.Type().IsFloat() && !layer.Empty(x, y)
 }
 
-func matmul(b *lower.Builder, c lower.Call) lower.Value {
-	x, y := c.Tensor("self"), c.Tensor(c.Arg(1))
+func matmul(b *lower.Builder, c lower.Call) lower.Value { return productOfArguments(b, c, 0) }
+
+// productOfArguments multiplies the argument at a position by the next, in the type of the result.
+func productOfArguments(b *lower.Builder, c lower.Call, first int) lower.Value {
+	x, y := c.Tensor(c.Arg(first)), c.Tensor(c.Arg(first+1))
 	t := c.Type("out_dtype", x.Type())
 	return multiplyMatrices(b, b.Cast(x, t), b.Cast(y, t))
 }

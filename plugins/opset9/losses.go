@@ -3,6 +3,7 @@ package main
 import (
 	"math"
 
+	"github.com/opdock/opdock/plugins/internal/numeric"
 	"github.com/opdock/opdock/sdk"
 	"github.com/opdock/opdock/sdk/lower"
 )
@@ -61,8 +62,7 @@ func lossWeighted(b *lower.Builder, c lower.Call, x lower.Value, weight string) 
 }
 
 func squaredError(b *lower.Builder, _ lower.Call, x, y lower.Value) lower.Value {
-	difference := b.Sub(x, y)
-	return b.Mul(difference, difference)
+	return numeric.Square(b, b.Sub(x, y))
 }
 
 func absoluteError(b *lower.Builder, _ lower.Call, x, y lower.Value) lower.Value {

@@ -17,14 +17,7 @@ var secondMoments = slices.Concat(
 )
 
 // varianceCorrection reads how many degrees of freedom the mean takes, by either of its names.
-func varianceCorrection(c lower.Call) float64 {
-	for _, name := range []string{"correction", "unbiased"} {
-		if c.Has(name) {
-			return c.Float(name)
-		}
-	}
-	return 1
-}
+func varianceCorrection(c lower.Call) float64 { return floatOr(c, 1, "correction", "unbiased") }
 
 // varianceAlong returns the variance, and the mean with its axes kept.
 func varianceAlong(b *lower.Builder, x lower.Value, correction float64, axes []int, keep bool) (variance, mean lower.Value) {

@@ -43,9 +43,7 @@ func integerMatmul(b *lower.Builder, c lower.Call) lower.Value {
 }
 
 func addMatrixProduct(b *lower.Builder, c lower.Call) lower.Value {
-	x, y := c.Tensor(c.Arg(1)), c.Tensor(c.Arg(2))
-	t := c.Type("out_dtype", x.Type())
-	return plusScaled(b, c, multiplyMatrices(b, b.Cast(x, t), b.Cast(y, t)))
+	return plusScaled(b, c, productOfArguments(b, c, 1))
 }
 
 func addbmm(b *lower.Builder, c lower.Call) lower.Value {

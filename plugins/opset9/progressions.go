@@ -137,13 +137,7 @@ func evenlySpaced(b *lower.Builder, c lower.Call, ends, t dtype.Type) lower.Valu
 
 func cosineWindow(a0, a1, a2 float64) func(*lower.Builder, lower.Call) lower.Value {
 	return func(b *lower.Builder, c lower.Call) lower.Value {
-		alpha, beta := a0, a1
-		if c.Has("alpha") {
-			alpha = c.Float("alpha")
-		}
-		if c.Has("beta") {
-			beta = c.Float("beta")
-		}
+		alpha, beta := floatOr(c, a0, "alpha"), floatOr(c, a1, "beta")
 		return taperWindow(b, c, func(x float64) float64 { return alpha - beta*math.Cos(2*math.Pi*x) + a2*math.Cos(4*math.Pi*x) })
 	}
 }

@@ -45,6 +45,16 @@ func reducedAxes(c lower.Call, rank int) (axes []int, keep bool) {
 	return slices.Sorted(slices.Values(axes)), c.Has("keepdim") && c.Bool("keepdim")
 }
 
+// floatOr reads a number by the first of its names that the call has, or else returns otherwise.
+func floatOr(c lower.Call, otherwise float64, names ...string) float64 {
+	for _, name := range names {
+		if c.Has(name) {
+			return c.Float(name)
+		}
+	}
+	return otherwise
+}
+
 func reducing(reduce numeric.Reduction) func(*lower.Builder, lower.Call) lower.Value {
 	return func(b *lower.Builder, c lower.Call) lower.Value {
 		x := c.Tensor("self")

@@ -6,6 +6,7 @@ import (
 	"github.com/opdock/opdock/plugins/internal/fold"
 	"github.com/opdock/opdock/plugins/internal/infer"
 	"github.com/opdock/opdock/sdk"
+	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/onnx"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
@@ -155,7 +156,7 @@ func tileShape(n *shape.Node) {
 
 func padShape(n *shape.Node) {
 	dims := n.In(0).Dims()
-	axes := infer.AxesOrAll(n, nil, len(dims))
+	axes := lower.Axes(0, len(dims))
 	if n.Has(3) {
 		n.Out(0).Set(n.FreshDims(len(dims))...)
 		given, known := n.In(3).Consts()

@@ -133,7 +133,7 @@ func roll(b *lower.Builder, c lower.Call) lower.Value {
 	}
 	result := x
 	for i, axis := range axes {
-		result = rolled(b, result, (axis+x.Rank())%x.Rank(), x.Dim(axis), shifts[i])
+		result = rolled(b, result, lower.Axis(axis, x.Rank()), x.Dim(axis), shifts[i])
 	}
 	return result
 }

@@ -18,14 +18,7 @@ var vectorNorms = slices.Concat(
 )
 
 // normOrder reads the order by either of its names. Without one, the norm is Euclid's.
-func normOrder(c lower.Call) float64 {
-	for _, name := range []string{"p", "ord"} {
-		if c.Has(name) {
-			return c.Float(name)
-		}
-	}
-	return 2
-}
+func normOrder(c lower.Call) float64 { return floatOr(c, 2, "p", "ord") }
 
 func vectorNorm(b *lower.Builder, c lower.Call) lower.Value {
 	x := numeric.Accumulated(b, c)

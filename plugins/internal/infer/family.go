@@ -23,7 +23,8 @@ func WithTraits(lists ...[]sdk.Rule) []sdk.Rule {
 	for i, rule := range rules {
 		switch rule.Op() {
 		case "Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
-			"com.microsoft::BiasDropout", "com.microsoft::PythonOp", "org.pytorch.aten::ATen", "ATen":
+			"com.microsoft::BiasDropout", "com.microsoft::PythonOp", "org.pytorch.aten::ATen":
+			// Two such nodes may give different results.
 		case "Dropout":
 			rules[i] = rule.OptionalOutputs()
 		case "GRU", "LSTM", "RNN", "LayerNormalization", "MaxPool", "Unique":

@@ -3,6 +3,7 @@ package infer
 import (
 	"slices"
 
+	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -21,11 +22,7 @@ func AxesOrAll(n *shape.Node, axes []int64, rank int) []int {
 	if len(axes) > 0 {
 		return n.WrapAll(axes, rank)
 	}
-	all := make([]int, rank)
-	for i := range all {
-		all[i] = i
-	}
-	return all
+	return lower.Axes(0, rank)
 }
 
 // Reduced returns dims without the given axes, or with 1 in their place if keep is set.
@@ -62,7 +59,7 @@ func Reduce(n *shape.Node) {
 		n.Out(0).Set()
 	default:
 		dims := n.In(0).Dims()
-		wrapped := AxesOrAll(n, nil, len(dims))
+		wrapped := lower.Axes(0, len(dims))
 		if len(axes) > 0 && len(dims) > 0 {
 			wrapped = nil
 			for _, axis := range axes { // an axis may be named twice

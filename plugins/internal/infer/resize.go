@@ -3,6 +3,7 @@ package infer
 import (
 	"github.com/opdock/opdock/plugins/internal/fold"
 	"github.com/opdock/opdock/sdk/fact"
+	"github.com/opdock/opdock/sdk/lower"
 	"github.com/opdock/opdock/sdk/shape"
 	"github.com/opdock/opdock/sdk/sym"
 )
@@ -37,7 +38,7 @@ func Upsample(n *shape.Node) {
 		scales = n.In(1).Fact().Reals
 	}
 	dims := n.In(0).Dims()
-	axes := AxesOrAll(n, nil, len(dims))
+	axes := lower.Axes(0, len(dims))
 	Scale(n, dims, axes, scales)
 	n.Out(0).Set(dims...).SetValue(func() *shape.Value { return fold.Resize(n, dims, axes, scales) })
 }

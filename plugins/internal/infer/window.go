@@ -134,8 +134,8 @@ func ConvOperands(n *shape.Node, x, w int) (input, weights []sym.Expr) {
 	return n.In(x).OfRank(rank), n.In(w).OfRank(rank)
 }
 
-// Kernel returns the spatial dims of the weights, or kernel_shape where that says more.
-func Kernel(n *shape.Node, weights []sym.Expr) []sym.Expr {
+// convKernel returns the spatial dims of the weights, or kernel_shape where that says more.
+func convKernel(n *shape.Node, weights []sym.Expr) []sym.Expr {
 	if sizes := n.Ints("kernel_shape"); len(sizes) > 0 {
 		return n.SameDims(weights[2:], sym.Ints(sizes...))
 	}
@@ -146,7 +146,7 @@ func Kernel(n *shape.Node, weights []sym.Expr) []sym.Expr {
 func ConvDims(n *shape.Node, input, weights []sym.Expr) []sym.Expr {
 	n.Same(input[1], weights[1].MulInt(n.IntOr("group", 1)))
 	dims := []sym.Expr{input[0], weights[0]}
-	for i, w := range Windows(n, Kernel(n, weights)) {
+	for i, w := range Windows(n, convKernel(n, weights)) {
 		dims = append(dims, w.Count(input[2+i]))
 	}
 	return dims
@@ -162,7 +162,7 @@ func ConvTransposeDims(n *shape.Node, input, weights []sym.Expr) []sym.Expr {
 		return append(dims, sym.Ints(n.IntsOf("output_shape", rank, 0)...)...)
 	}
 	extra := n.IntsOf("output_padding", rank, 0)
-	for i, w := range Windows(n, Kernel(n, weights)) {
+	for i, w := range Windows(n, convKernel(n, weights)) {
 		d := w.Span(input[2+i]).AddInt(extra[i])
 		if w.Same {
 			d = sym.Min(d, input[2+i].MulInt(w.Stride)) // padding only ever crops
