@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import randn
 
-from oracle.compare import compare
+from oracle.compare import TOLERANCES, compare
 from oracle.runtime import Session, validate
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::opdock.OpdockWarning")
@@ -47,6 +47,29 @@ def test_a_custom_operator(client, tmp_path, way):
     result = client.export(model, (randn(3, 4),), tmp_path / "m.onnx", decompositions=table, verify=True, **way)
     x = randn(7 if way else 3, 4)
     assert_gives(result, x, model(x))
+
+
+@torch.library.custom_op("decomposed::swish", mutates_args=())
+def swish(x: torch.Tensor, beta: float = 2.0, *, dtype: torch.dtype = torch.float64) -> torch.Tensor:
+    return (x * (beta * x).sigmoid()).to(dtype)
+
+
+swish.register_fake(lambda x, beta=2.0, *, dtype=torch.float64: torch.empty_like(x, dtype=dtype))
+
+
+@EACH_WAY
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, b, dtype: (x * (b * x).sigmoid()).to(dtype),
+        lambda x, beta=1.0, *, dtype=torch.float32: (x * (beta * x).sigmoid()).to(dtype),
+    ],
+)
+def test_the_function_gets_the_operators_defaults(client, tmp_path, way, function):
+    x = randn(3, 4)
+    result = client.export(lambda x: swish(x, 2.0), (x,), tmp_path / "m.onnx", decompositions={swish: function}, **way)
+    (got,) = Session(result.path).run([x.numpy()])
+    compare([got], [swish(x).numpy()], TOLERANCES["float32"])
 
 
 @EACH_WAY

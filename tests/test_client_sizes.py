@@ -360,6 +360,50 @@ def test_a_tensor_kept_between_calls_is_refused(client, tmp_path, dynamo, make):
     assert model.last.tolist() == [0, 0, 0]
 
 
+class Stepping(nn.Module):
+    steps = 0
+
+    def forward(self, x):
+        self.steps += 1
+        return x * self.steps
+
+
+@pytest.mark.parametrize("dynamo", [None, True, False])
+def test_a_number_kept_between_calls_needs_a_reset(client, tmp_path, dynamo):
+    model, x = Stepping(), randn(3)
+    with pytest.raises(client.OpdockError, match=r'(?s)from one call to the next.*state="reset"'):
+        client.export(model, (x,), tmp_path / "m.onnx", dynamo=dynamo)
+    client.export(model, (x,), tmp_path / "m.onnx", dynamo=dynamo, state="reset")
+    assert (Session(tmp_path / "m.onnx").run([x.numpy()])[0].tolist(), model.steps) == (x.tolist(), 0)
+
+
+def parses_a_size(x):
+    return x * 2 if int(f"{x.size(0)}") > 100 else x
+
+
+def parses_data(x):
+    return x * float(format(x.abs().max().clamp(max=0.5), ".2f"))
+
+
+def looks_up_a_size(x):
+    return x * {"size 100": 2}.get(f"size {x.size(0)}", 1)
+
+
+@pytest.mark.parametrize("function", [parses_a_size, parses_data, looks_up_a_size])
+def test_a_trace_keeps_no_number_that_went_through_text(client, tmp_path, function):
+    with pytest.raises(client.OpdockError, match="holds at only one size|reads the data of a tensor"):
+        client.export(function, (randn(4, 3),), tmp_path / "m.onnx", dynamic_shapes=({0: "n"},), dynamo=False)
+
+
+def test_a_trace_may_print_sizes_and_data(client, tmp_path):
+    def chatty(x):
+        print(f"{x.size(0)} rows, of which the first starts with {x[0, 0]:.2f}")
+        return x + 1
+
+    result = client.export(chatty, (randn(4, 3),), tmp_path / "m.onnx", dynamic_shapes=({0: "n"},), dynamo=False)
+    assert (list(result.inputs.values()), result.guards) == (["f32[n,3]"], [])
+
+
 @BOTH
 def test_a_random_python_number_is_refused(client, tmp_path, dynamo):
     with pytest.raises(client.OpdockError, match="not what the model does on the example"):

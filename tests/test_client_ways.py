@@ -53,6 +53,12 @@ def test_a_private_name_that_is_gone(client, tmp_path, monkeypatch):
         client.trace(torch.nn.ReLU(), (randn(3),), tmp_path / "m.onnx")
 
 
+def test_a_private_attribute_that_is_gone(client, tmp_path, monkeypatch):
+    monkeypatch.delattr("torch.onnx._internal.exporter._flags._is_onnx_exporting")
+    with pytest.raises(client.OpdockError, match=r"needs \S+\._is_onnx_exporting, which PyTorch"):
+        client.export(torch.nn.ReLU(), (randn(3),), tmp_path / "m.onnx")
+
+
 def checking(function):
     """Only a trace takes the result."""
 

@@ -172,7 +172,7 @@ def test_state_outside_buffers_is_refused(client, tmp_path):
 
     with pytest.raises(client.OpdockError, match="(?s)in call 2.*keep it in a buffer"):
         client.export(Counted(), (randn(4),), tmp_path / "model.onnx", state="io")
-    with pytest.raises(client.OpdockError, match="(?s)writes to.*--state io.*--state reset"):
+    with pytest.raises(client.OpdockError, match='(?s)writes to.*state="io".*state="reset"'):
         client.export(Delay(), (randn(3),), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 

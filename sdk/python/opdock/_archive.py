@@ -28,12 +28,11 @@ def save(program: torch.export.ExportedProgram, path: Path, keep_example: bool) 
     outline = io.BytesIO()
     with contextlib.ExitStack() as undo:
         stand_ins = {name: torch.nn.Parameter(torch.zeros(1, dtype=w.dtype), False) for name, w in large.items()}
-        fields: dict[str, Any] = {"_state_dict": weights | stand_ins, "_constants": constants}
+        fields: dict[str, Any] = {"weights": weights | stand_ins, "constants": constants}
         if not keep_example:
-            fields["_example_inputs"] = None
+            fields["example"] = None
         for field, value in fields.items():
-            undo.callback(setattr, program, field, getattr(program, field))
-            setattr(program, field, value)
+            undo.enter_context(patched(program, _private.name_in(program, field), value))
         for module in program.graph_module.modules():
             for node in list(module.graph.nodes) if isinstance(module, torch.fx.GraphModule) else ():
                 if getattr(node.target, "namespace", None) == "onnx_symbolic":
@@ -107,7 +106,7 @@ def _respell_rows(node: torch.fx.Node, undo: contextlib.ExitStack) -> None:
         symbolic = any(isinstance(size, torch.fx.Node) for row in rows for size in row)
         return [tuple(map(as_node, row) if symbolic else row) for row in rows] or [(0, 0)]
 
-    names = [argument.name for argument in node.target._schema.arguments]  # type: ignore[union-attr]
+    names = [argument.name for argument in _private.get(node.target, "schema").arguments]
     args = tuple(map(respelled, names, node.args))
     kwargs = {name: respelled(name, value) for name, value in node.kwargs.items()}
     undo.callback(setattr, node, "args", node.args)

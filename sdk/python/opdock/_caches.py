@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
+from opdock import _private
 from opdock._diagnostics import Diagnostic, OpdockError
-from opdock._example import Example, _call_of, leaves
+from opdock._example import Example, call_of, leaves
 from opdock._private import pytree
 from opdock._snapshot import Snapshot
 from opdock._state import seeded
@@ -141,8 +142,9 @@ def _adapted(model: Any, keywords: Sequence[str], caches: dict[int | str, Any], 
 
 def share_parts(wrapper: torch.nn.Module, model: torch.nn.Module) -> None:
     """Gives a wrapper the model's own parts. With the model as its one part, the name of every weight would change."""
-    for part in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set", "training"):
-        vars(wrapper)[part] = vars(model)[part]
+    wrapper.training = model.training
+    for part in ("modules", "parameters", "buffers", "unsaved_buffers"):
+        vars(wrapper)[_private.name_in(model, part)] = _private.get(model, part)
 
 
 def _shapes_by_name(shapes: Any, names: list[str]) -> Any:
@@ -187,7 +189,7 @@ def example_of(
 
     if "transformers.cache_utils" not in sys.modules or isinstance(model, torch.export.ExportedProgram):
         return example(model)
-    positional, keywords = _call_of(model, args, kwargs, by_signature)
+    positional, keywords = call_of(model, args, kwargs, by_signature)
     given: dict[Any, Any] = {**dict(enumerate(positional)), **keywords}
     caches = {place: value for place, value in given.items() if is_cache(value)}
     if not caches and not _may_return_cache(model, keywords):

@@ -7,18 +7,32 @@ import linecache
 import re
 from collections.abc import Iterable
 from types import FrameType
+from typing import Any, NamedTuple
 
 # PyTorch takes the batch of a packed sequence as a number here, only to check the hidden state against it.
 _ONLY_FOR_TESTS = {"RNNBase.get_expected_hidden_size"}
+_WRITE_TEXT = {"str", "repr", "format"}
+_READ_TEXT = {"int", "float", "eval", "getattr", "hasattr", "get"}
+
+
+class _Lines(NamedTuple):
+    # Those of checks, such as `assert` and `if ...: raise`.
+    checks: set[int]
+    # Those where an error may be caught.
+    caught: set[int]
+    # Those where a formatted string is parsed, compared or looked up.
+    text_uses: set[int]
 
 
 def validates(frame: FrameType) -> bool:
     """Reports whether a frame is at a test whose other answer would raise an error that the model does not catch."""
-    if frame.f_back is None or not (frame.f_lineno in _lines(frame)[0] or frame.f_code.co_qualname in _ONLY_FOR_TESTS):
+    if frame.f_back is None or not (
+        frame.f_lineno in _lines(frame).checks or frame.f_code.co_qualname in _ONLY_FOR_TESTS
+    ):
         return False
     caller: FrameType | None = frame
     while caller and (package := str(caller.f_globals.get("__name__")).partition(".")[0]) != "opdock":
-        if package != "torch" and caller.f_lineno in _lines(caller)[1]:
+        if package != "torch" and caller.f_lineno in _lines(caller).caught:
             return False
         caller = caller.f_back
     return True
@@ -30,6 +44,11 @@ def writes_a_message(frame: FrameType) -> bool:
     return instruction.startswith(("FORMAT_", "CONVERT_VALUE")) and validates(frame)
 
 
+def computes_with_text(frame: FrameType) -> bool:
+    """Reports whether a frame's line formats a string for more than a message, as `layers[f"{n}"]` does."""
+    return frame.f_lineno in _lines(frame).text_uses
+
+
 def calls_a_cache(frame: FrameType) -> bool:
     """Reports whether a frame's line names a function under `functools.cache`, which computes what it does not find."""
     names = re.findall(r"\w+", linecache.getline(frame.f_code.co_filename, frame.f_lineno))
@@ -37,17 +56,16 @@ def calls_a_cache(frame: FrameType) -> bool:
     return any(hasattr(type(scope.get(name)), "cache_info") for name in names for scope in scopes)
 
 
-def _lines(frame: FrameType) -> tuple[set[int], set[int]]:
+def _lines(frame: FrameType) -> _Lines:
     return _classified("".join(linecache.getlines(frame.f_code.co_filename)))
 
 
 @functools.lru_cache(maxsize=32)
-def _classified(source: str) -> tuple[set[int], set[int]]:
-    """Returns the lines of the checks, such as `assert` and `if ...: raise`, and those where an error may be caught."""
+def _classified(source: str) -> _Lines:
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except SyntaxError:
-        return set(), set()
+        return _Lines(set(), set(), set())
     tests: list[ast.expr] = []
     caught: list[ast.stmt] = []
     for node in nodes:
@@ -57,7 +75,13 @@ def _classified(source: str) -> tuple[set[int], set[int]]:
             tests.append(node.value)
         elif isinstance(node, ast.Try | ast.TryStar | ast.With) and _may_catch(node):
             caught += node.body
-    return _span(tests), _span(caught)
+    uses = [node for node in nodes if isinstance(node, ast.Subscript | ast.Compare) or _calls(node, _READ_TEXT)]
+    texts = [x for use in uses for x in ast.walk(use) if isinstance(x, ast.JoinedStr) or _calls(x, _WRITE_TEXT)]
+    return _Lines(_span(tests), _span(caught), _span(texts))
+
+
+def _calls(node: ast.AST, names: set[str]) -> bool:
+    return isinstance(node, ast.Call) and getattr(node.func, "id", getattr(node.func, "attr", None)) in names
 
 
 def _is_check(call: ast.Call) -> bool:
@@ -79,5 +103,5 @@ def _may_leave(body: list[ast.stmt]) -> bool:
     return any(isinstance(node, exits) for statement in body for node in ast.walk(statement))
 
 
-def _span(nodes: Iterable[ast.expr | ast.stmt]) -> set[int]:
+def _span(nodes: Iterable[Any]) -> set[int]:
     return {line for node in nodes for line in range(node.lineno, (node.end_lineno or 0) + 1)}

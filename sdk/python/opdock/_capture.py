@@ -1,5 +1,6 @@
 """Turns a live model into a graph that is known to do what the model does."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -53,6 +54,8 @@ class Settings(NamedTuple):
     opsets: Mapping[str, int]
     rehearse: Rehearse
     decompositions: Decompositions
+    # Whether each run is meant to be the model's first call.
+    resets: bool = False
 
 
 def given(example: Example, settings: Settings) -> Captured:
@@ -70,7 +73,7 @@ def recorded(example: Example, settings: Settings, as_trace: bool) -> Captured:
     with symbolic_functions(None):
         recording = Recording(example, settings.decompositions, as_trace)
         if not recording.repeats:  # It may only have filled a cache.
-            Survey(recording, example, example.snapshot())
+            Survey(recording, example, example.snapshot(), settings.resets)
     return Captured(recording, [], [])
 
 
@@ -79,9 +82,8 @@ def traced(example: Example, settings: Settings) -> Captured:
     state = example.snapshot()
     examples = itertools.chain(_grown(example, state), [example])
     with symbolic_functions(None), state.without_gradients():
-        return _first_right(
-            examples, lambda each: Trace(each, state, settings.rehearse, settings.decompositions), example, state
-        )
+        make = functools.partial(Trace, state=state, rehearse=settings.rehearse, decompositions=settings.decompositions)
+        return _first_right(examples, make, example, state, settings.resets)
 
 
 def exported(example: Example, settings: Settings, strict: bool = False) -> Captured:
@@ -92,13 +94,12 @@ def exported(example: Example, settings: Settings, strict: bool = False) -> Capt
     larger = _grown(example, state)
     examples = itertools.chain(larger, [example]) if chooses else itertools.chain([example], larger)
     with symbolic_functions(settings.opsets):
-        return _first_right(
-            examples, lambda each: Program.of(each, state, settings.decompositions, strict), example, state
-        )
+        make = functools.partial(Program.of, state=state, decompositions=settings.decompositions, strict=strict)
+        return _first_right(examples, make, example, state, settings.resets)
 
 
 def _first_right(
-    examples: Iterator[Example], make: Callable[[Example], Graph], example: Example, state: Snapshot
+    examples: Iterator[Example], make: Callable[[Example], Graph], example: Example, state: Snapshot, resets: bool
 ) -> Captured:
     """Returns the first capture that stands the comparison with the model."""
     errors: list[tuple[bool, Exception]] = []
@@ -108,7 +109,7 @@ def _first_right(
             continue
         try:
             graph = make(each)
-            survey = Survey(graph, example, state)
+            survey = Survey(graph, example, state, resets)
             return Captured(graph, survey.guards, survey.points)
         except Exception as error:
             errors.append((each is not example, error))

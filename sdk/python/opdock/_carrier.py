@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from opdock._operators import overload
+from opdock._operators import overload, schema_of
 from opdock._private import pytree
 
 NAME = "opdock::carrier"
@@ -18,7 +18,7 @@ NAME = "opdock::carrier"
 
 def carried(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Makes a call through the carrier, or returns NotImplemented if it needs none or cannot take it."""
-    schema = getattr(getattr(function, "default", function), "_schema", None)
+    schema = schema_of(function)
     if not schema or schema.name.startswith(("aten::", "quantized::")) or schema.is_mutable:
         return NotImplemented
     arguments = dict(zip((argument.name for argument in schema.arguments), args, strict=False)) | kwargs
@@ -52,7 +52,7 @@ def unpacked(tensors: Sequence[Any], call: str, as_number: Callable[[Any], Any])
 
     name, given = json.loads(call)
     op = overload(name)
-    return op, {x.name: restored(given.get(x.name, x.default_value), x) for x in op._schema.arguments}
+    return op, {x.name: restored(given.get(x.name, x.default_value), x) for x in schema_of(op).arguments}
 
 
 def _takes_tensors(argument: Any) -> bool:

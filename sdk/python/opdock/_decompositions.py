@@ -2,10 +2,14 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import torch
+
 from opdock import _private
+from opdock._operators import default_of, schema_of
 from opdock._state import patched
 
 # By overload. A function returns NotImplemented for a call that is to stay as it is.
@@ -18,18 +22,43 @@ def by_overload(given: Mapping[Any, Callable[..., Any]]) -> Decompositions:
     for op, function in sorted(given.items(), key=lambda item: isinstance(item[0], _private.Overload)):
         if isinstance(op, _private.Operator):
             overloads = [getattr(op, name) for name in op.overloads()]
+        elif isinstance(op, torch.library.CustomOpDef):
+            overloads = [_private.get(op, "overload")]
         else:
-            overloads = [getattr(op, "_opoverload", op)]
+            overloads = [op]
         if not isinstance(overloads[0], _private.Overload) or not callable(function):
             raise TypeError(f"decompositions maps an operator of torch.ops to a function, and is given {op!r}")
-        table |= dict.fromkeys(overloads, _not_recursive(function))
+        replacement = _not_recursive(function)
+        table |= {each: _with_defaults(each, replacement) for each in overloads}
     return table
+
+
+def _with_defaults(op: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """PyTorch leaves out an argument that equals the operator's default, which need not be the function's."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # One of PyTorch's own functions, which has the operator's defaults.
+        return function
+    positional = [x.name for x in parameters.values() if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+
+    def completed(*args: Any, **kwargs: Any) -> Any:
+        for at, x in enumerate(schema_of(op).arguments):
+            if at < len(args) or x.name in kwargs or not x.has_default_value():
+                continue
+            if x.name in parameters and x.name not in positional[: len(args)] and x.kwarg_only:
+                kwargs[x.name] = default_of(x)
+            elif at == len(args) < len(positional) and positional[at] not in kwargs and not x.kwarg_only:
+                args += (default_of(x),)
+        return function(*args, **kwargs)
+
+    return completed
 
 
 def _not_recursive(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function may call the operator that it replaces."""
     running = False
 
+    @functools.wraps(function)
     def replacement(*args: Any, **kwargs: Any) -> Any:
         nonlocal running
         if running:

@@ -62,7 +62,7 @@ def dim_name(dim: Any) -> str:
     return str(getattr(dim, "__name__", ""))
 
 
-def _call_of(model: Any, args: Any, kwargs: Any, by_signature: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def call_of(model: Any, args: Any, kwargs: Any, by_signature: bool) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """Returns the positional arguments and the keywords. As for `torch.onnx.export`, a last dict has keywords."""
     args, kwargs = tuple(args) if isinstance(args, tuple | list) else (args,), dict(kwargs or {})
     last = args[-1] if args and not kwargs and isinstance(args[-1], dict) else None
@@ -106,7 +106,7 @@ class Example:
     ) -> None:
         """`by_signature` orders the keywords as the model's parameters are, as PyTorch's older exporter does."""
         self.model = model
-        given = _call_of(model, args, kwargs, by_signature)
+        given = call_of(model, args, kwargs, by_signature)
         self._leaves, self._structure = pytree.tree_flatten(given)
         self.positions = [position for position, leaf in enumerate(self._leaves) if isinstance(leaf, torch.Tensor)]
         # A tensor that is given twice must still become two inputs.

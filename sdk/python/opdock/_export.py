@@ -167,7 +167,8 @@ def export(
 
             example = example_of(request, model, args, kwargs, dynamic_shapes, dynamic_axes, dynamo is False)
             opsets = {**(custom_opsets or {}), "": request["opset"] or _DEFAULT_OPSET}
-            settings = Settings(opsets, functools.partial(_rehearse, host, output), by_overload(decompositions or {}))
+            rehearse = functools.partial(_rehearse, host, output)
+            settings = Settings(opsets, rehearse, by_overload(decompositions or {}), resets=state == "reset")
             # Beside the output there is room for the weights, and a daemon can see them.
             request["input"] = str(files.enter_context(workspace(output)) / "captured")
             with exporting(), in_mode(model, {"EVAL": False, "TRAINING": True}.get(mode)):

@@ -145,15 +145,15 @@ def _loaded(model: Any) -> Any:
 
 @contextlib.contextmanager
 def _evaluating(model: Any) -> Iterator[None]:
-    with contextlib.ExitStack() as undo:
+    from opdock._state import in_mode
+
+    with in_mode(model, training=False), contextlib.ExitStack() as undo:
         for module in model.modules():
-            undo.callback(setattr, module, "training", module.training)
             # This kind branches on the positions, to change its angles only beyond the context that is written.
             if getattr(module, "rope_type", None) == "dynamic":
                 undo.callback(setattr, module, "rope_type", "dynamic")
                 undo.callback(setattr, module, "inv_freq", module.inv_freq)
                 module.rope_type, module.inv_freq = "default", module.original_inv_freq
-        model.eval()
         yield
 
 

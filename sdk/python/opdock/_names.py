@@ -63,8 +63,8 @@ class Modules:
         self.tensors: dict[int, list[str]] = {}
         for path, module in model.named_modules(remove_duplicate=False) if isinstance(model, torch.nn.Module) else ():
             self._paths.setdefault(id(module), []).append(path)
-            held = vars(module)
-            for name, x in itertools.chain(held["_parameters"].items(), held["_buffers"].items(), held.items()):
+            parameters, buffers = _private.get(module, "parameters"), _private.get(module, "buffers")
+            for name, x in itertools.chain(parameters.items(), buffers.items(), vars(module).items()):
                 if isinstance(x, torch.Tensor):
                     self.tensors.setdefault(id(x), []).append(f"{path}.{name}" if path else name)
 

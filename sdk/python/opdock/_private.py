@@ -1,4 +1,4 @@
-"""The private functions, classes and modules of PyTorch that the client uses. Any release may remove one.
+"""The private modules, classes, functions and attributes of PyTorch that the client uses. Any release may remove one.
 
 Each is looked up on first use, so one that is gone fails only the way of capturing that needs it, and by name.
 """
@@ -45,6 +45,26 @@ _PATHS = {
     "takes_numbers_as_tensors": "torch._C:_should_allow_numbers_as_tensors",
     "core": "torch._C",
 }
+_ATTRIBUTES = {
+    "schema": "_schema",
+    "overload": "_opoverload",
+    "version": "_version",
+    "expression": "_expr",
+    "is_exporting": "_is_onnx_exporting",
+    "is_tracing": "_is_tracing",
+    # Of a module.
+    "modules": "_modules",
+    "parameters": "_parameters",
+    "buffers": "_buffers",
+    "unsaved_buffers": "_non_persistent_buffers_set",
+    # Of a program.
+    "weights": "_state_dict",
+    "constants": "_constants",
+    "example": "_example_inputs",
+    # Of a TorchScript module or object.
+    "compiled": "_c",
+    "type": "_type",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -53,7 +73,23 @@ def __getattr__(name: str) -> Any:
     try:
         found = pkgutil.resolve_name(_PATHS[name])
     except (ImportError, AttributeError):
-        summary = f"opdock needs {_PATHS[name].replace(':', '.')}, which PyTorch {torch.__version__} does not have"
-        raise OpdockError(Diagnostic(summary, fix="a newer opdock, or an older PyTorch")) from None
+        raise _gone(_PATHS[name].replace(":", ".")) from None
     globals()[name] = found
     return found
+
+
+def name_in(owner: Any, attribute: str) -> str:
+    """Returns PyTorch's name for a private attribute of an object."""
+    if not hasattr(owner, name := _ATTRIBUTES[attribute]):
+        raise _gone(f"{getattr(owner, '__name__', type(owner).__name__)}.{name}")
+    return name
+
+
+def get(owner: Any, attribute: str) -> Any:
+    """Returns a private attribute of an object."""
+    return getattr(owner, name_in(owner, attribute))
+
+
+def _gone(name: str) -> OpdockError:
+    summary = f"opdock needs {name}, which PyTorch {torch.__version__} does not have"
+    return OpdockError(Diagnostic(summary, fix="a newer opdock, or an older PyTorch"))

@@ -177,7 +177,8 @@ def _nodes_in(root: torch.nn.Module) -> Iterator[torch.fx.Node]:
 def _sizes_in(root: torch.nn.Module) -> Iterator[Any]:
     for node in _nodes_in(root):
         for fake in pytree.tree_leaves(node.meta.get("val")):
-            yield from (size.node._expr for size in getattr(fake, "shape", ()) if isinstance(size, torch.SymInt))
+            sizes = (size for size in getattr(fake, "shape", ()) if isinstance(size, torch.SymInt))
+            yield from (_private.get(size.node, "expression") for size in sizes)
 
 
 def _said_not_to_be_small(guard: Any) -> Any:

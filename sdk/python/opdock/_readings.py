@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import torch
 
 from opdock import _private
-from opdock._callers import calls_a_cache, validates, writes_a_message
+from opdock._callers import calls_a_cache, computes_with_text, validates, writes_a_message
 from opdock._carrier import carried
+from opdock._operators import schema_of, tensors_in
 from opdock._private import pytree
 from opdock._state import patched
 from opdock._traced_file import Place
 
 _TO_PYTHON = {"__bool__", "__int__", "__index__", "__float__", "__complex__", "item", "tolist", "numpy", "__array__"}
+_TO_TEXT = {"__format__", "__repr__"}
 _OUT_OF_THE_TRACE = {"__dlpack__", "__deepcopy__", "__reduce_ex__"}
 _TO_PYTHON_FROM_ALL = {"equal", "allclose", "is_nonzero", "__contains__"}
 # These take a tensor for its type and its device, or give one of its properties.
@@ -89,7 +91,7 @@ class Readings(torch.overrides.TorchFunctionMode):
         read: Sequence[Any] = ()
         if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
             return args[0].detach()  # The tracer would take the result of `data` for a constant.
-        if name in _TO_PYTHON or name in _OUT_OF_THE_TRACE:
+        if name in _TO_PYTHON or name in _OUT_OF_THE_TRACE or name in _TO_TEXT and computes_with_text(_caller()):
             read = args[:1]
         elif name in _TO_PYTHON_FROM_ALL:
             read = args
@@ -112,11 +114,11 @@ class Readings(torch.overrides.TorchFunctionMode):
         if read or name in _ONLY_TYPES or not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             return func(*args, **kwargs)
         # PyTorch takes a tensor of one element for any number, but the tracer follows it for only some parameters.
-        given = _tensors([args[name.startswith("new") :], *kwargs.values()])
+        given = tensors_in([args[name.startswith("new") :], *kwargs.values()])
         numbers = [(x, _private.traced_value(x)) for x in given if x.layout == torch.strided and x.nbytes == x.itemsize]
         earlier = [len(value.uses()) for _, value in numbers]
         result = func(*args, **kwargs)
-        if numbers and (results := {_private.traced_value(x).unique() for x in _tensors(result)}):
+        if numbers and (results := {_private.traced_value(x).unique() for x in tensors_in(result)}):
             pairs = zip(numbers, earlier, strict=True)
             self._note(name, [x for (x, value), uses in pairs if not _leads_to(results, value, uses)])
         return result
@@ -127,12 +129,6 @@ class Readings(torch.overrides.TorchFunctionMode):
                 module = frame.f_globals.get("__name__") if name == "__len__" else None
                 site = Site(_place(frame), frame.f_lasti, module)
                 self.found.append(Reading(tensor.clone(), name == "__bool__", validates(frame), site.place, site))
-
-
-def _tensors(x: Any) -> list[torch.Tensor]:
-    if isinstance(x, list | tuple):
-        return [tensor for item in x for tensor in _tensors(item)]
-    return [x] if isinstance(x, torch.Tensor) else []
 
 
 def _leads_to(results: set[int], value: Any, earlier: int) -> bool:
@@ -147,7 +143,7 @@ def _leads_to(results: set[int], value: Any, earlier: int) -> bool:
 
 
 def _is_in_place(operator: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    schema = getattr(getattr(operator, "default", operator), "_schema", None)
+    schema = schema_of(operator)
     names = [argument.name for argument in schema.arguments] if schema else []
     return bool(args and (dict(zip(names, args, strict=False)) | kwargs).get("inplace"))
 

@@ -17,7 +17,7 @@ import torch
 from opdock import _private
 from opdock._decompositions import Decompositions
 from opdock._dependence import reads_data
-from opdock._operators import may_vary, written_by
+from opdock._operators import mapped, may_vary, tensors_in, written_by
 from opdock._traced_file import Place
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -225,21 +225,6 @@ def same(a: Any, b: Any) -> bool:
     if type(a) in _PLAIN and type(b) in _PLAIN:
         return a.dtype == b.dtype and torch.equal(a, b)
     return type(a) is type(b) and not isinstance(a, torch.Tensor) and bool(a == b or (a != a and b != b))
-
-
-def mapped(function: Callable[[Any], Any], x: Any) -> Any:
-    """Applies a function to each tensor in an argument or a result."""
-    if isinstance(x, list | tuple):
-        items = [mapped(function, item) for item in x]
-        return items if isinstance(x, list) else tuple(items)
-    return function(x) if isinstance(x, torch.Tensor) else x
-
-
-def tensors_in(x: Any) -> list[Any]:
-    """Lists the tensors in an argument or a result."""
-    found: list[Any] = []
-    mapped(found.append, x)
-    return found
 
 
 def _blanks(x: Any) -> Any:

@@ -14,8 +14,9 @@ from opdock._diagnostics import Diagnostic
 from opdock._example import Example, Observer, keyed_leaves
 from opdock._formula import Formula
 from opdock._names import Modules, input_names, output_keys
+from opdock._operators import mapped, schema_of, tensors_in
 from opdock._private import pytree
-from opdock._recorder import Call, NotRecordableError, Recorder, Repetition, StandIn, mapped, same, tensors_in
+from opdock._recorder import Call, NotRecordableError, Recorder, Repetition, StandIn, same
 from opdock._sizes import Space
 from opdock._snapshot import Snapshot
 from opdock._state import as_if_tracing, uncompiled
@@ -100,7 +101,7 @@ class Recording:
         self._names: list[list[str]] = []
         for op, args, kwargs, result, place in self._calls:
             assert place
-            declared, module = op._schema.arguments, place.module
+            declared, module = schema_of(op).arguments, place.module
             given = {x.name: _spelled(arg) for x, arg in zip(declared, args, strict=False) if not is_default(x, arg)}
             given |= {name: _spelled(x) for name, x in kwargs.items()}
             outputs = file.call(op.name(), {name: mapped(value, x) for name, x in given.items()}, result, place)

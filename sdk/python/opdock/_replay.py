@@ -19,7 +19,7 @@ from opdock._decompositions import Decompositions
 from opdock._dependence import Invariants
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example
-from opdock._operators import overload, written_by
+from opdock._operators import C10_TYPES, overload, schema_of, written_by
 from opdock._private import pytree
 from opdock._readings import Reading
 from opdock._traced_file import NUMBER_TYPES, Place, TracedFile, Value, is_default
@@ -87,13 +87,9 @@ _ON_NUMBERS = (
     }
 )
 
-_C10_TYPES = dict(
-    enumerate([torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.half, torch.float, torch.double])
-) | {9: torch.cfloat, 10: torch.cdouble}
-_C10_TYPES |= {11: torch.bool, 12: torch.qint8, 13: torch.quint8, 14: torch.qint32, 15: torch.bfloat16}
 _MEMORY_FORMATS = {0: "contiguous_format", 1: "preserve_format", 2: "channels_last", 3: "channels_last_3d"}
 _ENUMS: dict[str, dict[int, Any]] = {
-    "ScalarTypeType": _C10_TYPES,
+    "ScalarTypeType": C10_TYPES,
     "MemoryFormatType": _MEMORY_FORMATS,
     "LayoutType": {0: "strided"},
 }
@@ -119,7 +115,7 @@ class Replay:
 
     def run(self, module: Any, graph: Any, inputs: list[Any]) -> list[Any]:
         """Returns the results of a traced module's inlined graph, which gives a tuple."""
-        self._bind(graph.inputs(), [module._c, *inputs])
+        self._bind(graph.inputs(), [_private.get(module, "compiled"), *inputs])
         return list(self._block(graph)[0])
 
     def _bind(self, names: Any, values: Any) -> None:
@@ -156,7 +152,7 @@ class Replay:
         elif kind == "aten::slice" and isinstance(inputs[0], list):
             result = inputs[0][slice(*inputs[1:])]
         elif kind in ("aten::tensor", "aten::as_tensor") and not isinstance(example_of(inputs[0]), torch.Tensor):
-            made = torch.tensor(example_of(inputs[0]), dtype=_C10_TYPES.get(inputs[1]))
+            made = torch.tensor(example_of(inputs[0]), dtype=C10_TYPES.get(inputs[1]))
             result = self._of_numbers(inputs[0], made, place_of(node))
         elif kind == "prim::NumToTensor":
             result = self._boxed(inputs[0], place_of(node))
@@ -210,7 +206,7 @@ class Replay:
         return self._operators[text]
 
     def _call(self, op: Any, node: Any, inputs: list[Any]) -> Any:
-        schema = op._schema
+        schema = schema_of(op)
         inputs = [
             _as_declared(schema, argument, x, inputs) for argument, x in zip(schema.arguments, inputs, strict=True)
         ]

@@ -67,7 +67,7 @@ class Snapshot:
             elif _has_state(item):
                 pending.append(vars(item))
                 if isinstance(item, torch.nn.Module):
-                    self._weights |= {id(item._buffers), id(item._parameters)}
+                    self._weights |= {id(_private.get(item, part)) for part in ("buffers", "parameters")}
 
         self._learned = [x for x in tensors if x.requires_grad and x.is_leaf]
         tensors = list(filter(_has_memory, tensors))
@@ -119,14 +119,9 @@ class Snapshot:
         """Reports whether a tensor's memory may be the model's."""
         return isinstance(tensor, torch.nn.Parameter) or _address(tensor) in self._memory
 
-    def replaced_a_tensor(self) -> bool:
-        """Reports whether the model now holds a tensor that it did not."""
-        for container, contents in self._changed():
-            before = set(map(id, contents))
-            new = _private.pytree.tree_leaves([item for item in _contents(container) if id(item) not in before])
-            if any(isinstance(item, torch.Tensor) for item in new):
-                return True
-        return False
+    def replaced_anything(self) -> bool:
+        """Reports whether an attribute, or an item of a container, is no longer what it was."""
+        return bool(self._changed())
 
     def replaced_a_buffer(self) -> bool:
         """Reports whether a module now has another buffer or parameter than it had."""

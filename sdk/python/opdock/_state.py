@@ -14,7 +14,7 @@ from opdock import _private
 
 @contextlib.contextmanager
 def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Sets an attribute of a class or a module for a while."""
+    """Sets an attribute for a while."""
     own, before = name in vars(owner), vars(owner).get(name)
     setattr(owner, name, value)
     try:
@@ -27,7 +27,7 @@ def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
 def exporting() -> Iterator[None]:
     """Makes `torch.onnx.is_in_onnx_export()` true, and puts the random generators back afterwards."""
     with contextlib.ExitStack() as undo:
-        undo.enter_context(patched(_private.onnx_flags, "_is_onnx_exporting", True))
+        undo.enter_context(patched(_private.onnx_flags, _private.name_in(_private.onnx_flags, "is_exporting"), True))
         # No capture takes the fast path of PyTorch's transformer layers, which gives other numbers under padding.
         undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
         torch.backends.mha.set_fastpath_enabled(False)
@@ -53,7 +53,7 @@ def in_mode(model: Any, training: bool | None) -> Iterator[None]:
 
 def as_if_tracing() -> contextlib.AbstractContextManager[None]:
     """Makes `torch.jit.is_tracing()` true."""
-    return patched(_private.core, "_is_tracing", lambda: True)
+    return patched(_private.core, _private.name_in(_private.core, "is_tracing"), lambda: True)
 
 
 def uncompiled() -> contextlib.AbstractContextManager[Any]:

@@ -20,7 +20,7 @@ _TESTS = ("eq", "ne", "lt", "le", "gt", "ge", "bool")
 _OTHER_USES = ("neg", "abs", "int", "float", "hash")
 
 
-class Recorder(torch.overrides.TorchFunctionMode):
+class StepRecorder(torch.overrides.TorchFunctionMode):
     """The steps of one run."""
 
     def __init__(self) -> None:
@@ -89,7 +89,7 @@ class Recorder(torch.overrides.TorchFunctionMode):
 
 
 class _Size(int):
-    recorder: Recorder
+    recorder: StepRecorder
     origins: frozenset[Hashable]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -15,7 +15,7 @@ from opdock._formula import Formula, Point
 from opdock._sizes import Space
 from opdock._snapshot import Snapshot
 from opdock._state import seeded
-from opdock._steps import Recorder
+from opdock._steps import StepRecorder
 
 Call = Callable[[Example], list[Any]]
 
@@ -71,16 +71,17 @@ def outcome(call: Call, example: Example, state: Snapshot, seed: int = 0) -> lis
 class Survey:
     """The comparison of one capture. `guards` has the conditions that it adds, and `points` where the two agree."""
 
-    def __init__(self, capture: Capture, example: Example, state: Snapshot) -> None:
+    def __init__(self, capture: Capture, example: Example, state: Snapshot, resets: bool) -> None:
+        """With `resets`, each run is meant to be a first call, so the model may keep anything."""
         self.guards: list[Formula] = []
         self.points: list[Point] = []
-        self._capture, self._example, self._state = capture, example, state
+        self._capture, self._example, self._state, self._resets = capture, example, state, resets
         self._model: Call = Example.call
         # The last inputs that the model took, its results, and the capture's.
         self._probe = example
         self._wanted: list[Any] = []
         self._got: list[Any] | Exception = []
-        self._keeps_a_tensor = False
+        self._keeps_something = False
         # The steps whose conditions are known, each after the sizes of 0 or 1 for which they are.
         self._known: list[tuple[dict[str, int], set[Hashable]]] = []
 
@@ -121,7 +122,7 @@ class Survey:
         # Other data shows a number that was taken from the example, and what an example of zeros hides.
         if self._runs_at(space.captured) and (problem := self._problem()):
             raise self._refusal("on other data", problem)
-        if self._keeps_a_tensor:
+        if self._keeps_something:
             self._refuse_state()
         failures: dict[str, OpdockError] = {}
 
@@ -178,7 +179,7 @@ class Survey:
 
     def _steps(self, example: Example) -> set[Hashable]:
         def record(model: Call, example: Example) -> list[Any]:
-            recorder = Recorder()
+            recorder = StepRecorder()
             slots = [slot for slot in self._capture.space.axes if slot[1] is None]
             numbers = {slot: recorder.size(example.size(slot), slot) for slot in slots}
             watched = next(example.variants(numbers, varied=False)) if numbers else example
@@ -242,12 +243,14 @@ class Survey:
 
     def _refuse_state(self) -> None:
         """A write to a buffer is in the graph, and the host judges it. Assigning to an attribute leaves no trace."""
+        if self._resets:
+            return
 
         def second_call(example: Example) -> list[Any]:
             with seeded(0):
                 results = self._model(first := example.copy())
-            if self._state.replaced_a_tensor():
-                self._keeps_a_tensor = True
+            if self._state.replaced_anything():
+                self._keeps_something = True
                 return self._model(example)
             example.tensors[:] = first.tensors
             return results
@@ -256,9 +259,10 @@ class Survey:
         if isinstance(second, list) and any(map(_difference, second, self._wanted)):
             again = outcome(self._model, self._probe, self._state)
             repeats = isinstance(again, list) and not any(map(_difference, again, self._wanted))
-            if repeats and _later_problem(self._capture, self._model, self._probe, self._state):
-                summary = "the model keeps a tensor from one call to the next, and its second call gives other results"
-                raise OpdockError(Diagnostic(summary, fix=_KEEP_IN_BUFFERS))
+            if repeats and (problem := _later_problem(self._capture, self._model, self._probe, self._state)):
+                summary = "the model keeps a value from one call to the next, and its second call gives other results"
+                fix = f'{_KEEP_IN_BUFFERS}; with state="reset", each run is the first call'
+                raise OpdockError(Diagnostic(summary, [problem], fix))
 
     def _refusal(self, where: str, problem: str) -> OpdockError:
         cause = "the capture has kept a Python number, branch or loop count that the model computes anew on each call"

@@ -13,9 +13,9 @@ import onnx
 import torch
 from onnx import TensorProto, helper
 
+from opdock import _private
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Observer
-from opdock._private import storage_id
 
 _FORMAT_VERSION = 1
 _LARGEST_INLINE = 1024  # bytes
@@ -117,7 +117,9 @@ class TracedFile:
 
     def weight(self, x: Any, place: Place) -> Any:
         """Returns a constant as it is, or its value if it is state, which changes from run to run."""
-        if not (self._is_state and isinstance(x, torch.Tensor) and (storage := storage_id(x)) in self._is_state):
+        if not (
+            self._is_state and isinstance(x, torch.Tensor) and (storage := _private.storage_id(x)) in self._is_state
+        ):
             return x
         value = self._constant(x, place)
         if (other := self.state.setdefault(storage, value)) is not value:
@@ -127,7 +129,7 @@ class TracedFile:
 
     def written_weights(self) -> set[int]:
         """Returns the storages of the weights that the graph writes to."""
-        return self.written & set(map(storage_id, self._weights.values()))
+        return self.written & set(map(_private.storage_id, self._weights.values()))
 
     def add_input(self, name: str, tensor: torch.Tensor, dynamic: dict[int, str]) -> Value:
         """Adds an input. `dynamic` has a name, an expression or "" for each dynamic axis."""
@@ -346,7 +348,7 @@ def _json_float(x: float) -> float | str:
 
 
 def _class_of(packed: Any) -> str:
-    return str(packed._type().name())
+    return str(_private.get(packed, "type")().name())
 
 
 def _is_quantized(example: Any) -> bool:

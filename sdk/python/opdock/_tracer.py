@@ -26,7 +26,7 @@ class _FlatCall(torch.nn.Module):
         super().__init__()
         # A frozen module can become a submodule only once it is wrapped as a loaded one is.
         scripted = isinstance(example.model, _private.RecursiveScriptModule)
-        self.model = _private.wrap_cpp_module(example.model._c) if scripted else example.model
+        self.model = _private.wrap_cpp_module(_private.get(example.model, "compiled")) if scripted else example.model
         self.arguments, self.note, self.readings = example.arguments, note, readings
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from opdock import _private
 from opdock._capture import Captured, Graph
 from opdock._diagnostics import Diagnostic, VerificationError
 from opdock._difference import allowed, difference, pairs
@@ -224,9 +225,10 @@ def _first_to_diverge(
 
 def _eager(example: Example) -> list[Any]:
     """Returns the results, and then the inputs that the model wrote to."""
-    versions = [tensor._version for tensor in example.tensors]
+    versions = [_private.get(x, "version") for x in example.tensors]
     results = example.call()
-    return results + [x for x, version in zip(example.tensors, versions, strict=True) if x._version != version]
+    given = zip(example.tensors, versions, strict=True)
+    return results + [x for x, version in given if _private.get(x, "version") != version]
 
 
 def _run(session: Any, tensors: list[torch.Tensor], summary: str) -> dict[str, torch.Tensor]:

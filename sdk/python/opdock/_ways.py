@@ -35,7 +35,7 @@ def export_somehow(
             if captured and not _is_about_the_graph(error):
                 raise
             if isinstance(error, OpdockError):
-                error.diagnostics = error.args = tuple(map(_offering_decompositions, error.diagnostics))
+                error.diagnostics = error.args = tuple(map(_in_pythons_words, error.diagnostics))
             failures[name] = error
     raise _merged(failures)
 
@@ -85,8 +85,9 @@ def _is_about_the_graph(error: Exception) -> bool:
     return not isinstance(error, OSError)
 
 
-def _offering_decompositions(refusal: Diagnostic) -> Diagnostic:
-    """The host offers a plugin for an unsupported operator. In Python there is an easier way."""
+def _in_pythons_words(refusal: Diagnostic) -> Diagnostic:
+    """The host offers its flags, and a plugin for an unsupported operator. In Python there is an easier way."""
+    refusal = refusal._replace(fix=re.sub(r"--state (io|reset)", r'state="\1"', refusal.fix))
     plugin = "add a rule of your own"
     if not refusal.operator or plugin not in refusal.fix:
         return refusal
