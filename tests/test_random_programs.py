@@ -54,4 +54,12 @@ def saved_outcomes(seed, folder):
 def test_saved_programs(batch, tmp_path):
     outcomes = sum((saved_outcomes(seed, tmp_path) for seed in range(batch * BATCH, (batch + 1) * BATCH)), Counter())
     print(dict(outcomes))
-    assert outcomes["right"] > 0
+    assert outcomes["right"] > 10 * outcomes["lost in rounding"]
+
+
+@pytest.mark.parametrize(("offset", "excused"), [(0, False), (2000, True)])
+def test_only_cancellation_excuses_a_difference(offset, excused):
+    def centred(x):
+        return ((x + offset) - (x + offset).mean(),)
+
+    assert random_programs.is_ill_conditioned(centred, [(4, 5)]) == excused

@@ -188,15 +188,39 @@ def judge(
             outcomes[f"fails, {kind}"] += 1
         elif agree(got, want):
             outcomes["right"] += 1
-        elif not agree(want, results(lambda *x: _in_float64(program.module, x), shapes)):
-            outcomes["lost in rounding"] += 1  # PyTorch's own float32 result is off by more than the tolerance
+        elif is_ill_conditioned(program.module, shapes):
+            outcomes["lost in rounding"] += 1
         else:
             raise Wrong(f"captured at {program.example}, silently wrong at {shapes}:\n{program.source}")
     return outcomes
 
 
-def _in_float64(function: Callable[..., Any], given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    return [y.float() if y.is_floating_point() else y for y in function(*(x.double() for x in given))]
+def is_ill_conditioned(function: Callable[..., Any], shapes: Shapes) -> bool:
+    """Reports whether rounding alone moves PyTorch's own results by more than the tolerance.
+
+    They are computed again in float64, and with each sum one step up or down, as another order of its terms may give.
+    """
+
+    def in_float64(*given: torch.Tensor) -> list[torch.Tensor]:
+        return [y.float() if y.is_floating_point() else y for y in function(*(x.double() for x in given))]
+
+    others = [results(in_float64, shapes)]
+    for direction in (-torch.inf, torch.inf):
+        with _NudgedSums(direction):
+            others.append(results(function, shapes))
+    return not all(agree(results(function, shapes), other) for other in others)
+
+
+class _NudgedSums(torch.overrides.TorchFunctionMode):
+    def __init__(self, direction: float) -> None:
+        super().__init__()
+        self._direction = direction
+
+    def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        if func.__name__ in ("mean", "cumsum", "matmul"):
+            return result.nextafter(result.new_tensor(self._direction))
+        return result
 
 
 def _run(session: Session, shapes: Shapes) -> list[np.ndarray] | None:
