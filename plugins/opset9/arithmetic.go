@@ -130,6 +130,12 @@ func truncatedRemainder(b *lower.Builder, x, y lower.Value) lower.Value {
 	if t == dtype.Float64 {
 		b.Decline("an exact remainder of %s takes Mod, which first appears in opset 10", t)
 	}
+	if b.Narrowed(dtype.Float64) != dtype.Float64 {
+		if divisor, known := y.Const(); !known || divisor < 1 || divisor != math.Ldexp(1, math.Ilogb(divisor)) {
+			b.Decline("without Mod and float64, a remainder is exact only for a constant divisor of 1, 2, 4 and so on")
+		}
+		return b.Sub(x, b.Mul(numeric.Trunc(b, b.Div(x, y)), y))
+	}
 	least := float64(math.SmallestNonzeroFloat32)
 	if divisor, known := y.Const(); known && math.Abs(divisor) > least {
 		least = min(math.Abs(divisor), 1)

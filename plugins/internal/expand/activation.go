@@ -11,8 +11,8 @@ import (
 var activations = []sdk.Rule{
 	unary("Relu", func(b *lower.Builder, x lower.Value) lower.Value { return b.Max(x, 0) }),
 	unary("Relu", func(b *lower.Builder, x lower.Value) lower.Value { return b.Clip(x, 0, math.Inf(1)) }),
-	One("LeakyRelu", func(b *lower.Builder, n *lower.MatchedNode) lower.Value { return leak(b, n.Input(0), n.Float("alpha")) }),
-	One("PRelu", func(b *lower.Builder, n *lower.MatchedNode) lower.Value { return leak(b, n.Input(0), n.Input(1)) }),
+	One("LeakyRelu", func(b *lower.Builder, n *lower.MatchedNode) lower.Value { return Leak(b, n.Input(0), n.Float("alpha")) }),
+	One("PRelu", func(b *lower.Builder, n *lower.MatchedNode) lower.Value { return Leak(b, n.Input(0), n.Input(1)) }),
 	One("Elu", func(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 		return numeric.ExponentialUnit(b, n.Input(0), n.Float("alpha"), 1, 1)
 	}),
@@ -63,7 +63,8 @@ var activations = []sdk.Rule{
 	}),
 }
 
-func leak(b *lower.Builder, x lower.Value, slope any) lower.Value {
+// Leak multiplies the negative elements by a slope.
+func Leak(b *lower.Builder, x lower.Value, slope any) lower.Value {
 	return b.Add(b.Max(x, 0), b.Mul(b.Min(x, 0), slope))
 }
 
@@ -85,6 +86,7 @@ func softmax(b *lower.Builder, n *lower.MatchedNode) lower.Value {
 		if n.Op() == "Softmax" {
 			return b.Cast(b.Div(powers, total), given.Type())
 		}
-		return b.Cast(b.Sub(x, b.Op("Log", total)), given.Type())
+		// With a Sub, OpenCV would fuse these nodes back into its LogSoftmax, which underflows.
+		return b.Cast(b.Add(x, b.Op("Neg", b.Op("Log", total))), given.Type())
 	})
 }

@@ -1,7 +1,6 @@
 package workaround
 
 import (
-	"math"
 	"slices"
 	"strings"
 
@@ -23,32 +22,21 @@ const (
 var mask = pattern.Constant()
 
 var floats = []sdk.Rule{
-	named("float_masks", pattern.Op("Where", mask, pattern.Rest), chooseByBounds, "Where(bool[2]=[True,False], x: f32[B,2], y: f32[B,2])"),
+	named("float_masks", pattern.Op("Where", mask, pattern.Rest), chooseByComparison, "Where(bool[2]=[True,False], x: f32[B,2], y: f32[B,2])"),
 	named("equal_ranks", pattern.Op(broadcasting, pattern.Computed(), pattern.Rest).Commutative(), raiseRanks, "Add(x: f32[B,2], y: f32[2])"),
 	named("spelled_truncation", pattern.Op("Div|Cast", pattern.Rest).Traced(rounding+"|Where|Reshape|Cast"), truncate, "Div(x: i64[B], y: i64[B])"),
 }
 
-// chooseByBounds does without a constant of bools. It clamps each choice from above, so that the other one is the greater.
-func chooseByBounds(b *lower.Builder, m lower.Match) lower.Value {
+// chooseByComparison does without a constant of bools. It compares a computed 0 or 1 with bounds that lie beside both.
+func chooseByComparison(b *lower.Builder, m lower.Match) lower.Value {
 	n := m.Root()
-	t := n.Result().Type()
-	if t == dtype.Bool {
-		t = dtype.Float32
+	computed := n.Input(1)
+	if n.IsConstant(1) {
+		computed = n.Input(2)
 	}
-	x, y := b.Cast(n.Input(1), t), b.Cast(n.Input(2), t)
-	lowest, highest := b.Const(t, math.Inf(-1)), b.Const(t, math.Inf(1))
-	if t.IsInt() {
-		least, most := t.IntLimits()
-		lowest, highest = b.Const(t, least), b.Const(t, most)
-	}
-	bounded := func(v, where, elsewhere lower.Value, input int) lower.Value {
-		if n.IsConstant(input) {
-			return b.Fold(b.Min(v, b.Where(n.Input(0), where, elsewhere)))
-		}
-		return b.Min(v, b.Fold(b.Where(n.Input(0), where, elsewhere)))
-	}
-	chosen := b.Max(bounded(x, highest, lowest, 1), bounded(y, lowest, highest, 2))
-	return b.Cast(chosen, n.Result().Type())
+	bit := b.Cast(b.Greater(b.Cast(computed, dtype.Float32), 0), dtype.Float32)
+	bounds := b.Fold(b.Where(n.Input(0), b.Const(dtype.Float32, -1), b.Const(dtype.Float32, 2)))
+	return b.Where(b.Greater(bit, bounds), n.Input(1), n.Input(2))
 }
 
 // raiseRanks broadcasts no computed vector, for a runtime that takes one for a column.

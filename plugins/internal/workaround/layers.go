@@ -22,6 +22,7 @@ var (
 var layers = []sdk.Rule{
 	named("padded_pools", pattern.Op("AveragePool", padded), padInPool, "AveragePool(Pad(x: f32[1,2,5], pads=[0,0,1,0,0,1]), kernel_shape=[3])"),
 	named("scaled_scores", pattern.Op("MatMul", scaledQuery, pattern.Computed()), scaleAfterProduct, "MatMul(Transpose(Mul(q: f32[2,3], f32[]=2)), k: f32[2,3])"),
+	named("padded_concats", pattern.Op("Concat", pattern.Rest), padAndAdd, "Concat(f32[1]=[2], x: f32[3], axis=0)"),
 	named("sliced_convolutions", pattern.Op("Slice", squeezed, pattern.Rest), sliceBeforeReshape,
 		"Slice(Reshape(Conv(x: f32[1,2,4,3], w: f32[1,2,1,1]), shape=[1,4,3]), starts=[0], ends=[2], axes=[1])"),
 }
@@ -40,6 +41,27 @@ func padInPool(b *lower.Builder, m lower.Match) lower.Value {
 	}
 	pool.Inputs[0], pool.Attrs["pads"], pool.Attrs["count_include_pad"] = pad.Input(0), pads, true
 	return b.Emit(pool)[0]
+}
+
+// padAndAdd joins constants to one computed tensor without Concat, where each part would be one block of memory.
+func padAndAdd(b *lower.Builder, m lower.Match) lower.Value {
+	n, parts := m.Root(), m.Root().Inputs()
+	axis := lower.Axis(n.Int("axis"), n.Result().Rank())
+	computed := slices.DeleteFunc(slices.Clone(parts), m.IsConstant)
+	if len(computed) != 1 || len(parts) < 2 || !n.Result().Type().IsFloat() || !sym.EqualAll(n.Result().Dims()[:axis], sym.Ones(axis)) {
+		b.Decline("")
+	}
+	x, at := computed[0], slices.Index(parts, computed[0])
+	if _, fixed := sym.Consts(x.Dims()); !fixed {
+		b.Decline("")
+	}
+	before, after := make([]sym.Expr, x.Rank()), make([]sym.Expr, x.Rank())
+	for _, part := range parts[:at] {
+		before[axis] = before[axis].Add(part.Dim(axis))
+	}
+	after[axis] = n.Result().Dim(axis).Sub(before[axis]).Sub(x.Dim(axis))
+	parts[at] = b.Full(x.Type(), 0, x.Dims()...)
+	return b.Add(b.Pad(x, "constant", before, after, 0), b.Fold(b.Concat(axis, parts...)))
 }
 
 // scaleAfterProduct scales the scores of attention, where a transposed query was scaled.

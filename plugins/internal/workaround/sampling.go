@@ -16,6 +16,7 @@ var sampling = []sdk.Rule{
 	named("forward_slices", pattern.Op("Slice", pattern.Rest), gatherBackwards, "Slice(x: f32[4], starts=[3], ends=[0], axes=[0], steps=[-1])"),
 	named("whole_sizes", pattern.Op("Resize", pattern.Any(), pattern.OrAbsent(pattern.Any()), pattern.Constant()), resizeByScales,
 		`Resize(x: f32[1,1,4,4], None, f32[4]=[1,1,0.6,0.6])`),
+	named("floored_nearest", pattern.Op("Resize", pattern.Rest), resizeByGathers, `Resize(x: f32[1,1,2,2], None, None, i64[4]=[1,1,3,3])`),
 	named("whole_factors", pattern.Op("Resize", pattern.Rest), resizeByProducts, `Resize(x: f32[1,1,2,2], None, None, i64[4]=[1,1,3,3], mode="linear")`),
 }
 
@@ -41,6 +42,15 @@ func resizeByScales(b *lower.Builder, m lower.Match) lower.Value {
 	}
 	b.Decline("")
 	return lower.Value{}
+}
+
+// resizeByGathers replaces a resize to the nearest element, unless it rounds down plain multiples of the positions.
+func resizeByGathers(b *lower.Builder, m lower.Match) lower.Value {
+	n := m.Root()
+	if n.String("mode") != "nearest" || n.String("nearest_mode") == "floor" && n.String("coordinate_transformation_mode") == "asymmetric" {
+		b.Decline("")
+	}
+	return expand.ResizeByTables(b, n)
 }
 
 // resizeByProducts replaces an interpolation, unless each axis grows or shrinks a whole number of times.

@@ -11,7 +11,7 @@ import (
 )
 
 // Rules returns them all.
-func Rules() []sdk.Rule { return slices.Concat(floats, layers, sampling) }
+func Rules() []sdk.Rule { return slices.Concat(floats, layers, sampling, spelling) }
 
 func named(name string, p *pattern.Pattern, build func(*lower.Builder, lower.Match) lower.Value, example string) sdk.Rule {
 	return sdk.Simplify(name, p, build).If(name).Example(example)
