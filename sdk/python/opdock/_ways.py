@@ -32,10 +32,10 @@ def export_somehow(
         except Exception as error:  # PyTorch and the model may fail in any way.
             if name == _RECORD:  # It is only a shortcut, and the other ways know better what is wrong.
                 continue
-            if captured and not _is_about_the_graph(error):
-                raise
             if isinstance(error, OpdockError):
                 error.diagnostics = error.args = tuple(map(_in_pythons_words, error.diagnostics))
+            if captured and not _is_about_the_graph(error):
+                raise
             failures[name] = error
     raise _merged(failures)
 
