@@ -20,6 +20,7 @@ GRAPHS = {
     "idle sum": ("3, 2", "int64[0] axes = {}", "s = ReduceSum<noop_with_empty_axes = 1>(x, axes) y = Neg(s)"),
     "three axes": ("2, 3, 4, 5", "", "y = ReduceMean<axes = [1, 2, 3]>(x)"),
     "all axes": ("2, 3, 4", "", "y = ReduceL2(x)"),
+    "scalar": ("3, 4", "int64[2] axes = {0, 1}", "y = ReduceSum<keepdims = 0>(x, axes)"),
     "default strides": ("1, 3, 6, 6", "", "y = MaxPool<kernel_shape = [2, 2]>(x)"),
     "default mode": ("1, 1, 4, 6", NEAREST, "y = Resize(x, , , s)"),
     "aligned corners": (

@@ -112,7 +112,7 @@ func uniqueShape(n *shape.Node) {
 		set(sym.Unknown(), count)
 		dims[0] = n.In(0).Count()
 	}
-	if f := n.In(0).Fact(); fold.Known(f) && f.Type.Computable() {
+	if f := n.In(0).Fact(); f.HasElements() && f.Type.Computable() {
 		n.Try(func() { count = sym.Int(int64(len(distinct(n, dims, axis).firsts))) })
 	}
 	set(dims[axis], slices.Concat(dims[:axis], []sym.Expr{count}, dims[axis+1:])...)

@@ -31,7 +31,7 @@ func rangeShape(n *shape.Node) {
 		}
 		return
 	}
-	if !fold.Known(n.In(0).Fact()) || !fold.Known(n.In(1).Fact()) || !fold.Known(n.In(2).Fact()) {
+	if !n.In(0).Fact().HasElements() || !n.In(1).Fact().HasElements() || !n.In(2).Fact().HasElements() {
 		return
 	}
 	start, limit, delta := n.In(0).Scalar(), n.In(1).Scalar(), n.In(2).Scalar()

@@ -118,7 +118,7 @@ func (op Binary) Shape(n *shape.Node) {
 	}
 	dims, operands := broadcast(n)
 	n.Out(0).SetValue(func() *shape.Value { return Combined(n, op.Func, n.Out(0).Type()) })
-	if len(operands) > 0 && !slices.ContainsFunc(operands, func(f *fact.Fact) bool { return !Known(f) }) {
+	if len(operands) > 0 && !slices.ContainsFunc(operands, func(f *fact.Fact) bool { return !f.HasElements() }) {
 		op.apply(n.Out(0), dims, operands)
 	}
 }
@@ -171,7 +171,7 @@ func Where(n *shape.Node) {
 	n.Out(0).SetValue(func() *shape.Value { return Choose(n.In(0).Value(), n.In(1).Value(), n.In(2).Value()) })
 	sizes, count, _ := Small(dims)
 	switch {
-	case !Known(cond) || count > maxSymbolic && symbolic(cond):
+	case !cond.HasElements() || count > maxSymbolic && symbolic(cond):
 	case n.Out(0).Type().IsFloat():
 		a, b := spreadReals(x, sizes, count), spreadReals(y, sizes, count)
 		for i, c := range spreadInts(cond, sizes, count) {

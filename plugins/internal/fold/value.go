@@ -34,9 +34,6 @@ func LikeInput(op string, value Valued) sdk.Rule {
 	return sdk.Shape(op, With(shape.LikeInput, value)).Passes()
 }
 
-// Known reports whether f holds elements.
-func Known(f *fact.Fact) bool { return len(f.Ints)+len(f.Reals) > 0 }
-
 // NoZeros reports whether no element of f is 0.
 func NoZeros(f *fact.Fact) bool {
 	values, known := f.Floats()

@@ -61,12 +61,18 @@ func listAxes(b *lower.Builder, m lower.Match) lower.Value {
 	return b.Reduce("ReduceSum", x, lower.Axes(0, x.Rank()), keep)
 }
 
-// reduceStepwise keeps a reduction to two axes at most, and never to all of them.
+// reduceStepwise lists two axes at most in a reduction, and never all of them.
 func reduceStepwise(b *lower.Builder, m lower.Match) lower.Value {
 	n, x := m.Root(), m.Root().Input(0)
 	axes := n.Ints("axes")
 	if n.Ignore("keepdims"); n.Int("noop_with_empty_axes") != 0 && len(axes) == 0 {
 		b.Decline("")
+	}
+	if n.Result().Rank() == 0 { // A Reshape cannot make a scalar there.
+		if len(axes) == 0 {
+			b.Decline("")
+		}
+		return b.Op(n.Op(), x, lower.Attrs{"keepdims": false})
 	}
 	if len(axes) == 0 || len(axes) == x.Rank() {
 		return b.Reshape(b.Reduce(n.Op(), b.Reshape(x, sym.Int(1), x.Count()), []int{1}, true), n.Result().Dims()...)

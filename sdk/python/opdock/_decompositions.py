@@ -6,8 +6,6 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import torch
-
 from opdock import _private
 from opdock._operators import default_of, schema_of
 from opdock._state import patched
@@ -22,7 +20,7 @@ def by_overload(given: Mapping[Any, Callable[..., Any]]) -> Decompositions:
     for op, function in sorted(given.items(), key=lambda item: isinstance(item[0], _private.Overload)):
         if isinstance(op, _private.Operator):
             overloads = [getattr(op, name) for name in op.overloads()]
-        elif isinstance(op, torch.library.CustomOpDef):
+        elif isinstance(op, _private.CustomOperator):
             overloads = [_private.get(op, "overload")]
         else:
             overloads = [op]

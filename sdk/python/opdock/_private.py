@@ -17,6 +17,7 @@ _PATHS = {
     "quantized_from_integers": "torch:_make_per_tensor_quantized_tensor",
     "Operator": "torch._ops:OpOverloadPacket",
     "Overload": "torch._ops:OpOverload",
+    "CustomOperator": "torch._library.custom_ops:CustomOpDef",
     # For recording.
     "DispatchMode": "torch.utils._python_dispatch:TorchDispatchMode",
     "below_autograd": "torch._C:_AutoDispatchBelowADInplaceOrView",

@@ -30,7 +30,7 @@ func (l *linker) declare(v *graph.Value, info *onnx.ValueInfoProto) error {
 	if v.Declared == nil {
 		v.Declared = declared
 	} else {
-		v.Declared = v.Declared.Fill(declared, func(sym.Symbol) bool { return false })
+		v.Declared = v.Declared.Fill(declared, nil)
 	}
 	return nil
 }

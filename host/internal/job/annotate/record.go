@@ -155,7 +155,7 @@ func (r *recorder) decide(c declaration) decision {
 	}
 	if c.at == atOutput && declared != nil {
 		// ONNX's checker demands a rank of an output, so the declared one stays where none is known.
-		f = f.Fill(declared.Map(func(sym.Expr) sym.Expr { return sym.Unknown() }), func(sym.Symbol) bool { return false })
+		f = f.Fill(declared.Map(func(sym.Expr) sym.Expr { return sym.Unknown() }), nil)
 	}
 	written := r.spelled(f)
 	agrees := r.reconcile(written, f, declared, c.declared, c.at)
