@@ -34,6 +34,9 @@ func chooseByComparison(b *lower.Builder, m lower.Match) lower.Value {
 	if n.IsConstant(1) {
 		computed = n.Input(2)
 	}
+	if m.IsConstant(computed) {
+		return b.Fold(b.Where(n.Input(0), n.Input(1), n.Input(2)))
+	}
 	bit := b.Cast(b.Greater(b.Cast(computed, dtype.Float32), 0), dtype.Float32)
 	bounds := b.Fold(b.Where(n.Input(0), b.Const(dtype.Float32, -1), b.Const(dtype.Float32, 2)))
 	return b.Where(b.Greater(bit, bounds), n.Input(1), n.Input(2))
