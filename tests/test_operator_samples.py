@@ -11,8 +11,8 @@ from oracle.opdb.sweep import operators, select, summary, sweep
 OPSETS = [11, 18]
 
 
-def check(suites, names, opset):
-    results = list(sweep(select(suites, names), [opset]))
+def check(suites, names, opset, flags=()):
+    results = list(sweep(select(suites, names), [opset], flags))
     print(summary(results))
     assert results
     assert not [f"{result}: {result.verdict.detail}" for result in results if result.failed]
@@ -27,5 +27,5 @@ def test_a_few_operators_of_each_suite(opset):
 @pytest.mark.conformance
 @pytest.mark.parametrize("opset", OPSETS)
 @pytest.mark.parametrize("suite", SUITES)
-def test_every_operator(suite, opset):
-    check([suite], operators(), opset)
+def test_every_operator(suite, opset, daemon):
+    check([suite], operators(), opset, ["--socket", daemon.socket])
