@@ -92,6 +92,14 @@ def test_a_trained_weight_is_not_folded(convert):
     assert result.graph.initializer == model.graph.initializer
 
 
+def test_a_value_that_training_reads_is_not_lost(convert):
+    model = parse("g (float[2] x) => (float[2] y) { a = Identity(x) y = Relu(a) }")
+    model.training_info.add(algorithm=onnx.parser.parse_graph("t () => (float[2] v) { v = Add(a, y) }"))
+    assert "training_info reads a" in convert(model, status=1)
+    model.graph.output.append(onnx.helper.make_tensor_value_info("a", onnx.TensorProto.FLOAT, [2]))
+    assert convert(model).training_info == model.training_info
+
+
 def test_a_norm_that_divides_by_zero_stays(convert):
     model = """g (float[1,1,3] x) => (float[1,1,2] y) <float[1,1,2] w = {2, -1}, float[1] s = {1}, float[1] z = {0}> {
         c = Conv(x, w) y = BatchNormalization<epsilon = 0.0>(c, s, z, z, z) }"""

@@ -1,8 +1,6 @@
 package onnxio
 
 import (
-	"slices"
-
 	"github.com/opdock/opdock/host/internal/ir/diag"
 	"github.com/opdock/opdock/host/internal/ir/graph"
 	"github.com/opdock/opdock/sdk/dtype"
@@ -32,20 +30,6 @@ func (l *linker) constants(s *Scope) error {
 		s.names[v.Name] = binding{v, noProducer}
 	}
 	return nil
-}
-
-// trained returns the names of the initializers to which training gives other elements, if the graph is to be edited.
-func (l *linker) trained(s *Scope) map[string]bool {
-	if !l.editing || s.Proto != l.file.Model.Graph {
-		return nil
-	}
-	names := map[string]bool{}
-	for _, training := range l.file.Model.TrainingInfo {
-		for _, bound := range slices.Concat(training.InitializationBinding, training.UpdateBinding) {
-			names[bound.GetKey()] = true
-		}
-	}
-	return names
 }
 
 func (l *linker) constant(s *Scope, name string, t *onnx.TensorProto) (*graph.Value, error) {

@@ -138,21 +138,15 @@ func (f *File) replaceGraph(m *graph.Model, o Options) (nodes int, err error) {
 		b.err = cmp.Or(b.err, checkRespelled(p))
 	}
 	p.MetadataProps = metadata(p.MetadataProps, m.Metadata)
-	return b.nodes, b.err
+	return b.nodes, cmp.Or(b.err, checkTraining(p, newOpset))
 }
 
-// checkRespelled fails if a model that changes its opset has nodes outside its graph, which are still of the old one.
+// checkRespelled fails if a model that changes its opset still has functions, which are of the old one.
 func checkRespelled(p *onnx.ModelProto) error {
 	if len(p.Functions) > 0 {
 		return diag.Errorf("cannot change the opset of the function %s, which is not inlined", p.Functions[0].GetName()).
 			Detailf("a call stays if a plugin has a rule for it, if it is passed a graph, or if its function imports another version of a domain").
 			Tryf("keep the model's opset, or disable the plugin that has such a rule")
-	}
-	for _, training := range p.TrainingInfo {
-		if len(training.Initialization.GetNode())+len(training.Algorithm.GetNode()) > 0 {
-			return diag.Errorf("cannot change the opset of the graphs in the model's training_info").
-				Tryf("keep the model's opset, or remove training_info if the model is only for inference")
-		}
 	}
 	return nil
 }
