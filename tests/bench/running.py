@@ -49,7 +49,7 @@ def _compare(name: str, opset: int, ours: Path) -> dict[str, float]:
                 times[who].append(_cpu_seconds(run, runs))
     row = {"opdock": statistics.median(times["opdock"])}
     if "default" in times:  # Neighbouring turns share the machine's state, so their ratio is steadier than either time.
-        row["default"] = row["opdock"] * statistics.median(np.divide(times["default"], times["opdock"]))
+        row["default"] = row["opdock"] * float(np.median(np.divide(times["default"], times["opdock"])))
     return row
 
 
