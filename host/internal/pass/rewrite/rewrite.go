@@ -41,6 +41,8 @@ type Engine struct {
 	// Forecast, if set, is shown the nodes of new answers and which of their inputs stand for constants,
 	// so that it can prepare in one batch for folding them.
 	Forecast func(nodes iter.Seq[*graph.Node], constant map[*graph.Value]bool) error
+	// Declined, if set, is shared with the engines that rewrite the model before and after this one.
+	Declined Declined
 
 	session  *registry.Session
 	model    *graph.Model
@@ -56,6 +58,14 @@ type Engine struct {
 	// history gives, for a node that a rewrite made, the rules that led to it.
 	history map[*graph.Node]*generation
 	room    int
+}
+
+// Declined keeps the reason for each match that a rule has left as it is, so that it is not asked again.
+type Declined map[questionAt]string
+
+type questionAt struct {
+	key   string
+	opset int
 }
 
 type answer struct {
@@ -138,13 +148,18 @@ func (e *Engine) answerAt(at *site) *answer {
 		at.excluded = e.excluded(at.root)
 	}
 	e.key = at.appendKey(e.key[:0], &e.factKeys)
-	a := e.answers[string(e.key)]
-	if a == nil {
-		a = &answer{question: at.question(string(e.key), e.versionOf), first: at}
-		e.answers[a.question.Key], e.open = a, append(e.open, a)
-		if reason := e.malformed(at); reason != "" {
-			a.Replacement, e.open = &lowering.Replacement{Declined: reason}, e.open[:len(e.open)-1]
-		}
+	if a := e.answers[string(e.key)]; a != nil {
+		return a
+	}
+	key, a := string(e.key), &answer{}
+	reason, asked := e.Declined[questionAt{key, e.model.Opsets[""]}]
+	if !asked {
+		reason = e.malformed(at)
+	}
+	if e.answers[key] = a; reason != "" {
+		a.Replacement = &lowering.Replacement{Declined: reason}
+	} else {
+		a.question, a.first, e.open = at.question(key, e.versionOf), at, append(e.open, a)
 	}
 	return a
 }
@@ -184,7 +199,9 @@ func (e *Engine) Ask(ctx context.Context) (bool, error) {
 		} else if err != nil {
 			return false, open[i].first.blame(err.Error())
 		}
-		if a := open[i]; e.Forecast != nil && a.Declined == "" {
+		if a := open[i]; a.Declined != "" && e.Declined != nil {
+			e.Declined[questionAt{a.question.Key, e.model.Opsets[""]}] = a.Declined
+		} else if a.Declined == "" && e.Forecast != nil {
 			built = append(built, a.Nodes...)
 			for k, in := range a.Inputs {
 				constant[in] = a.first.allValues[k].Data != nil

@@ -38,8 +38,9 @@ type Options struct {
 	Strict bool
 	// Only, if set, is the one rewrite rule that is asked, apart from those that simplify before it fuses or stores.
 	Only *registry.Rule
-	// Watch is given to the rewrite engine.
-	Watch func(rule *registry.Rule, declined string)
+	// Watch and Declined are given to the rewrite engine.
+	Watch    func(rule *registry.Rule, declined string)
+	Declined rewrite.Declined
 }
 
 // Changes counts what was done, by the name of a rewrite rule or of one of the host's own steps.
@@ -130,7 +131,7 @@ func newSimplifier(ctx context.Context, s *registry.Session, m *graph.Model, o O
 		notes: map[*graph.Value]*constantNotes{}, folded: map[uint64][]foldedNode{}, reasons: map[*graph.Node][]string{},
 	}
 	p.engine = rewrite.New(s, m, p.foldDefined, o.Strict)
-	p.engine.Watch, p.engine.Forecast = o.Watch, p.forecast
+	p.engine.Watch, p.engine.Declined, p.engine.Forecast = o.Watch, o.Declined, p.forecast
 	return p
 }
 
