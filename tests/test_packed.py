@@ -1,9 +1,9 @@
-"""Recurrent layers on packed sequences."""
+"""Padded sequences, and recurrent layers on packed ones."""
 
 import pytest
 import torch
 from torch import nn, randn, tensor
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
 from oracle.capture import to_numpy
 from oracle.compare import compare
@@ -52,6 +52,26 @@ def test_other_lengths_give_pytorchs_results(client, tmp_path, name, dynamic):
     for lengths in [[6, 3, 2], [5, 3, 0], *([[2, 5, 3]] if model.is_sorted else [])]:
         with pytest.raises(WouldNotRun):
             session.run([example[0].numpy(), tensor(lengths).numpy()])
+
+
+@pytest.mark.parametrize("opset", [9, 18])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_sequences_are_padded_to_the_longest(client, tmp_path, dynamic, opset):
+    def padded(x, y):
+        return (
+            pad_sequence([x, y]),
+            pad_sequence([x, y[:, :1].double(), x[1:]], batch_first=True, padding_value=-1.5, padding_side="left"),
+            pad_sequence([x[:, 0].long(), y[:, 0].long()], batch_first=True, padding_value=-100),
+            pad_sequence([x > 0, y > 0], padding_value=True),
+            torch.view_as_real(pad_sequence([x * 1j, y + 1j], padding_value=2)),
+        )[: None if opset > 9 else -1]
+
+    axes, path = {"x": [0], "y": [0]} if dynamic else None, tmp_path / "model.onnx"
+    client.export(padded, (randn(5, 3), randn(3, 3)), path, opset=opset, dynamic_axes=axes)
+    validate(path, opset)
+    for lengths in [(5, 3), (3, 7), (4, 4)] if dynamic else [(5, 3)]:
+        inputs = [3 * randn(length, 3) for length in lengths]
+        compare(Session(path).run([x.numpy() for x in inputs]), [to_numpy(y) for y in padded(*inputs)])
 
 
 @pytest.mark.conformance

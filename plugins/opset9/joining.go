@@ -22,6 +22,7 @@ var joining = []sdk.Rule{
 	sdk.Lower("aten::flatten_dense_tensors", flattenAll),
 	sdk.Lower("aten::block_diag", blockDiag),
 	sdk.Lower("aten::_chunk_cat", chunkCat),
+	sdk.Lower("aten::pad_sequence", padSequence),
 }
 
 func catTensors(b *lower.Builder, c lower.Call) lower.Value {
@@ -106,6 +107,33 @@ func blockDiag(b *lower.Builder, c lower.Call) lower.Value {
 		left = left.Add(block.Dim(1))
 	}
 	return joined(b, 0, blocks)
+}
+
+// padSequence pads each sequence to the longest, and stacks them. The first gives the type and the other axes.
+func padSequence(b *lower.Builder, c lower.Call) lower.Value {
+	sequences, side, fill := c.Tensors("sequences"), c.String("padding_side"), c.Tensor("padding_value")
+	if len(sequences) == 0 {
+		b.Fail("there are no sequences to pad")
+	}
+	if side != "left" && side != "right" {
+		b.Fail("there is no padding side %q", side)
+	}
+	first, longest := sequences[0], sym.Int(0)
+	for _, x := range sequences {
+		longest = sym.Max(longest, x.Dim(0))
+	}
+	for i, x := range sequences {
+		before, after := make([]sym.Expr, first.Rank()), make([]sym.Expr, first.Rank())
+		if after[0] = longest.Sub(x.Dim(0)); side == "left" {
+			before, after = after, before
+		}
+		steps := b.Expand(b.Cast(x, first.Type()), slices.Replace(first.Dims(), 0, 1, x.Dim(0))...)
+		sequences[i] = constantPadded(b, steps, before, after, fill)
+	}
+	if c.Bool("batch_first") {
+		return stacked(b, 0, sequences)
+	}
+	return stacked(b, 1, sequences)
 }
 
 // chunkCat cuts each tensor into equal chunks, padding it if need be, and joins the chunks that have the same number.

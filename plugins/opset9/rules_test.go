@@ -20,6 +20,8 @@ func TestRules(t *testing.T) {
 		{Call: "aten::softmax.int(x: f32[B,3,4], dim=1)", Opset: 13, Ops: "Softmax"},
 		{Call: "aten::softmax.int(x: f32[B,3], dim=2)", Err: "axis 2 is out of range for rank 2"},
 		{Call: "aten::cat([a: f32[B,3], b: f32[N,3]])", Opset: 9, Want: "f32[B+N,3]", Ops: "Concat"},
+		{Call: "aten::pad_sequence([a: f32[B,3], b: f32[N,3]], batch_first=True)", Opset: 9, Want: "f32[2,max(B,N),3]"},
+		{Call: "aten::pad_sequence([a: f32[B,3]], padding_side=\"both\")", Err: `there is no padding side "both"`},
 		{Call: "aten::nonzero(x: bool[B,3])", Opset: 9, Want: "i64[unk0,2]"},
 		{Call: "aten::as_strided(x: f32[2,3], size=[2,2], stride=[1,1])", Opset: 9, Want: "f32[2,2]"},
 		{Call: "Concat(a: f32[B,3], b: f32[B,4], axis=1)", Want: "f32[B,7]"},

@@ -32,7 +32,7 @@ func linear() []sdk.Rule {
 			zeros_like new_zeros zero empty_like new_empty new_empty_strided scalar_tensor`),
 		rules(partwise(), "zeros empty empty_strided empty_permuted"),
 		rules(partwise(0, 1), "copy slice_scatter select_scatter diagonal_scatter fill full_like linspace"),
-		rules(partwise(0, 2), "masked_fill masked_scatter index_put _unsafe_index_put put constant_pad_nd new_full"),
+		rules(partwise(0, 2), "masked_fill masked_scatter index_put _unsafe_index_put put constant_pad_nd pad_sequence new_full"),
 		rules(partwise(0, 3), "index_copy index_fill scatter_add scatter.src scatter.value pad _unsafe_masked_index _unsafe_masked_index_put_accumulate"),
 		rules(partwise(0, 3, 4), "diff"),
 		rules(partwise(1, 2), "where.self where.Scalar where.ScalarSelf where.ScalarOther"),
