@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn, randn
 from torch.utils._pytree import GetAttrKey
+from torch.utils.checkpoint import checkpoint
 
 from oracle.compare import compare
 from oracle.runtime import Session, validate
@@ -62,6 +63,50 @@ def test_hooks_are_part_of_the_model(client, tmp_path, dynamo):
     assert_gives(result, [x], model(x))
 
 
+class Rounded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, steps):
+        ctx.save_for_backward(x)
+        ctx.wanted = ctx.needs_input_grad[0]
+        return (x * steps).round() / steps, x.new_ones(x.shape[0])
+
+
+class Scaled(torch.autograd.Function):
+    @staticmethod
+    def forward(x, factor=3):
+        return x * factor
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.factor = inputs[1]
+
+
+@BOTH
+def test_a_function_without_a_symbolic_method_is_its_forward(client, tmp_path, dynamo):
+    scaled, x = Scaled.apply, randn(5, 3)
+    for function in (lambda x: (*Rounded.apply(x, 4), Scaled.apply(x)), lambda x: (scaled(x, 2),)):
+        result = client.export(function, (x[:2],), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=dynamo)
+        assert_gives(result, [x], *function(x))
+
+
+def test_functions_around_a_layer_that_must_be_traced(client, tmp_path):
+    model, x = nn.GRU(3, 4), randn(5, 2, 3)
+    model.before = layer = nn.Linear(3, 3)
+    model.register_forward_pre_hook(lambda _, args: checkpoint(layer, Scaled.apply(*args), use_reentrant=True))
+    result = client.export(model, (x[:3],), tmp_path / "m.onnx", dynamic_axes={"input": [0]})
+    assert_gives(result, [x], *model(x))
+
+
+def test_a_function_that_computes_outside_pytorch_is_refused(client, tmp_path):
+    class Outside(torch.autograd.Function):
+        @staticmethod
+        def forward(_, x):
+            return torch.from_numpy(x.numpy().cumsum())
+
+    with pytest.raises(client.OpdockError, match="reads the data of a tensor"):
+        client.export(lambda x: Outside.apply(x), (randn(3),), tmp_path / "m.onnx", dynamo=False)
+
+
 def function_with(symbolic, forward=lambda x: torch.zeros_like(x)):
     members = {"forward": staticmethod(lambda _, x, *rest: forward(x)), "symbolic": staticmethod(symbolic)}
     return type("Spelled", (torch.autograd.Function,), members).apply
@@ -92,6 +137,21 @@ def test_a_symbolic_method_that_cannot_be_followed_is_refused(client, tmp_path, 
         client.export(lambda x: spelled(x), (randn(2, 3),), tmp_path / "m.onnx")
     with pytest.raises(client.OpdockError, match="symbolic method of Spelled"):
         client.trace(lambda x: spelled(x), (randn(2, 3),), tmp_path / "m.onnx")
+
+
+@BOTH
+@pytest.mark.parametrize("layout", ["sparse_coo", "sparse_csr"])
+def test_a_sparse_tensor_is_refused_by_name(client, tmp_path, dynamo, layout):
+    dense, path = torch.eye(3), tmp_path / "m.onnx"
+    model, sparse = nn.Linear(3, 3), dense.to_sparse(layout=getattr(torch, layout))
+    with pytest.raises(client.OpdockError, match=f"{layout} layout\n  it is the input input"):
+        client.export(model, (sparse,), path, dynamo=dynamo)
+    with pytest.raises(client.OpdockError, match="layout\n  it is a result of aten::to_sparse"):
+        client.export(lambda x: x.to_sparse() @ x, (dense,), path, dynamo=dynamo)
+    model.register_buffer("edges", sparse)
+    model.register_forward_hook(lambda module, _, result: module.edges @ result)
+    with pytest.raises(client.OpdockError, match=f"{layout} layout\n  it is the weight edges"):
+        client.export(model, (dense,), path, dynamo=dynamo)
 
 
 class Negated(nn.Module):

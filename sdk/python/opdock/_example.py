@@ -11,6 +11,7 @@ import torch
 from torch.export import Dim
 
 from opdock._diagnostics import Diagnostic, warn
+from opdock._operators import require_dense
 from opdock._private import pytree
 from opdock._resize import resized
 from opdock._snapshot import Snapshot
@@ -118,6 +119,8 @@ class Example:
         # What a **parameter collects goes by its own name.
         paths = {position: "_".join(map(str, path)) for group in (named, keywords) for path, position in leaves(group)}
         self.names = [paths[position] for position in self.positions]
+        for name, tensor in zip(self.names, self.tensors, strict=True):
+            require_dense(tensor, f"the input {name}")
         self._axes: dict[int, dict[int, Any]] = {position: {} for position in self.positions}
         self._dynamic_shapes = dynamic_shapes
         if hasattr(dynamic_shapes, "dynamic_shapes"):  # A ShapesCollection, which goes by the user's own tensors.

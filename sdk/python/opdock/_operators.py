@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from opdock import _private
+from opdock._diagnostics import Diagnostic, OpdockError
 
 # Schemas and TorchScript give types by these numbers.
 C10_TYPES = dict(
@@ -63,3 +64,11 @@ def tensors_in(x: Any) -> list[Any]:
     found: list[Any] = []
     mapped(found.append, x)
     return found
+
+
+def require_dense(x: Any, role: str) -> None:
+    """Refuses a sparse tensor in an argument or a result, before PyTorch fails to give its strides or its storage."""
+    for tensor in tensors_in(x):
+        if tensor.layout != torch.strided:
+            summary = f"cannot export a tensor with the {str(tensor.layout).removeprefix('torch.')} layout"
+            raise OpdockError(Diagnostic(summary, [f"it is {role}"], "a dense tensor: to_dense()"))

@@ -17,6 +17,7 @@ from opdock._decompositions import Decompositions, decomposing, decomposing_expo
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example, Observer, Slot, dim_name
 from opdock._formula import Formula
+from opdock._operators import require_dense
 from opdock._private import pytree
 from opdock._sizes import Space
 from opdock._snapshot import Snapshot
@@ -38,6 +39,8 @@ class Program:
             and any(n.target in decompositions for n in _nodes_in(program.graph_module))
         ):
             program = program.run_decompositions(dict(decompositions))
+        for name, weight in (program.state_dict | program.constants).items():
+            require_dense(weight, f"the weight {name}")
         self._example, self._program, self._decompositions = example, program, decompositions
         self._inputs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
         self._fakes = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}

@@ -19,9 +19,10 @@ from opdock._decompositions import Decompositions
 from opdock._dependence import Invariants
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example
-from opdock._operators import C10_TYPES, overload, schema_of, written_by
+from opdock._operators import C10_TYPES, overload, require_dense, schema_of, written_by
 from opdock._private import pytree
 from opdock._readings import Reading
+from opdock._symbolic import FunctionInTraceError
 from opdock._traced_file import NUMBER_TYPES, Place, TracedFile, Value, is_default
 from opdock._tracer import run_tracer
 
@@ -199,9 +200,13 @@ class Replay:
     def _operator(self, node: Any) -> Any:
         text = node.schema()
         if text not in self._operators:
+            if node.kind() == "prim::PythonOp":
+                summary = f"cannot export the Python function {node.pyname()} from a traced graph"
+                fix = "write it with PyTorch's operators; for a Function, look its apply up at each call"
+                raise FunctionInTraceError(*refusal(node, summary, fix).diagnostics)
             if text == "(no schema)" or "..." in text:
-                kind = f"the Python function {node.pyname()}" if node.kind() == "prim::PythonOp" else node.kind()
-                raise refusal(node, f"cannot export {kind} from a traced graph", "write it with PyTorch's operators")
+                summary = f"cannot export {node.kind()} from a traced graph"
+                raise refusal(node, summary, "write it with PyTorch's operators")
             self._operators[text] = overload(text.partition("(")[0])
         return self._operators[text]
 
@@ -217,6 +222,7 @@ class Replay:
         args = [example_of(x) for argument, x in given if not argument.kwarg_only]
         kwargs = {argument.name: example_of(x) for argument, x in given if argument.kwarg_only}
         result = op(*args, **kwargs)
+        require_dense(result, f"a result of {schema.name}")
         computed = any(isinstance(x, Value) for x in pytree.tree_leaves(inputs))
         computed = computed and not self._invariants.gives_constants(op, inputs)
         gives_tensor = any(isinstance(x, torch.Tensor) for x in pytree.tree_leaves(result))

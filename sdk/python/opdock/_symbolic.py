@@ -17,8 +17,8 @@ from opdock._state import patched
 _FIX = "call torch.onnx.ops.symbolic in the module, or remove the symbolic method to export forward"
 
 
-class SymbolicInTraceError(OpdockError):
-    """A trace met a function with a `symbolic` method."""
+class FunctionInTraceError(OpdockError):
+    """A trace met a `torch.autograd.Function` that only `torch.export` can follow."""
 
 
 @contextlib.contextmanager
@@ -49,8 +49,8 @@ def _spelled(function: Any, opsets: Mapping[str, int] | None) -> Any:
 
     @functools.wraps(forward)
     def replacement(*args: Any, **kwargs: Any) -> Any:
-        if opsets is None:
-            raise SymbolicInTraceError(Diagnostic(f"{summary} from a traced graph", fix=_FIX))
+        if opsets is None:  # Only a program has the sizes that its nodes declare.
+            raise FunctionInTraceError(Diagnostic(f"{summary} from a traced graph", fix=_FIX))
         # Only the types and shapes of these count. The forward may be a dummy, and must not write to the real inputs.
         results = forward(*(x.clone() if isinstance(x, torch.Tensor) else x for x in args), **kwargs)
         given = [_Value(x) if isinstance(x, torch.Tensor) else x for x in args if not isinstance(x, FunctionCtx)]

@@ -16,6 +16,7 @@ from onnx import TensorProto, helper
 from opdock import _private
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Observer
+from opdock._operators import require_dense
 
 _FORMAT_VERSION = 1
 _LARGEST_INLINE = 1024  # bytes
@@ -117,6 +118,7 @@ class TracedFile:
 
     def weight(self, x: Any, place: Place) -> Any:
         """Returns a constant as it is, or its value if it is state, which changes from run to run."""
+        require_dense(x, f"the weight {self._names[id(x)][1]}" if id(x) in self._names else "a constant")
         if not (
             self._is_state and isinstance(x, torch.Tensor) and (storage := _private.storage_id(x)) in self._is_state
         ):

@@ -9,6 +9,7 @@ import torch
 from opdock import _private
 from opdock._example import Example, keyed_leaves
 from opdock._readings import Reading, Readings, Steering
+from opdock._state import patched
 
 
 class Run(NamedTuple):
@@ -31,7 +32,7 @@ class _FlatCall(torch.nn.Module):
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         args, kwargs = self.arguments(tensors)
-        with self.readings.noting():
+        with self.readings.noting(), patched(torch.autograd.Function, "apply", classmethod(_apply_inline)):
             results = self.model(*args, **kwargs)
         outputs = []
         for key, leaf in keyed_leaves(results):
@@ -39,6 +40,16 @@ class _FlatCall(torch.nn.Module):
                 outputs.append(leaf if isinstance(leaf, torch.Tensor) else torch.tensor(leaf))
                 self.note(key, outputs[-1])
         return *outputs, *(reading.tensor for reading in self.readings.found)
+
+
+def _apply_inline(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls the forward of a `torch.autograd.Function` as plain code. The tracer would keep it as one opaque node."""
+    with torch.no_grad():
+        if function.setup_context is not torch.autograd.Function.setup_context:
+            return function.forward(*args, **kwargs)
+        context: Any = torch.autograd.function.FunctionCtx()
+        context.needs_input_grad = (False,) * len(args)
+        return function.forward(context, *args, **kwargs)
 
 
 def run_tracer(example: Example, steering: Steering | None = None) -> Run:

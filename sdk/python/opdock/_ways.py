@@ -12,7 +12,7 @@ from opdock._capture import Captured, Settings, exported, given, recorded, trace
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example
 from opdock._survey import ExampleError, FrozenError
-from opdock._symbolic import SymbolicInTraceError
+from opdock._symbolic import FunctionInTraceError
 
 Way = Callable[[Example, Settings], Captured]
 
@@ -52,7 +52,7 @@ def _ways(example: Example, dynamo: bool | None, failures: Mapping[str, Exceptio
         yield _RECORD, functools.partial(recorded, as_trace=dynamo is False)
     if dynamo is False or (dynamo is None and only_traces):
         yield _TRACE, traced
-        if isinstance(failures[_TRACE], SymbolicInTraceError):  # Only a program has the sizes that its nodes declare.
+        if isinstance(failures[_TRACE], FunctionInTraceError):
             yield _EXPORT, exported
         return
     order = [(_EXPORT, exported), (_TRACE, traced)]
