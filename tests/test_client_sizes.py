@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import random
 
 import numpy as np
@@ -494,10 +495,51 @@ def catches_its_check(x):
     return x * 1
 
 
-@pytest.mark.parametrize("function", [returns_before_it_raises, catches_its_check])
+def is_small(x):
+    return bool(x.abs().max() < 100)
+
+
+def checks_and_branches(x):
+    assert is_small(x / 100)
+    return x * 1 if is_small(x) else x / 100
+
+
+@pytest.mark.parametrize("function", [returns_before_it_raises, catches_its_check, checks_and_branches])
 def test_a_check_that_may_go_on_is_a_branch(client, tmp_path, function):
     with pytest.raises(client.OpdockError, match="cannot trace Python code that reads the data"):
         client.export(function, (randn(4),), tmp_path / "m.onnx", dynamo=False)
+
+
+def test_what_is_only_checked_or_printed_is_traced(client, tmp_path):
+    def function(x):
+        assert is_small(x)
+        print("mean", x.mean().item())
+        return torch.distributions.Normal(x, x.exp()).log_prob(x * 2) + torch.distributions.Bernoulli(logits=x).mean
+
+    client.export(function, (randn(4),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=False)
+    assert right_at(tmp_path / "m.onnx", function, randn, [1, 4, 9]) == [1, 4, 9]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: nn.functional.pad(x, (0, math.ceil(x.shape[1] / 4) * 4 - x.shape[1])),
+        lambda x: x * math.floor(x.shape[1] * 0.7) + round(x.shape[1] / 2),
+        lambda x: x * abs(x.shape[0] - x.shape[1]) + abs(x.shape[0] - x.shape[1] / 2),
+        lambda x: x.new_ones(torch.sym_sum([*x.shape, 1])),
+        lambda x: torch.tensor(x.shape).to(torch.result_type(x, 1)) + torch.can_cast(x.dtype, torch.int),
+    ],
+)
+def test_functions_of_sizes_and_types_in_a_program(client, tmp_path, function):
+    client.export(function, (randn(3, 9),), tmp_path / "m.onnx", dynamic_axes={"x": [0, 1]}, dynamo=True)
+    sizes = list(itertools.product([2, 7], [3, 5, 6, 7, 10, 30]))
+    assert right_at(tmp_path / "m.onnx", function, randn, sizes) == sizes
+
+
+def test_a_size_that_is_rounded_to_digits_is_refused(client, tmp_path):
+    with pytest.raises(client.OpdockError, match="rounds to digits") as failure:
+        client.export(lambda x: x * round(x.shape[0] / 3, 1), (randn(4),), dynamic_axes={"x": [0]}, dynamo=True)
+    assert "decompositions" not in str(failure.value)
 
 
 @BOTH

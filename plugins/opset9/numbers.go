@@ -29,10 +29,13 @@ var pythonNumbers = []sdk.Rule{
 	sdk.Lower("math::trunc", numberAs(dtype.Int64)),
 	sdk.Lower("math::floor", numberRounded("aten::floor")),
 	sdk.Lower("math::ceil", numberRounded("aten::ceil")),
+	sdk.Lower("builtins::round", numberNearest),
 	sdk.Lower("torch::_sym_sqrt", numberRoot),
 
 	sdk.Lower("operator::pos", itemOf),
 	sdk.Lower("operator::neg", numberNegated),
+	sdk.Lower("operator::abs", numberMagnitude),
+	sdk.Lower("torch::sym_sum", sizeSum),
 	sdk.Lower("operator::add", numberArithmetic("aten::add.Tensor", sym.Expr.Add)),
 	sdk.Lower("operator::sub", numberArithmetic("aten::sub.Tensor", sym.Expr.Sub)),
 	sdk.Lower("operator::mul", numberArithmetic("aten::mul.Tensor", sym.Expr.Mul)),
@@ -61,6 +64,10 @@ var pythonNumbers = []sdk.Rule{
 	sdk.Lower("aten::_assert_tensor_metadata", assumed),
 	sdk.Lower("aten::sym_constrain_range", assumed),
 	sdk.Lower("aten::sym_constrain_range_for_size", assumed),
+
+	sdk.Lower("aten::promote_types", answered),
+	sdk.Lower("aten::result_type", answered),
+	sdk.Lower("aten::can_cast", answered),
 }
 
 func sizeOfAxis(b *lower.Builder, c lower.Call) lower.Value {
@@ -99,6 +106,13 @@ func numberRounded(op string) func(*lower.Builder, lower.Call) lower.Value {
 	return func(b *lower.Builder, c lower.Call) lower.Value { return b.Cast(b.Call(op, itemOf(b, c)), dtype.Int64) }
 }
 
+func numberNearest(b *lower.Builder, c lower.Call) lower.Value {
+	if c.Has("ndigits") {
+		b.Decline("Python rounds to digits in decimal, which ONNX cannot")
+	}
+	return numberRounded("aten::round.default")(b, c)
+}
+
 func numberRoot(b *lower.Builder, c lower.Call) lower.Value {
 	return b.Op("Sqrt", numberAs(dtype.Float64)(b, c))
 }
@@ -109,6 +123,19 @@ func numberNegated(b *lower.Builder, c lower.Call) lower.Value {
 		return b.Neg(itemOf(b, c))
 	}
 	return b.Size(b.SizeOf(x).Neg())
+}
+
+func numberMagnitude(b *lower.Builder, c lower.Call) lower.Value {
+	x := itemOf(b, c)
+	if x.Type().IsFloat() {
+		return b.Call("aten::abs", x)
+	}
+	size := b.SizeOf(x)
+	return b.Size(sym.Max(size, size.Neg()))
+}
+
+func sizeSum(b *lower.Builder, c lower.Call) lower.Value {
+	return b.Size(sym.Sum(c.Sizes(c.Arg(0))...))
 }
 
 // numberPair returns the first two arguments as scalars of one type, which is at least as wide as floor.
@@ -159,6 +186,9 @@ func numberChoice(b *lower.Builder, c lower.Call) lower.Value {
 	t := pythonType(lower.ResultType(x, y))
 	return b.Where(numberAs(dtype.Bool)(b, c), b.Const(t, x), b.Const(t, y))
 }
+
+// answered drops a question about element types. The program has the answer as a constant wherever it is used.
+func answered(b *lower.Builder, c lower.Call) []lower.Value { return assumed(b, c) }
 
 // assumed drops a run-time check, which ONNX cannot make: the model holds where the check passes.
 func assumed(_ *lower.Builder, c lower.Call) []lower.Value {

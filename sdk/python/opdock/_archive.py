@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import math
 import operator
 import zipfile
 from pathlib import Path
@@ -15,6 +16,8 @@ from opdock._state import patched
 
 _WEIGHTS = "data/weights/"
 _LARGE = 1 << 16  # bytes
+# PyTorch captures these functions of sizes, but its list of those that it saves lacks them.
+_ON_NUMBERS = {math.ceil, math.floor, round, operator.abs, torch.sym_sum}
 
 
 def save(program: torch.export.ExportedProgram, path: Path, keep_example: bool) -> None:
@@ -37,6 +40,8 @@ def save(program: torch.export.ExportedProgram, path: Path, keep_example: bool) 
             for node in list(module.graph.nodes) if isinstance(module, torch.fx.GraphModule) else ():
                 if getattr(node.target, "namespace", None) == "onnx_symbolic":
                     _respell_rows(node, undo)
+        listed = _private.name_in(_private.serialize, "number_functions")
+        undo.enter_context(patched(_private.serialize, listed, getattr(_private.serialize, listed) | _ON_NUMBERS))
         # PyTorch tests itself by making a canonical copy, which it throws away. That is most of a save's time.
         undo.enter_context(patched(_private.serialize, "canonicalize", lambda ep, constants=None: ep))
         torch.export.save(program, outline)

@@ -16,8 +16,9 @@ _READ_TEXT = {"int", "float", "eval", "getattr", "hasattr", "get"}
 
 
 class _Lines(NamedTuple):
-    # Those of checks, such as `assert` and `if ...: raise`.
+    # Those of checks, such as `assert` and `if ...: raise`, and of `print`.
     checks: set[int]
+    returns: set[int]
     # Those where an error may be caught.
     caught: set[int]
     # Those where a formatted string is parsed, compared or looked up.
@@ -25,10 +26,8 @@ class _Lines(NamedTuple):
 
 
 def validates(frame: FrameType) -> bool:
-    """Reports whether a frame is at a test whose other answer would raise an error that the model does not catch."""
-    if frame.f_back is None or not (
-        frame.f_lineno in _lines(frame).checks or frame.f_code.co_qualname in _ONLY_FOR_TESTS
-    ):
+    """Reports whether what a frame computes is only printed, or decides an error that the model does not catch."""
+    if not _is_checked(frame):
         return False
     caller: FrameType | None = frame
     while caller and (package := str(caller.f_globals.get("__name__")).partition(".")[0]) != "opdock":
@@ -36,6 +35,16 @@ def validates(frame: FrameType) -> bool:
             return False
         caller = caller.f_back
     return True
+
+
+def _is_checked(frame: FrameType) -> bool:
+    """Reports whether a frame is at a check, or returns its value to one."""
+    if frame.f_back is None:
+        return False
+    lines = _lines(frame)
+    if frame.f_lineno in lines.checks or frame.f_code.co_qualname in _ONLY_FOR_TESTS:
+        return True
+    return frame.f_lineno in lines.returns and _is_checked(frame.f_back)
 
 
 def writes_a_message(frame: FrameType) -> bool:
@@ -65,7 +74,7 @@ def _classified(source: str) -> _Lines:
     try:
         nodes = list(ast.walk(ast.parse(source)))
     except SyntaxError:
-        return _Lines(set(), set(), set())
+        return _Lines(set(), set(), set(), set())
     tests: list[ast.expr] = []
     caught: list[ast.stmt] = []
     for node in nodes:
@@ -77,7 +86,8 @@ def _classified(source: str) -> _Lines:
             caught += node.body
     uses = [node for node in nodes if isinstance(node, ast.Subscript | ast.Compare) or _calls(node, _READ_TEXT)]
     texts = [x for use in uses for x in ast.walk(use) if isinstance(x, ast.JoinedStr) or _calls(x, _WRITE_TEXT)]
-    return _Lines(_span(tests), _span(caught), _span(texts))
+    returns = [node for node in nodes if isinstance(node, ast.Return)]
+    return _Lines(_span(tests), _span(returns), _span(caught), _span(texts))
 
 
 def _calls(node: ast.AST, names: set[str]) -> bool:
@@ -85,7 +95,7 @@ def _calls(node: ast.AST, names: set[str]) -> bool:
 
 
 def _is_check(call: ast.Call) -> bool:
-    return isinstance(call.func, ast.Attribute) and ast.unparse(call.func) in ("torch._assert", "torch._check")
+    return ast.unparse(call.func) in ("torch._assert", "torch._check", "print")
 
 
 def _may_catch(node: ast.Try | ast.TryStar | ast.With) -> bool:

@@ -50,6 +50,7 @@ _ATTRIBUTES = {
     "schema": "_schema",
     "overload": "_opoverload",
     "version": "_version",
+    "number_functions": "_SYM_OPS",
     "expression": "_expr",
     "is_exporting": "_is_onnx_exporting",
     "is_tracing": "_is_tracing",

@@ -89,7 +89,9 @@ def _in_pythons_words(refusal: Diagnostic) -> Diagnostic:
     """The host offers its flags, and a plugin for an unsupported operator. In Python there is an easier way."""
     refusal = refusal._replace(fix=re.sub(r"--state (io|reset)", r'state="\1"', refusal.fix))
     plugin = "add a rule of your own"
-    if not refusal.operator or plugin not in refusal.fix:
+    domain, _, name = (refusal.operator or "").partition("::")
+    # One of Python's own functions has no entry in torch.ops.
+    if not name or plugin not in refusal.fix or not hasattr(getattr(torch.ops, domain), name.partition(".")[0]):
         return refusal
     offer = f"decompositions={{torch.ops.{refusal.operator.replace('::', '.')}: function}}, written in PyTorch"
     return refusal._replace(fix=refusal.fix.replace(plugin, f"{offer}, or {plugin}"))
