@@ -93,7 +93,7 @@ def _in_pythons_words(refusal: Diagnostic) -> Diagnostic:
     # One of Python's own functions has no entry in torch.ops.
     if not name or plugin not in refusal.fix or not hasattr(getattr(torch.ops, domain), name.partition(".")[0]):
         return refusal
-    offer = f"decompositions={{torch.ops.{refusal.operator.replace('::', '.')}: function}}, written in PyTorch"
+    offer = f"decompositions={{torch.ops.{domain}.{name}: function}}, written in PyTorch"
     return refusal._replace(fix=refusal.fix.replace(plugin, f"{offer}, or {plugin}"))
 
 
