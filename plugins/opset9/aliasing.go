@@ -156,7 +156,26 @@ func staysInside(b *lower.Builder, c lower.Call) bool {
 	if !byStrides(b, c, c.Tensor("self"), isRowMajor) || in.Offset != 0 || last >= count && !slices.Contains(out.Sizes, 0) {
 		b.Decline("it reads the memory under a view, which is not laid out as the view is")
 	}
+	for axis, size := range c.Sizes("size") {
+		declineIfSingle(b, size, out.Sizes[axis])
+	}
 	return true
+}
+
+// hidesNoOverlap serves unfold, whose windows overlap if they are longer than the step.
+func hidesNoOverlap(b *lower.Builder, c lower.Call) bool {
+	if x := c.Tensor("self"); x.Rank() > 0 && c.Size("size").LessEq(c.Size("step")) != sym.Yes {
+		axis := c.Axis("dimension", x.Rank())
+		declineIfSingle(b, x.Dim(axis), c.ResultLayout(0).Sizes[axis])
+	}
+	return true
+}
+
+// declineIfSingle declines a view with one element on an axis that can grow. Overlap is judged at the example's sizes.
+func declineIfSingle(b *lower.Builder, size sym.Expr, atExample int64) {
+	if _, fixed := size.Const(); !fixed && atExample == 1 {
+		b.Decline("its elements may be one place in memory at other sizes; clone() it first")
+	}
 }
 
 // sumsNothing holds for an einsum that only rearranges one tensor, or takes its diagonals.

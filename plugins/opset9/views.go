@@ -45,7 +45,7 @@ var viewRules = slices.Concat(
 	// Parts cut at indices overlap if those do not ascend.
 	viewsOf(backSplit, nil, "dsplit.array", "hsplit.array", "tensor_split.indices", "tensor_split.tensor_indices_or_sections", "vsplit.array"),
 
-	viewsOf(backByPosition, nil, "unfold"),
+	viewsOf(backByPosition, hidesNoOverlap, "unfold"),
 	viewsOf(backStrided, staysInside, "as_strided", "as_strided_"),
 	viewsOf(backByPosition, sumsNothing, "einsum"),
 	viewsOf(backRetyped, nil, "view.dtype"),
