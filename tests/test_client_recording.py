@@ -31,7 +31,7 @@ class SteppedAside(BaseException):
 def record(client, tmp_path, monkeypatch):
     """Exports a model by recording only."""
 
-    def step_aside(*_):
+    def step_aside(*_, **__):
         raise SteppedAside
 
     def export(model, *args, **options):

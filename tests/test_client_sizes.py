@@ -74,6 +74,69 @@ def test_a_difference_at_a_small_size_becomes_a_guard(client, tmp_path, function
     assert ran == list(itertools.product((1, 3), lengths))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (nn.functional.pad(x, (0, -x.shape[2] % 4)) * 2)[..., : x.shape[2]],
+        lambda x: (x.mT * 2).reshape(x.shape),
+        lambda x: x.reshape(x.shape[0], -1, 4) * 2,
+    ],
+)
+def test_how_pytorch_lays_out_a_view_is_no_guard(client, tmp_path, function):
+    client.export(function, (randn(2, 8, 7),), tmp_path / "m.onnx", dynamic_axes={"x": [0, 2]})
+    assert right_at(tmp_path / "m.onnx", function, lambda n: randn(3, 8, n), range(2, 18)) == list(range(2, 18))
+
+
+def test_a_trace_that_fixes_an_axis_does_not_replace_a_program(client, tmp_path):
+    def function(x):
+        return (x.mT * 2).reshape(x.shape) + math.ceil(x.shape[0] / 2)
+
+    client.export(function, (randn(2, 8, 7),), tmp_path / "m.onnx", dynamic_shapes=({0: Dim.AUTO, 2: Dim.AUTO},))
+    assert right_at(tmp_path / "m.onnx", function, randn, [(5, 8, 7)])
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_computed_size_that_is_squeezed_on_the_example(client, tmp_path, batch):
+    def function(x):
+        return x[:, 1:].squeeze(1).cumsum(-1)
+
+    sizes = ({0: Dim.DYNAMIC, 1: Dim.AUTO},)
+    client.export(function, (randn(batch, 2),), tmp_path / "m.onnx", dynamic_shapes=sizes, dynamo=True)
+    assert right_at(tmp_path / "m.onnx", function, randn, [(1, 2), (3, 2), (3, 4)]) == [(1, 2), (3, 2)]
+
+
+def test_a_view_that_pytorch_records_as_a_copy(client, tmp_path):
+    def function(x, y):
+        windows = y.unfold(0, 2, 1) + torch.arange(2)
+        windows.mT.contiguous().add_(2)
+        return x * 1, windows
+
+    client.export(function, (randn(1), randn(4, 3)), tmp_path / "m.onnx", dynamic_axes={"x": [0], "y": [0, 1]})
+    assert right_at(tmp_path / "m.onnx", function, lambda *size: (randn(1), randn(size)), [(4, 3), (6, 5)])
+
+
+@BOTH
+@pytest.mark.parametrize("windows", [lambda y: y.unfold(0, 2, 1), lambda y: y.as_strided((y.shape[0] - 1, 2), (1, 1))])
+def test_a_write_to_windows_that_overlap_only_at_other_sizes(client, windows, dynamo):
+    def function(x, y):
+        view = windows(y * 1)
+        view[0].add_(1)
+        return x * 1, view + 0
+
+    with pytest.raises(client.OpdockError, match="one place in memory"):
+        client.export(function, (randn(1), randn(2)), dynamic_axes={"x": [0], "y": [0]}, dynamo=dynamo)
+
+
+def test_only_the_conditions_that_fix_an_axis_are_blamed(client, tmp_path):
+    def function(x):
+        assert x.shape[0] == (x * 2).shape[0]
+        return x * int(x.shape[0])
+
+    with pytest.raises(client.OpdockError, match=r"holds only where x.shape\[0\] == 3") as failure:
+        client.export(function, (randn(3),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=False)
+    assert str(failure.value).count("holds only where") == 1
+
+
 @BOTH
 def test_dims_that_are_small_together(client, tmp_path, dynamo):
     def function(x):

@@ -33,6 +33,32 @@ def test_a_graph_that_the_host_refuses_gives_way_to_the_next(client, tmp_path):
     assert_matches(client.export(function, (randn(9),), tmp_path / "m.onnx", opset=9), function, randn(9))
 
 
+@pytest.mark.parametrize("traceable", [True, False])
+def test_sizes_with_long_formulas_are_traced_if_they_can_be(client, tmp_path, capsys, traceable):
+    def function(x):
+        print("trace" * torch.jit.is_tracing(), "export" * isinstance(x.shape[-1], torch.SymInt))
+        assert traceable or not torch.jit.is_tracing()
+        for _ in range(4):
+            x = torch.nn.functional.pad(x, (0, x.shape[-1] % 2))[..., ::2]
+        return x
+
+    result = client.export(function, (randn(2, 100),), tmp_path / "m.onnx", dynamic_axes={"x": [1]})
+    ways = capsys.readouterr().out.split()
+    assert ways[:2] == ["export", "trace"] and ways[-1] == ("trace" if traceable else "export")
+    for length in (64, 77):
+        assert_matches(result, function, randn(2, length))
+
+
+def test_control_flow_on_dynamic_sizes_is_captured_by_default(client, tmp_path):
+    def function(x):
+        y = torch.cond(x.sum() > 0, torch.cos, torch.sin, (x,))
+        return torch.while_loop(lambda n, y: n < 3, lambda n, y: (n + 1, y * 2), (torch.tensor(0), y))[1]
+
+    result = client.export(function, (randn(3),), tmp_path / "m.onnx", dynamic_axes={"x": [0]})
+    for sign in (1, -1):
+        assert_matches(result, function, sign * torch.rand(5))
+
+
 def test_one_message_has_each_cause(client, tmp_path):
     with pytest.raises(client.OpdockError, match="each way of capturing it failed") as failure:
         client.export(lambda x: x if x.sum() > 0 else -x, (randn(3),), tmp_path / "m.onnx")

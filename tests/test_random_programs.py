@@ -31,12 +31,15 @@ def at_size_one(loaded):
     return run
 
 
+def every_axis(program):
+    return [dict.fromkeys(range(len(shape)), Dim.AUTO) for shape in program.example]
+
+
 def saved_outcomes(seed, folder):
     program, path = random_programs.generate(seed), folder / "program.pt2"
-    dynamic = [dict.fromkeys(range(len(shape)), Dim.AUTO) for shape in program.example]
     inputs, decompose = random_programs.inputs(program.example), seed % 4 == 3
     try:
-        save_program(program.module, inputs, path, dynamic_shapes=dynamic, decompose=decompose)
+        save_program(program.module, inputs, path, dynamic_shapes=every_axis(program), decompose=decompose)
         loaded = torch.export.load(path)
     except Exception:  # PyTorch cannot capture every program, nor read back all that it saves.
         return Counter(["programs not captured"])
@@ -54,6 +57,22 @@ def saved_outcomes(seed, folder):
 def test_saved_programs(batch, tmp_path):
     outcomes = sum((saved_outcomes(seed, tmp_path) for seed in range(batch * BATCH, (batch + 1) * BATCH)), Counter())
     print(dict(outcomes))
+    assert outcomes["right"] > 10 * outcomes["lost in rounding"]
+
+
+@pytest.mark.filterwarnings("ignore::opdock.OpdockWarning")
+@pytest.mark.parametrize("batch", batches(1, 20))
+def test_live_modules(client, batch, tmp_path):
+    outcomes, path = Counter(), tmp_path / "m.onnx"
+    for seed in range(batch * BATCH, (batch + 1) * BATCH):
+        program = random_programs.generate(seed)
+        inputs, opset = random_programs.inputs(program.example), OPSETS[seed % len(OPSETS)]
+        try:
+            client.export(program.module, inputs, path, opset=opset, dynamic_shapes=every_axis(program))
+        except client.OpdockError as refusal:
+            assert "several elements" in str(refusal), f"{refusal}\n{program.source}"
+        else:
+            outcomes += random_programs.judge(program, path, path, seed)
     assert outcomes["right"] > 10 * outcomes["lost in rounding"]
 
 

@@ -77,24 +77,30 @@ def recorded(example: Example, settings: Settings, as_trace: bool) -> Captured:
     return Captured(recording, [], [])
 
 
-def traced(example: Example, settings: Settings) -> Captured:
-    """Traces a model. An axis of size 1 would be squeezed and broadcast for good, so larger examples come first."""
+def traced(example: Example, settings: Settings, fixes_nothing: bool = False) -> Captured:
+    """Traces a model. With `fixes_nothing`, even a `Dim.AUTO` must stay dynamic."""
     state = example.snapshot()
+    # An axis of size 1 would be squeezed and broadcast for good, so larger examples come first.
     examples = itertools.chain(_grown(example, state), [example])
     with symbolic_functions(None), state.without_gradients():
         make = functools.partial(Trace, state=state, rehearse=settings.rehearse, decompositions=settings.decompositions)
-        return _first_right(examples, make, example, state, settings.resets)
+        captured = _first_right(examples, make, example, state, settings.resets)
+    if fixes_nothing and (slots := captured.graph.space.frozen()):
+        raise FrozenError(*(example.frozen(slot, []) for slot in slots))
+    return captured
 
 
-def exported(example: Example, settings: Settings, strict: bool = False) -> Captured:
-    """Captures a model with `torch.export`."""
+def exported(example: Example, settings: Settings, strict: bool = False, gives_way: bool = False) -> Captured:
+    """Captures a model with `torch.export`. If it `gives_way`, it may raise `BetterTracedError`."""
     state = example.snapshot()
     # At size 1, PyTorch often fixes an axis. That is no error if it may choose, so then the larger example is first.
     chooses = any(example.size(slot) < 2 and not example.must_be_dynamic(slot) for slot in example.dynamic)
     larger = _grown(example, state)
     examples = itertools.chain(larger, [example]) if chooses else itertools.chain([example], larger)
     with symbolic_functions(settings.opsets):
-        make = functools.partial(Program.of, state=state, decompositions=settings.decompositions, strict=strict)
+        make = functools.partial(
+            Program.of, state=state, decompositions=settings.decompositions, strict=strict, gives_way=gives_way
+        )
         return _first_right(examples, make, example, state, settings.resets)
 
 

@@ -13,6 +13,7 @@ from torch.export.graph_signature import InputKind, OutputKind, SymIntArgument, 
 
 from opdock import _private
 from opdock._archive import save
+from opdock._better_traced import ShortSizes, require_no_gaps
 from opdock._decompositions import Decompositions, decomposing, decomposing_export
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example, Observer, Slot, dim_name
@@ -21,6 +22,7 @@ from opdock._operators import require_dense
 from opdock._private import pytree
 from opdock._sizes import Space
 from opdock._snapshot import Snapshot
+from opdock._survey import outcome, outside_guards
 
 # The exported model has none of these, so they must not hide what it would compute.
 _ASSERTIONS = ("aten._assert", "aten.sym_constrain_range")
@@ -48,19 +50,32 @@ class Program:
         self.quantized = any("quant" in str(node.target) for node in program.graph.nodes if node.op == "call_function")
 
     @classmethod
-    def of(cls, example: Example, state: Snapshot, decompositions: Decompositions, strict: bool = False) -> Self:
-        """Captures a module or a function."""
+    def of(
+        cls,
+        example: Example,
+        state: Snapshot,
+        decompositions: Decompositions,
+        strict: bool = False,
+        gives_way: bool = False,
+    ) -> Self:
+        """Captures a module or a function. If it `gives_way`, it may raise `BetterTracedError`."""
         module = example.model if isinstance(example.model, torch.nn.Module) else _module_of(example.model)
         # Otherwise PyTorch fixes a dynamic axis whose example has size 1.
         oblivious = example.has_small_axis() or _private.size_settings.backed_size_oblivious
         shapes = example.dynamic_shapes()
         settings = _private.size_settings.patch(backed_size_oblivious=oblivious)
-        with state, settings, decomposing_export(decompositions), _quiet_if_it_fails():
+        limit = ShortSizes() if gives_way else contextlib.nullcontext()
+        with state, settings, limit, decomposing_export(decompositions), _quiet_if_it_fails():
             program = torch.export.export(module, example.args, example.kwargs, dynamic_shapes=shapes, strict=strict)
         arguments = pytree.tree_leaves([(node.args, node.kwargs) for node in program.graph.nodes])
         if any(x in (torch.quint8, torch.qint8, torch.qint32) for x in arguments if isinstance(x, torch.dtype)):
             raise OpdockError(Diagnostic("a program cannot hold quantized tensors", fix="dynamo=False, to trace it"))
-        return cls(program, example, decompositions)
+        captured = cls(program, example, decompositions)
+        if gives_way:
+            require_no_gaps(captured.space)
+        if oblivious:
+            captured._require_recorded_ranks(state)
+        return captured
 
     @functools.cached_property
     def space(self) -> Space:
@@ -147,7 +162,22 @@ class Program:
         state = {**program.constants, **program.state_dict}
         specs = program.graph_signature.input_specs
         inputs = [next(given) if spec.kind == InputKind.USER_INPUT else state[str(spec.target)] for spec in specs]
-        return _interpret(program.graph_module, observe, *inputs)
+        return _interpret(program.graph_module, observe, not self._is_given, *inputs)
+
+    def _require_recorded_ranks(self, state: Snapshot) -> None:
+        """A size-oblivious capture takes no computed size to be 1, so it may keep an axis that the example loses."""
+        fakes = {node.name: node.meta.get("val") for node in self._program.graph.nodes}
+        ranks = {name: x.dim() for name, x in fakes.items() if torch.is_tensor(x) and any(map(_comes_to_one, x.shape))}
+        lost: list[str] = []
+
+        def run(example: Example) -> list[Any]:
+            self._interpret(example, lambda name, x: lost.extend([name] * (x.dim() < ranks.get(name, 0))))
+            return []
+
+        if ranks:
+            outcome(run, self._example, state)
+        if lost:
+            raise outside_guards([f"{lost[0]} has fewer axes on the example"])
 
     def _axis_names(self) -> Iterator[list[str]]:
         given = iter(self._example.axes)
@@ -170,6 +200,10 @@ def _quiet_if_it_fails() -> Iterator[None]:
 
 def _is_symbolic(size: Any) -> bool:
     return isinstance(size, torch.SymInt) and bool(size.node.expr.free_symbols)
+
+
+def _comes_to_one(size: Any) -> bool:
+    return _is_symbolic(size) and not size.node.expr.is_Symbol and size.node.hint == 1
 
 
 def _nodes_in(root: torch.nn.Module) -> Iterator[torch.fx.Node]:
@@ -218,17 +252,30 @@ def _module_of(function: Any) -> torch.nn.Module:
     return Function()
 
 
-def _interpret(module: torch.fx.GraphModule, observe: Observer | None, *inputs: Any) -> Any:
+def _is_copy(node: torch.fx.Node) -> bool:
+    """Reports whether PyTorch recorded that a call gives a tensor with other memory than its first argument's."""
+    fakes: list[Any] = [x.meta.get("val") for x in (node, *node.all_input_nodes[:1])]
+    return all(map(torch.is_tensor, fakes)) and len(set(map(_private.storage_id, fakes))) == 2
+
+
+def _interpret(module: torch.fx.GraphModule, observe: Observer | None, copies: bool, *inputs: Any) -> Any:
+    """Runs a graph. With `copies`, a call that may copy does so wherever the capture says that it did.
+
+    The host goes by the recorded strides, which are not always those of a real run.
+    """
+
     class Observed(torch.fx.Interpreter):
         def run_node(self, n: torch.fx.Node) -> Any:
             if n.op == "call_function" and str(n.target).startswith(_ASSERTIONS):
                 return None
             result = super().run_node(n)
+            if copies and getattr(n.target, "is_view", False) and _is_copy(n):
+                result = result.clone()
             if observe and isinstance(result, torch.Tensor) and n.op == "call_function":
                 observe(n.name, result)
             # The host inlines no_grad and autocast regions.
             if n.op == "get_attr" and all(str(user.target).startswith("wrap_with_") for user in n.users):
-                return functools.partial(_interpret, result, observe)
+                return functools.partial(_interpret, result, observe, copies)
             return result
 
     interpreter = Observed(module)

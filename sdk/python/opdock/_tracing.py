@@ -89,10 +89,12 @@ class Trace:
         """Describes the axes that were asked to be dynamic and are not."""
         found = []
         for slot in filter(example.must_be_dynamic, self.space.frozen()):
+            moved = {**self.space.captured}
+            moved |= {dim: 2 * moved[dim] + 1 for dim in self.space.axes[slot].names}
             details = [
                 ", at ".join([f"the trace holds only where {self.space.spelled(c, example.axis_text)}", *at.describe()])
                 for c, at, *_ in self._conditions
-                if c.names & self.space.axes[slot].names and c in self.space.conditions and "==" in c.text
+                if c in self.space.conditions and "==" in c.text and c.fails(moved)
             ]
             found.append(example.frozen(slot, details[:3]))
         return found

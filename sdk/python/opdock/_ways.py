@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from opdock._better_traced import BetterTracedError
 from opdock._capture import Captured, Settings, exported, given, recorded, traced
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example
@@ -55,8 +56,17 @@ def _ways(example: Example, dynamo: bool | None, failures: Mapping[str, Exceptio
         if isinstance(failures[_TRACE], FunctionInTraceError):
             yield _EXPORT, exported
         return
-    order = [(_EXPORT, exported), (_TRACE, traced)]
-    yield from order[:1] if dynamo else order[::-1] if _has_dynamic_time(example, modules) else order
+    if dynamo:
+        yield _EXPORT, exported
+    elif _has_dynamic_time(example, modules):
+        yield _TRACE, traced
+        yield _EXPORT, exported
+    else:
+        yield _EXPORT, functools.partial(exported, gives_way=bool(example.dynamic))
+        gave_way = isinstance(failures[_EXPORT], BetterTracedError)
+        yield _TRACE, functools.partial(traced, fixes_nothing=gave_way)
+        if gave_way:
+            yield _EXPORT, exported
     if not isinstance(failures[_EXPORT], OpdockError):
         yield _STRICT, functools.partial(exported, strict=True)
 

@@ -1,0 +1,44 @@
+"""Notices the models that a trace captures much sooner than `torch.export` does, or for more sizes."""
+
+import functools
+import re
+from typing import Any
+
+import torch
+
+from opdock import _private
+from opdock._diagnostics import Diagnostic, OpdockError
+from opdock._operators import tensors_in
+from opdock._sizes import Space
+
+# How often the formula of a size may name one dim. A sum over the levels of a feature pyramid stays within it.
+_MOST_MENTIONS = 6
+
+
+class BetterTracedError(OpdockError):
+    """`torch.export` should be left for the case that tracing fails."""
+
+
+class ShortSizes(torch.overrides.TorchFunctionMode):
+    """Stops a capture at a size with a long formula.
+
+    Padding to a multiple of the stride triples the formula in each layer, and with it the time that PyTorch takes.
+    """
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **kwargs or {})
+        sizes = (size for x in tensors_in(result) for size in x.shape if isinstance(size, torch.SymInt))
+        if any(_mentions(_private.get(size.node, "expression")) > _MOST_MENTIONS for size in sizes):
+            raise BetterTracedError(Diagnostic("the formula of a size is too long to be captured quickly"))
+        return result
+
+
+def require_no_gaps(space: Space) -> None:
+    """Raises if a program has guards such as PyTorch adds to choose a view's strides: `w != 32`, or `w < 32`."""
+    if gaps := [condition.text for condition in space.conditions if re.search(" (!=|<) ", condition.text)]:
+        raise BetterTracedError(Diagnostic("the program's guards may leave out sizes without need", gaps))
+
+
+@functools.lru_cache(maxsize=256)
+def _mentions(formula: Any) -> int:
+    return max(map(formula.count, formula.free_symbols), default=0)
