@@ -49,6 +49,36 @@ def test_sizes_with_long_formulas_are_traced_if_they_can_be(client, tmp_path, ca
         assert_matches(result, function, randn(2, length))
 
 
+@pytest.mark.filterwarnings("ignore::opdock.OpdockWarning")
+def test_a_program_comes_back_whatever_stops_the_trace(client, tmp_path):
+    class Counting(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(()))
+
+        def forward(self, x):
+            if torch.jit.is_tracing():
+                self.calls.add_(1)
+            return x.reshape(x.shape[0], -1, 4) * 2
+
+    result = client.export(Counting(), (randn(2, 8, 7),), tmp_path / "m.onnx", dynamic_axes={"x": [2]})
+    assert_matches(result, Counting(), randn(2, 8, 9))
+
+
+@pytest.mark.parametrize(
+    "new", [lambda x: torch.tensor(1.0), lambda x: x.new_tensor([1, 2]), lambda x: torch.as_tensor([3.0])]
+)
+def test_a_trace_may_write_to_a_tensor_that_it_makes_from_numbers(client, tmp_path, new):
+    def function(x):
+        total = new(x)
+        for part in (x, x * x):
+            total += part.sum()
+        return total
+
+    result = client.export(function, (randn(3),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=False)
+    assert_matches(result, function, randn(5))
+
+
 def test_control_flow_on_dynamic_sizes_is_captured_by_default(client, tmp_path):
     def function(x):
         y = torch.cond(x.sum() > 0, torch.cos, torch.sin, (x,))

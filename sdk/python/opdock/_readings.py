@@ -24,6 +24,7 @@ _TO_PYTHON_FROM_ALL = {"equal", "allclose", "is_nonzero", "__contains__"}
 _ONLY_TYPES = {"to", "type_as", "__get__"}
 _PASSED_THROUGH = ("torch", "torch._tensor", "torch.overrides", "torch.nn.functional", __name__)
 _FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}
+_LITERAL = (list, tuple, int, float, complex)
 
 
 class Site(NamedTuple):
@@ -102,6 +103,9 @@ class Readings(torch.overrides.TorchFunctionMode):
         self._note(name, read)
         if name == "__bool__" and len(self.found) - 1 in self._steering.answers:
             return self._steering.answers[len(self.found) - 1]
+        if name in _FROM_LISTS and any(isinstance(x, _LITERAL) for x in (*args, kwargs.get("data"))):
+            # The tracer keeps the tensor itself as a constant, so a write would change what each run starts from.
+            return func(*args, **kwargs).clone()
         if (result := carried(func, args, kwargs)) is not NotImplemented:
             return result
         if getattr(func, "__module__", "") == "torch._ops.quantized" and _is_in_place(func, args, kwargs):

@@ -35,7 +35,7 @@ def export_somehow(
                 continue
             if isinstance(error, OpdockError):
                 error.diagnostics = error.args = tuple(map(_in_pythons_words, error.diagnostics))
-            if captured and not _is_about_the_graph(error):
+            if captured and not _is_about_the_graph(error) and not (name == _TRACE and _gave_way(failures)):
                 raise
             failures[name] = error
     raise _merged(failures)
@@ -63,12 +63,16 @@ def _ways(example: Example, dynamo: bool | None, failures: Mapping[str, Exceptio
         yield _EXPORT, exported
     else:
         yield _EXPORT, functools.partial(exported, gives_way=bool(example.dynamic))
-        gave_way = isinstance(failures[_EXPORT], BetterTracedError)
-        yield _TRACE, functools.partial(traced, fixes_nothing=gave_way)
-        if gave_way:
+        yield _TRACE, functools.partial(traced, fixes_nothing=_gave_way(failures))
+        if _gave_way(failures):
             yield _EXPORT, exported
     if not isinstance(failures[_EXPORT], OpdockError):
         yield _STRICT, functools.partial(exported, strict=True)
+
+
+def _gave_way(failures: Mapping[str, Exception]) -> bool:
+    """Reports whether `torch.export` has not failed, but only let tracing go first."""
+    return isinstance(failures.get(_EXPORT), BetterTracedError)
 
 
 def _only_traces(example: Example, modules: list[torch.nn.Module]) -> bool:
