@@ -56,7 +56,7 @@ def same_either_way(x):
 @pytest.mark.parametrize(
     ("function", "dynamo", "lengths"),
     [
-        (last_two, True, range(3, 14)),  # PyTorch itself excludes 2.
+        (last_two, True, range(1, 14)),
         (last_two, False, range(1, 14)),
         (unless_single, True, range(2, 14)),
         (unless_single, False, range(2, 14)),
@@ -87,12 +87,29 @@ def test_how_pytorch_lays_out_a_view_is_no_guard(client, tmp_path, function):
     assert right_at(tmp_path / "m.onnx", function, lambda n: randn(3, 8, n), range(2, 18)) == list(range(2, 18))
 
 
-def test_a_trace_that_fixes_an_axis_does_not_replace_a_program(client, tmp_path):
-    def function(x):
-        return (x.mT * 2).reshape(x.shape) + math.ceil(x.shape[0] / 2)
+def shortened(x):
+    length = rest = x.shape[0]
+    rest -= length // 100 * 50
+    return x * length + rest
 
-    client.export(function, (randn(2, 8, 7),), tmp_path / "m.onnx", dynamic_shapes=({0: Dim.AUTO, 2: Dim.AUTO},))
-    assert right_at(tmp_path / "m.onnx", function, randn, [(5, 8, 7)])
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        shortened,
+        lambda x: (torch.arange(x.shape[0]) < x.shape[0] * 0.3).sum(),
+        lambda x: torch.arange(x.shape[0]) * (1 / x.shape[0]) + x.numel() ** -0.5,
+        lambda x: x.double() * (x.size(0) / 3),
+    ],
+)
+def test_a_trace_computes_with_sizes_as_python_does(client, tmp_path, function):
+    client.export(function, (randn(7),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=False)
+    assert right_at(tmp_path / "m.onnx", function, randn, [2, 90, 170, 180, 300]) == [2, 90, 170, 180, 300]
+
+
+def test_a_dynamic_number_is_not_traced(client):
+    with pytest.raises(client.OpdockError, match="a trace keeps an int as a constant"):
+        client.export(lambda x, n: x * n, (randn(3), 5), dynamic_shapes=(None, Dim.DYNAMIC), dynamo=False)
 
 
 @pytest.mark.parametrize("batch", [1, 3])
@@ -337,11 +354,11 @@ def test_a_decoder_with_a_cache(client, tmp_path, monkeypatch, example):
 
 def test_a_number_that_is_a_size(client, tmp_path):
     def function(x, n):
-        return last_two(x.new_ones(n))
+        return unless_single(x.new_ones(1, n))
 
     result = client.export(function, (randn(3), 5), tmp_path / "m.onnx", dynamic_shapes=(None, Dim.DYNAMIC))
     session, x = Session(result.path), np.zeros(3, "f")
-    assert session.run([x, np.array(7)])[0] == 1
+    assert session.run([x, np.array(7)])[0].tolist() == [[0] * 7]
     with pytest.raises(Exception, match="n != 1|n >= 2"):
         session.run([x, np.array(1)])
 
@@ -558,16 +575,29 @@ def catches_its_check(x):
     return x * 1
 
 
-def is_small(x):
-    return bool(x.abs().max() < 100)
+def clipped(x):
+    return x.div_(2) if x.abs().max() > 100 else x
 
 
-def checks_and_branches(x):
-    assert is_small(x / 100)
-    return x * 1 if is_small(x) else x / 100
+def checks_a_branch(x):
+    assert clipped(x).isfinite().all()
+    return x * 1
 
 
-@pytest.mark.parametrize("function", [returns_before_it_raises, catches_its_check, checks_and_branches])
+def prints_in_a_branch(x):
+    factor = 2
+    if x.abs().max() > 100: print("large"); factor = 3  # fmt: skip  # noqa: E701, E702
+    return x * factor
+
+
+def keeps_what_it_prints(x):
+    print(peak := x.abs().max().item())
+    return x * (2 if peak < 100 else 3)
+
+
+@pytest.mark.parametrize(
+    "function", [returns_before_it_raises, catches_its_check, checks_a_branch, prints_in_a_branch, keeps_what_it_prints]
+)
 def test_a_check_that_may_go_on_is_a_branch(client, tmp_path, function):
     with pytest.raises(client.OpdockError, match="cannot trace Python code that reads the data"):
         client.export(function, (randn(4),), tmp_path / "m.onnx", dynamo=False)
@@ -575,7 +605,6 @@ def test_a_check_that_may_go_on_is_a_branch(client, tmp_path, function):
 
 def test_what_is_only_checked_or_printed_is_traced(client, tmp_path):
     def function(x):
-        assert is_small(x)
         print("mean", x.mean().item())
         return torch.distributions.Normal(x, x.exp()).log_prob(x * 2) + torch.distributions.Bernoulli(logits=x).mean
 

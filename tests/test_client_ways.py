@@ -1,5 +1,7 @@
 """Where one way of capturing fails, the client tries the next."""
 
+import math
+
 import pytest
 import torch
 from torch import randn
@@ -33,14 +35,18 @@ def test_a_graph_that_the_host_refuses_gives_way_to_the_next(client, tmp_path):
     assert_matches(client.export(function, (randn(9),), tmp_path / "m.onnx", opset=9), function, randn(9))
 
 
+def halved_often(x):
+    for _ in range(4):
+        x = torch.nn.functional.pad(x, (0, x.shape[-1] % 2))[..., ::2]
+    return x
+
+
 @pytest.mark.parametrize("traceable", [True, False])
 def test_sizes_with_long_formulas_are_traced_if_they_can_be(client, tmp_path, capsys, traceable):
     def function(x):
         print("trace" * torch.jit.is_tracing(), "export" * isinstance(x.shape[-1], torch.SymInt))
         assert traceable or not torch.jit.is_tracing()
-        for _ in range(4):
-            x = torch.nn.functional.pad(x, (0, x.shape[-1] % 2))[..., ::2]
-        return x
+        return halved_often(x)
 
     result = client.export(function, (randn(2, 100),), tmp_path / "m.onnx", dynamic_axes={"x": [1]})
     ways = capsys.readouterr().out.split()
@@ -49,7 +55,6 @@ def test_sizes_with_long_formulas_are_traced_if_they_can_be(client, tmp_path, ca
         assert_matches(result, function, randn(2, length))
 
 
-@pytest.mark.filterwarnings("ignore::opdock.OpdockWarning")
 def test_a_program_comes_back_whatever_stops_the_trace(client, tmp_path):
     class Counting(torch.nn.Module):
         def __init__(self):
@@ -59,10 +64,20 @@ def test_a_program_comes_back_whatever_stops_the_trace(client, tmp_path):
         def forward(self, x):
             if torch.jit.is_tracing():
                 self.calls.add_(1)
-            return x.reshape(x.shape[0], -1, 4) * 2
+            return halved_often(x)
 
-    result = client.export(Counting(), (randn(2, 8, 7),), tmp_path / "m.onnx", dynamic_axes={"x": [2]})
-    assert_matches(result, Counting(), randn(2, 8, 9))
+    result = client.export(Counting(), (randn(2, 100),), tmp_path / "m.onnx", dynamic_axes={"x": [1]})
+    assert_matches(result, Counting(), randn(2, 77))
+
+
+def test_a_trace_that_fixes_an_axis_does_not_replace_a_program(client, tmp_path):
+    def function(x):
+        return halved_often(x) + math.ceil(x.shape[0] / 2)
+
+    sizes = (dict.fromkeys([0, 1], torch.export.Dim.AUTO),)
+    assert_matches(
+        client.export(function, (randn(2, 100),), tmp_path / "m.onnx", dynamic_shapes=sizes), function, randn(5, 77)
+    )
 
 
 @pytest.mark.parametrize(

@@ -65,9 +65,10 @@ var pythonNumbers = []sdk.Rule{
 	sdk.Lower("aten::sym_constrain_range", assumed),
 	sdk.Lower("aten::sym_constrain_range_for_size", assumed),
 
-	sdk.Lower("aten::promote_types", answered),
-	sdk.Lower("aten::result_type", answered),
-	sdk.Lower("aten::can_cast", answered),
+	// The program has each of these answers as a constant wherever it is used.
+	sdk.Lower("aten::promote_types", assumed),
+	sdk.Lower("aten::result_type", assumed),
+	sdk.Lower("aten::can_cast", assumed),
 }
 
 func sizeOfAxis(b *lower.Builder, c lower.Call) lower.Value {
@@ -186,9 +187,6 @@ func numberChoice(b *lower.Builder, c lower.Call) lower.Value {
 	t := pythonType(lower.ResultType(x, y))
 	return b.Where(numberAs(dtype.Bool)(b, c), b.Const(t, x), b.Const(t, y))
 }
-
-// answered drops a question about element types. The program has the answer as a constant wherever it is used.
-func answered(b *lower.Builder, c lower.Call) []lower.Value { return assumed(b, c) }
 
 // assumed drops a run-time check, which ONNX cannot make: the model holds where the check passes.
 func assumed(_ *lower.Builder, c lower.Call) []lower.Value {

@@ -18,6 +18,7 @@ _READ_TEXT = {"int", "float", "eval", "getattr", "hasattr", "get"}
 class _Lines(NamedTuple):
     # Those of checks, such as `assert` and `if ...: raise`, and of `print`.
     checks: set[int]
+    # Those of `return` statements.
     returns: set[int]
     # Those where an error may be caught.
     caught: set[int]
@@ -38,13 +39,14 @@ def validates(frame: FrameType) -> bool:
 
 
 def _is_checked(frame: FrameType) -> bool:
-    """Reports whether a frame is at a check, or returns its value to one."""
+    """Reports whether a frame is at a check, or is one of PyTorch's that returns its value to one."""
     if frame.f_back is None:
         return False
     lines = _lines(frame)
     if frame.f_lineno in lines.checks or frame.f_code.co_qualname in _ONLY_FOR_TESTS:
         return True
-    return frame.f_lineno in lines.returns and _is_checked(frame.f_back)
+    is_pytorchs = str(frame.f_globals.get("__name__")).startswith("torch.")
+    return is_pytorchs and frame.f_lineno in lines.returns and _is_checked(frame.f_back)
 
 
 def writes_a_message(frame: FrameType) -> bool:
@@ -77,17 +79,27 @@ def _classified(source: str) -> _Lines:
         return _Lines(set(), set(), set(), set())
     tests: list[ast.expr] = []
     caught: list[ast.stmt] = []
+    lines = source.encode().split(b"\n")
     for node in nodes:
+        if isinstance(node, ast.Assert | ast.Expr) and _shares_a_line(node, lines):
+            continue
         if isinstance(node, ast.Assert) or (isinstance(node, ast.If) and _always_raises(node.body)):
             tests.append(node.test)
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) and _is_check(node.value):
             tests.append(node.value)
         elif isinstance(node, ast.Try | ast.TryStar | ast.With) and _may_catch(node):
             caught += node.body
+    tests = [test for test in tests if not any(isinstance(x, ast.NamedExpr) for x in ast.walk(test))]
     uses = [node for node in nodes if isinstance(node, ast.Subscript | ast.Compare) or _calls(node, _READ_TEXT)]
     texts = [x for use in uses for x in ast.walk(use) if isinstance(x, ast.JoinedStr) or _calls(x, _WRITE_TEXT)]
     returns = [node for node in nodes if isinstance(node, ast.Return)]
     return _Lines(_span(tests), _span(returns), _span(caught), _span(texts))
+
+
+def _shares_a_line(statement: Any, lines: list[bytes]) -> bool:
+    before = lines[statement.lineno - 1][: statement.col_offset]
+    after = lines[statement.end_lineno - 1][statement.end_col_offset :]
+    return bool(before.strip()) or after.lstrip().startswith(b";")
 
 
 def _calls(node: ast.AST, names: set[str]) -> bool:

@@ -1,7 +1,9 @@
 """Turns a live model into a graph that is known to do what the model does."""
 
+import contextlib
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -91,7 +93,7 @@ def traced(example: Example, settings: Settings, fixes_nothing: bool = False) ->
 
 
 def exported(example: Example, settings: Settings, strict: bool = False, gives_way: bool = False) -> Captured:
-    """Captures a model with `torch.export`. If it `gives_way`, it may raise `BetterTracedError`."""
+    """Captures a model with `torch.export`. If it `gives_way`, it may raise `LongSizeError`."""
     state = example.snapshot()
     # At size 1, PyTorch often fixes an axis. That is no error if it may choose, so then the larger example is first.
     chooses = any(example.size(slot) < 2 and not example.must_be_dynamic(slot) for slot in example.dynamic)
@@ -101,7 +103,27 @@ def exported(example: Example, settings: Settings, strict: bool = False, gives_w
         make = functools.partial(
             Program.of, state=state, decompositions=settings.decompositions, strict=strict, gives_way=gives_way
         )
-        return _first_right(examples, make, example, state, settings.resets)
+        first = _first_right(examples, make, example, state, settings.resets)
+        if strict or example.has_small_axis() or not _has_gaps(first.graph.space):
+            return first
+        # A size-oblivious capture does without such guards, but it may also miss that two axes are equal.
+        with contextlib.suppress(Exception):
+            other = _first_right(
+                iter([example]), functools.partial(make, oblivious=True), example, state, settings.resets
+            )
+            return other if _is_wider(other.graph.space, first.graph.space) else first
+        return first
+
+
+def _has_gaps(space: Space) -> bool:
+    """Reports whether there are guards like those by which PyTorch chooses a view's strides: `w != 32`, or `w < 32`."""
+    return any(re.search(" (!=|<) ", condition.text) for condition in space.conditions)
+
+
+def _is_wider(space: Space, other: Space) -> bool:
+    """Reports whether a space has the same dims as another, and only some of its conditions."""
+    axes, other_axes = ({slot: size.text for slot, size in each.axes.items()} for each in (space, other))
+    return axes == other_axes and {c.text for c in space.conditions} < {c.text for c in other.conditions}
 
 
 def _first_right(

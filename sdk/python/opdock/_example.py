@@ -56,6 +56,10 @@ def _outline(value: Any, positions: Iterator[int]) -> Any:
     return next(positions) if items is None else {key: _outline(item, positions) for key, item in items}
 
 
+def _is_dynamic(dim: Any) -> bool:
+    return dim is not None and not isinstance(dim, int) and dim != Dim.STATIC
+
+
 def dim_name(dim: Any) -> str:
     """Returns the text that the user gave a dynamic axis: a name, an expression such as "2*n", or nothing."""
     if isinstance(dim, str):
@@ -122,6 +126,8 @@ class Example:
         for name, tensor in zip(self.names, self.tensors, strict=True):
             require_dense(tensor, f"the input {name}")
         self._axes: dict[int, dict[int, Any]] = {position: {} for position in self.positions}
+        # The positions of the ints that are dynamic.
+        self.numbers: list[int] = []
         self._dynamic_shapes = dynamic_shapes
         if hasattr(dynamic_shapes, "dynamic_shapes"):  # A ShapesCollection, which goes by the user's own tensors.
             self._dynamic_shapes = dynamic_shapes.dynamic_shapes(model, *given)
@@ -166,8 +172,7 @@ class Example:
 
     def is_fixed(self) -> bool:
         """Reports whether no axis and no number is dynamic."""
-        given = pytree.tree_leaves(self._dynamic_shapes)
-        return not self.dynamic and all(x is None or isinstance(x, int) or x == Dim.STATIC for x in given)
+        return not self.dynamic and not self.numbers
 
     def flat(self) -> list[Any]:
         """Returns the leaves of the arguments."""
@@ -198,7 +203,7 @@ class Example:
         other.axes = [
             {axis: Dim.AUTO for at, axis in other.dynamic if at == p and axis is not None} for p in self.positions
         ]
-        other._dynamic_shapes = None
+        other._dynamic_shapes, other.numbers = None, []
         return other
 
     def size(self, slot: Slot) -> int:
@@ -263,6 +268,8 @@ class Example:
         if isinstance(value, int) and value in self._axes:
             self._set_axes(value, shapes if isinstance(shapes, Mapping) else dict(enumerate(shapes)))
             return
+        if isinstance(value, int) and type(self._leaves[value]) is int and _is_dynamic(shapes):
+            self.numbers.append(value)
         items = children(value) or []
         if isinstance(shapes, Mapping):
             if unknown := set(shapes) - {key for key, _ in items}:
@@ -287,5 +294,5 @@ class Example:
         for axis, dim in dims.items():
             if not -tensor.dim() <= axis < tensor.dim():
                 raise ValueError(f"axis {axis} is marked dynamic in an input of shape {list(tensor.shape)}")
-            if dim is not None and not isinstance(dim, int) and dim != Dim.STATIC:
+            if _is_dynamic(dim):
                 self._axes[position][axis % tensor.dim()] = dim

@@ -13,11 +13,11 @@ from torch.export.graph_signature import InputKind, OutputKind, SymIntArgument, 
 
 from opdock import _private
 from opdock._archive import save
-from opdock._better_traced import ShortSizes, require_no_gaps
 from opdock._decompositions import Decompositions, decomposing, decomposing_export
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example, Observer, Slot, dim_name
 from opdock._formula import Formula
+from opdock._long_sizes import ShortSizes
 from opdock._operators import require_dense
 from opdock._private import pytree
 from opdock._sizes import Space
@@ -57,11 +57,12 @@ class Program:
         decompositions: Decompositions,
         strict: bool = False,
         gives_way: bool = False,
+        oblivious: bool = False,
     ) -> Self:
-        """Captures a module or a function. If it `gives_way`, it may raise `BetterTracedError`."""
+        """Captures a module or a function. If it `gives_way`, it may raise `LongSizeError`."""
         module = example.model if isinstance(example.model, torch.nn.Module) else _module_of(example.model)
         # Otherwise PyTorch fixes a dynamic axis whose example has size 1.
-        oblivious = example.has_small_axis() or _private.size_settings.backed_size_oblivious
+        oblivious = oblivious or example.has_small_axis() or _private.size_settings.backed_size_oblivious
         shapes = example.dynamic_shapes()
         settings = _private.size_settings.patch(backed_size_oblivious=oblivious)
         limit = ShortSizes() if gives_way else contextlib.nullcontext()
@@ -71,8 +72,6 @@ class Program:
         if any(x in (torch.quint8, torch.qint8, torch.qint32) for x in arguments if isinstance(x, torch.dtype)):
             raise OpdockError(Diagnostic("a program cannot hold quantized tensors", fix="dynamo=False, to trace it"))
         captured = cls(program, example, decompositions)
-        if gives_way:
-            require_no_gaps(captured.space)
         if oblivious:
             captured._require_recorded_ranks(state)
         return captured

@@ -11,6 +11,7 @@ import torch
 from opdock import _private
 from opdock._callers import calls_a_cache, computes_with_text, validates, writes_a_message
 from opdock._carrier import carried
+from opdock._numbers import Numbers
 from opdock._operators import schema_of, tensors_in
 from opdock._private import pytree
 from opdock._state import patched
@@ -63,7 +64,7 @@ class Readings(torch.overrides.TorchFunctionMode):
 
     def __init__(self, steering: Steering) -> None:
         super().__init__()
-        self._steering = steering
+        self._steering, self._numbers = steering, Numbers()
         self.found: list[Reading] = []
 
     @contextlib.contextmanager
@@ -89,6 +90,13 @@ class Readings(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if (result := self._numbers.computed(func, name, args, kwargs)) is not NotImplemented:
+            return result
+        result = self._call(func, name, args if name in _TO_PYTHON | _TO_TEXT else self._numbers.rounded(args), kwargs)
+        self._numbers.note(name, result)
+        return result
+
+    def _call(self, func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         read: Sequence[Any] = ()
         if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
             return args[0].detach()  # The tracer would take the result of `data` for a constant.
@@ -105,7 +113,8 @@ class Readings(torch.overrides.TorchFunctionMode):
             return self._steering.answers[len(self.found) - 1]
         if name in _FROM_LISTS and any(isinstance(x, _LITERAL) for x in (*args, kwargs.get("data"))):
             # The tracer keeps the tensor itself as a constant, so a write would change what each run starts from.
-            return func(*args, **kwargs).clone()
+            made = func(*args, **kwargs)
+            return made if made.requires_grad else made.clone()
         if (result := carried(func, args, kwargs)) is not NotImplemented:
             return result
         if getattr(func, "__module__", "") == "torch._ops.quantized" and _is_in_place(func, args, kwargs):

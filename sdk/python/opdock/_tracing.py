@@ -19,6 +19,7 @@ from opdock._readings import Reading, Steering
 from opdock._sizes import Space
 from opdock._snapshot import Snapshot
 from opdock._state import as_if_tracing
+from opdock._survey import FrozenError
 from opdock._traced_file import Place, TracedFile, Value, integers
 from opdock._tracer import Run, run_tracer
 
@@ -32,6 +33,9 @@ class Trace:
     knows_assumptions = True
 
     def __init__(self, example: Example, state: Snapshot, rehearse: Rehearse, decompositions: Decompositions) -> None:
+        if example.numbers:
+            summary = "an argument was asked to be dynamic, but a trace keeps an int as a constant"
+            raise FrozenError(Diagnostic(summary, fix="pass it as a tensor, or do not trace"))
         self._decompositions = decompositions
         self._example, self._state, self._rehearse = example, state, rehearse
         self.space, self.fed = Space.asked(example), example.positions

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from opdock._better_traced import BetterTracedError
 from opdock._capture import Captured, Settings, exported, given, recorded, traced
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._example import Example
+from opdock._long_sizes import LongSizeError
 from opdock._survey import ExampleError, FrozenError
 from opdock._symbolic import FunctionInTraceError
 
@@ -72,7 +72,7 @@ def _ways(example: Example, dynamo: bool | None, failures: Mapping[str, Exceptio
 
 def _gave_way(failures: Mapping[str, Exception]) -> bool:
     """Reports whether `torch.export` has not failed, but only let tracing go first."""
-    return isinstance(failures.get(_EXPORT), BetterTracedError)
+    return isinstance(failures.get(_EXPORT), LongSizeError)
 
 
 def _only_traces(example: Example, modules: list[torch.nn.Module]) -> bool:

@@ -1,7 +1,6 @@
-"""Notices the models that a trace captures much sooner than `torch.export` does, or for more sizes."""
+"""Notices the models that `torch.export` would take many minutes over, because their sizes have long formulas."""
 
 import functools
-import re
 from typing import Any
 
 import torch
@@ -9,13 +8,12 @@ import torch
 from opdock import _private
 from opdock._diagnostics import Diagnostic, OpdockError
 from opdock._operators import tensors_in
-from opdock._sizes import Space
 
 # How often the formula of a size may name one dim. A sum over the levels of a feature pyramid stays within it.
 _MOST_MENTIONS = 6
 
 
-class BetterTracedError(OpdockError):
+class LongSizeError(OpdockError):
     """`torch.export` should be left for the case that tracing fails."""
 
 
@@ -29,14 +27,8 @@ class ShortSizes(torch.overrides.TorchFunctionMode):
         result = func(*args, **kwargs or {})
         sizes = (size for x in tensors_in(result) for size in x.shape if isinstance(size, torch.SymInt))
         if any(_mentions(_private.get(size.node, "expression")) > _MOST_MENTIONS for size in sizes):
-            raise BetterTracedError(Diagnostic("the formula of a size is too long to be captured quickly"))
+            raise LongSizeError(Diagnostic("the formula of a size is too long to be captured quickly"))
         return result
-
-
-def require_no_gaps(space: Space) -> None:
-    """Raises if a program has guards such as PyTorch adds to choose a view's strides: `w != 32`, or `w < 32`."""
-    if gaps := [condition.text for condition in space.conditions if re.search(" (!=|<) ", condition.text)]:
-        raise BetterTracedError(Diagnostic("the program's guards may leave out sizes without need", gaps))
 
 
 @functools.lru_cache(maxsize=256)
