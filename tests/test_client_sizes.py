@@ -93,10 +93,19 @@ def shortened(x):
     return x * length + rest
 
 
+def updated(x):
+    length = half = total = mixed = x.shape[0]
+    half >>= 1
+    total += length * 0.3
+    mixed += x
+    return mixed * length + half + total
+
+
 @pytest.mark.parametrize(
     "function",
     [
         shortened,
+        updated,
         lambda x: (torch.arange(x.shape[0]) < x.shape[0] * 0.3).sum(),
         lambda x: torch.arange(x.shape[0]) * (1 / x.shape[0]) + x.numel() ** -0.5,
         lambda x: x.double() * (x.size(0) / 3),

@@ -8,8 +8,10 @@ import torch
 
 from opdock._operators import mapped, tensors_in
 
-_ARITHMETIC = re.compile(r"_*[ri]?(add|sub|mul|div|truediv|floordiv|floor_divide|mod|remainder|pow|neg|abs)_*")
-_COMPARISON = re.compile(r"_*(lt|le|gt|ge|eq|ne)_*")
+_OPERATIONS = re.compile(
+    r"_*[ri]?(add|sub|mul|div|truediv|floordiv|floor_divide|mod|remainder|pow|neg|abs|[lr]shift|and|x?or|[lg][te]|eq|ne)_*"
+)
+_IN_PLACE = re.compile(r"([a-z]\w*)_|__i(\w+)__")
 
 
 class Numbers:
@@ -26,17 +28,17 @@ class Numbers:
 
     def computed(self, func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Returns the result of arithmetic on numbers, which is in float64 and never in place, or NotImplemented."""
-        if not args or not (_ARITHMETIC.fullmatch(name) or _COMPARISON.fullmatch(name)):
+        if not args or not _OPERATIONS.fullmatch(name):
             return NotImplemented
-        in_place = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
+        in_place = id(args[0]) in self._known and _IN_PLACE.fullmatch(name)
+        if in_place:
+            func = getattr(torch.Tensor, in_place[1] or f"__{in_place[2]}__")
         if not all(isinstance(x, int | float) or id(x) in self._known for x in args):
-            if in_place and id(args[0]) in self._known:
-                return func(args[0].clone(), *args[1:], **kwargs)
-            return NotImplemented
-        divides = name.strip("_").endswith(("div", "truediv")) and "floor" not in name and not kwargs
+            return func(*self.rounded(args), **kwargs) if in_place else NotImplemented
+        divides = name.strip("_").endswith("div") and "floor" not in name and not kwargs
         if divides or any(isinstance(x, float) for x in args):
             args = mapped(torch.Tensor.double, args)
-        result = func(args[0].clone(), *args[1:], **kwargs) if in_place else func(*args, **kwargs)
+        result = func(*args, **kwargs)
         self._known[id(result)] = result
         return result
 
