@@ -109,11 +109,28 @@ def updated(x):
         lambda x: (torch.arange(x.shape[0]) < x.shape[0] * 0.3).sum(),
         lambda x: torch.arange(x.shape[0]) * (1 / x.shape[0]) + x.numel() ** -0.5,
         lambda x: x.double() * (x.size(0) / 3),
+        lambda x: x * ((x.size(0) > 100) + (x.size(0) > 1) - (x.size(0) > 200)),
     ],
 )
 def test_a_trace_computes_with_sizes_as_python_does(client, tmp_path, function):
     client.export(function, (randn(7),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=False)
     assert right_at(tmp_path / "m.onnx", function, randn, [2, 90, 170, 180, 300]) == [2, 90, 170, 180, 300]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x > 0) == False,  # noqa: E712
+        lambda x: True ^ (x > 0) & True,
+        lambda x: (x > 0).masked_fill(x > 1, value=False),
+        lambda x: (x > 0).scatter_(0, x.argmin()[None], True),
+        lambda x: torch.where(x > 0, False, True),
+        lambda x: (torch.full(x.shape, True), torch.full_like(x, True), x.new_full(x.shape, False, dtype=torch.bool)),
+    ],
+)
+def test_a_bool_is_traced_as_a_value(client, tmp_path, function):
+    client.export(function, (randn(7),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=False)
+    assert right_at(tmp_path / "m.onnx", function, randn, [2, 30]) == [2, 30]
 
 
 def test_a_dynamic_number_is_not_traced(client):

@@ -28,7 +28,7 @@ class Numbers:
 
     def computed(self, func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Returns the result of arithmetic on numbers, which is in float64 and never in place, or NotImplemented."""
-        if not args or not _OPERATIONS.fullmatch(name):
+        if not args or not (operation := _OPERATIONS.fullmatch(name)):
             return NotImplemented
         in_place = id(args[0]) in self._known and _IN_PLACE.fullmatch(name)
         if in_place:
@@ -38,6 +38,8 @@ class Numbers:
         divides = name.strip("_").endswith("div") and "floor" not in name and not kwargs
         if divides or any(isinstance(x, float) for x in args):
             args = mapped(torch.Tensor.double, args)
+        elif operation[1] in ("add", "sub", "neg", "abs"):
+            args = mapped(lambda x: x.long() if x.dtype == torch.bool else x, args)
         result = func(*args, **kwargs)
         self._known[id(result)] = result
         return result

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from opdock import _private
+from opdock._bools import without_bools
 from opdock._callers import calls_a_cache, computes_with_text, validates, writes_a_message
 from opdock._carrier import carried
 from opdock._numbers import Numbers
@@ -89,7 +90,8 @@ class Readings(torch.overrides.TorchFunctionMode):
                 yield
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        name = getattr(func, "__name__", "")
+        args, kwargs = without_bools(name, args, kwargs or {})
         if (result := self._numbers.computed(func, name, args, kwargs)) is not NotImplemented:
             return result
         result = self._call(func, name, args if name in _TO_PYTHON | _TO_TEXT else self._numbers.rounded(args), kwargs)
