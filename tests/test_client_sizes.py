@@ -101,20 +101,45 @@ def updated(x):
     return mixed * length + half + total
 
 
+def writes_to_tensors_of_sizes(x):
+    n = x.shape[0]
+    same, more, less = torch.as_tensor(n), torch.add(n, 2), torch.div(n, 10)
+    alias = more
+    same.sub_(n // 100)
+    more += n // 100
+    less.clamp_(max=10.0)
+    return same * 1, alias * 1, less * 1, x * n
+
+
 @pytest.mark.parametrize(
     "function",
     [
         shortened,
         updated,
+        writes_to_tensors_of_sizes,
         lambda x: (torch.arange(x.shape[0]) < x.shape[0] * 0.3).sum(),
         lambda x: torch.arange(x.shape[0]) * (1 / x.shape[0]) + x.numel() ** -0.5,
         lambda x: x.double() * (x.size(0) / 3),
         lambda x: x * ((x.size(0) > 100) + (x.size(0) > 1) - (x.size(0) > 200)),
+        lambda x: x * (((x.size(0) > 100) | False) + (x.size(0) > 4)),
+        lambda x: (
+            torch.as_tensor(x.size(0)) * 0.7 // 1,
+            torch.mul(x.size(0), 0.7) // 1,
+            +x.size(0) * 0.7 // np.int64(1) * x,
+        ),
+        lambda x: (x.norm().clamp(min=1 / x.size(0)), torch.arange(x.size(0)).clamp(max=x.size(0) / 3)),
+        lambda x: (torch.arange(0, 1, 1 / x.size(0)), torch.tensor(x.size(0) * 0.7, dtype=torch.long)),
+        lambda x: x.new_full((2,), x.size(0) * 0.7, dtype=torch.long),
     ],
 )
 def test_a_trace_computes_with_sizes_as_python_does(client, tmp_path, function):
     client.export(function, (randn(7),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=False)
-    assert right_at(tmp_path / "m.onnx", function, randn, [2, 90, 170, 180, 300]) == [2, 90, 170, 180, 300]
+    assert right_at(tmp_path / "m.onnx", function, randn, [2, 25, 90, 170, 180, 300]) == [2, 25, 90, 170, 180, 300]
+
+
+def test_a_trace_returns_a_float_as_float32(client, tmp_path):
+    client.export(lambda x: x.size(0) / 4, (randn(7),), tmp_path / "m.onnx", dynamic_axes={"x": [0]}, dynamo=False)
+    compare(Session(tmp_path / "m.onnx").run([np.zeros(9, "f")]), [np.array(2.25, "f")])
 
 
 @pytest.mark.parametrize(
@@ -616,13 +641,26 @@ def prints_in_a_branch(x):
     return x * factor
 
 
+def writes_what_it_prints(x):
+    print(x.div_(2) if x.abs().max() > 100 else None)
+    return x * 1
+
+
 def keeps_what_it_prints(x):
     print(peak := x.abs().max().item())
     return x * (2 if peak < 100 else 3)
 
 
 @pytest.mark.parametrize(
-    "function", [returns_before_it_raises, catches_its_check, checks_a_branch, prints_in_a_branch, keeps_what_it_prints]
+    "function",
+    [
+        returns_before_it_raises,
+        catches_its_check,
+        checks_a_branch,
+        prints_in_a_branch,
+        writes_what_it_prints,
+        keeps_what_it_prints,
+    ],
 )
 def test_a_check_that_may_go_on_is_a_branch(client, tmp_path, function):
     with pytest.raises(client.OpdockError, match="cannot trace Python code that reads the data"):

@@ -73,7 +73,7 @@ def test_an_export_names_the_place_of_what_is_left(client, tmp_path):
 
 def test_a_guard_still_fails_when_its_check_is_replaced(client, daemon, tmp_path):
     def export(forbid):
-        arguments = (lambda x: x[:, :8].mean(1), (torch.randn(2, 6),), tmp_path / "m.onnx")
+        arguments = (lambda x: x.mean(1) if x.shape[1] < 8 else x.sum(1), (torch.randn(2, 6),), tmp_path / "m.onnx")
         client.export(*arguments, dynamic_shapes=({1: torch.export.Dim.DYNAMIC},), forbid=forbid, dynamo=True)
 
     with pytest.raises(client.OpdockError, match="--unchecked"):

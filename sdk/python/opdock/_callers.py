@@ -89,11 +89,16 @@ def _classified(source: str) -> _Lines:
             tests.append(node.value)
         elif isinstance(node, ast.Try | ast.TryStar | ast.With) and _may_catch(node):
             caught += node.body
-    tests = [test for test in tests if not any(isinstance(x, ast.NamedExpr) for x in ast.walk(test))]
+    tests = [test for test in tests if not any(map(_writes, ast.walk(test)))]
     uses = [node for node in nodes if isinstance(node, ast.Subscript | ast.Compare) or _calls(node, _READ_TEXT)]
     texts = [x for use in uses for x in ast.walk(use) if isinstance(x, ast.JoinedStr) or _calls(x, _WRITE_TEXT)]
     returns = [node for node in nodes if isinstance(node, ast.Return)]
     return _Lines(_span(tests), _span(returns), _span(caught), _span(texts))
+
+
+def _writes(node: ast.AST) -> bool:
+    """Reports whether a node is `:=`, or names an in-place method such as `div_`."""
+    return isinstance(node, ast.NamedExpr) or (isinstance(node, ast.Attribute) and bool(re.search("[^_]_$", node.attr)))
 
 
 def _shares_a_line(statement: Any, lines: list[bytes]) -> bool:

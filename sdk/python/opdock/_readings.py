@@ -26,7 +26,7 @@ _TO_PYTHON_FROM_ALL = {"equal", "allclose", "is_nonzero", "__contains__"}
 _ONLY_TYPES = {"to", "type_as", "__get__"}
 _PASSED_THROUGH = ("torch", "torch._tensor", "torch.overrides", "torch.nn.functional", __name__)
 _FROM_LISTS = {"tensor", "as_tensor", "asarray", "new_tensor"}
-_LITERAL = (list, tuple, int, float, complex)
+_LITERAL = (list, tuple, range, int, float, complex)
 
 
 class Site(NamedTuple):
@@ -65,7 +65,7 @@ class Readings(torch.overrides.TorchFunctionMode):
 
     def __init__(self, steering: Steering) -> None:
         super().__init__()
-        self._steering, self._numbers = steering, Numbers()
+        self._steering, self.numbers = steering, Numbers()
         self.found: list[Reading] = []
 
     @contextlib.contextmanager
@@ -90,13 +90,12 @@ class Readings(torch.overrides.TorchFunctionMode):
                 yield
 
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        args, kwargs = without_bools(name, args, kwargs or {})
-        if (result := self._numbers.computed(func, name, args, kwargs)) is not NotImplemented:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if not kwargs and (result := self.numbers.computed(func, name, args)) is not NotImplemented:
             return result
-        result = self._call(func, name, args if name in _TO_PYTHON | _TO_TEXT else self._numbers.rounded(args), kwargs)
-        self._numbers.note(name, result)
-        return result
+        if name not in _TO_PYTHON | _TO_TEXT:
+            args, kwargs = without_bools(name, *self.numbers.passed(name, args, kwargs))
+        return self.numbers.returned(name, self._call(func, name, args, kwargs))
 
     def _call(self, func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         read: Sequence[Any] = ()

@@ -37,7 +37,8 @@ class _FlatCall(torch.nn.Module):
         outputs = []
         for key, leaf in keyed_leaves(results):
             if leaf is not None:
-                outputs.append(leaf if isinstance(leaf, torch.Tensor) else torch.tensor(leaf))
+                tensor = leaf if isinstance(leaf, torch.Tensor) else torch.tensor(leaf)
+                outputs.append(self.readings.numbers.rounded(tensor))
                 self.note(key, outputs[-1])
         return *outputs, *(reading.tensor for reading in self.readings.found)
 
