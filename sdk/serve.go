@@ -55,9 +55,16 @@ func exitWithHost() {
 	if err != nil {
 		return
 	}
-	syscall.CloseOnExec(fd)
-	_, _ = io.Copy(io.Discard, os.NewFile(uintptr(fd), "lifeline"))
+	_, _ = io.Copy(io.Discard, lifeline(fd))
 	os.Exit(0)
+}
+
+// lifeline returns a file whose reads wait in Go's poller, and not in a system call. A garbage collection that starts
+// just as a goroutine enters a system call can stop the whole program until that call returns.
+func lifeline(fd int) *os.File {
+	syscall.CloseOnExec(fd)
+	_ = syscall.SetNonblock(fd, true)
+	return os.NewFile(uintptr(fd), "lifeline")
 }
 
 type service struct {
