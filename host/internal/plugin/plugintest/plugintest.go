@@ -2,6 +2,7 @@
 package plugintest
 
 import (
+	"bytes"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -52,9 +53,29 @@ func build(folder string, packages ...string) (string, error) {
 	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
 		return "", err
 	}
-	cmd := exec.Command("go", slices.Concat([]string{"build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", dir + "/"}, packages)...)
+	// go build touches a program that is up to date, which another package's daemon would take for a change.
+	staged := filepath.Join(module, "build", "test", "go")
+	cmd := exec.Command("go", slices.Concat([]string{"build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o", staged + "/"}, packages)...)
 	cmd.Dir, cmd.Env, cmd.Stderr = module, append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
-	return dir, cmd.Run()
+	if err := cmd.Run(); err != nil {
+		return "", err
+	}
+	for _, path := range packages {
+		name := filepath.Base(path)
+		if err := copyIfChanged(filepath.Join(staged, name), filepath.Join(dir, name)); err != nil {
+			return "", err
+		}
+	}
+	return dir, nil
+}
+
+func copyIfChanged(from, to string) error {
+	program, err := os.ReadFile(from)
+	if old, _ := os.ReadFile(to); err != nil || bytes.Equal(old, program) {
+		return err
+	}
+	_ = os.Remove(to) // it may be running
+	return write(to, program)
 }
 
 func must(tb testing.TB, find func() (string, error)) string {
@@ -97,9 +118,13 @@ func Program(tb testing.TB, s script.Script) []byte {
 // Write writes a program over whatever is at path, as cp does.
 func Write(tb testing.TB, path string, program []byte) {
 	tb.Helper()
+	Check(tb, write(path, program))
+}
+
+func write(path string, program []byte) error {
 	syscall.ForkLock.RLock() // a child forked meanwhile would keep the file busy
 	defer syscall.ForkLock.RUnlock()
-	Check(tb, os.WriteFile(path, program, 0o755))
+	return os.WriteFile(path, program, 0o755)
 }
 
 // Install puts a plugin that follows s at path, as mv does.
