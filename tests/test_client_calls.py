@@ -12,11 +12,10 @@ from torch.utils._pytree import GetAttrKey
 from torch.utils.checkpoint import checkpoint
 
 from oracle.compare import compare
+from oracle.marks import BOTH
 from oracle.runtime import Session, validate
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
-
-BOTH = pytest.mark.parametrize("dynamo", [True, False])
 
 
 def assert_gives(result, inputs, *wanted):
